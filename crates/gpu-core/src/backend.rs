@@ -81,16 +81,31 @@ pub struct Binding<'a, M: ?Sized> {
     pub bytes: usize,
 }
 
+/// The arguments of one [`Driver::launch`], as a recording has them.
+#[derive(Debug)]
+pub struct Dispatch<'a, P: ?Sized, M: ?Sized> {
+    /// The kernel.
+    pub program: &'a P,
+    /// How many workgroups run it.
+    pub groups: u32,
+    /// Its buffers.
+    pub buffers: Vec<Binding<'a, M>>,
+    /// Its scalars.
+    pub arguments: &'a [u64],
+}
+
 /// One open device, with one queue. Work runs in the order of the calls that queued it, from whatever thread, and
 /// each piece sees all that earlier ones wrote. No method panics or waits for ever on a lost device.
 ///
-/// The runtime calls [`wait`](Self::wait) between a `Memory`'s or `Program`'s last use and its drop, and drops
-/// them all before the driver.
+/// The runtime calls [`wait`](Self::wait) between the last use of a `Memory`, `Program` or `Recording` and its drop,
+/// and drops them all before the driver.
 pub trait Driver: Send + Sync + 'static {
     /// An allocation, freed on drop.
     type Memory: Send + Sync + 'static;
     /// A compiled kernel.
     type Program: Send + Sync + 'static;
+    /// Launches that are ready to be queued any number of times.
+    type Recording: Send + Sync + 'static;
     /// A point in the queue, whose time the device records. It may be dropped at any time.
     type Timestamp: Send + Sync + 'static;
 
@@ -128,7 +143,21 @@ pub trait Driver: Send + Sync + 'static {
         arguments: &[u64],
     ) -> Result<()>;
 
-    /// Queues a matrix product in a way of the backend's own. `false` leaves it to the portable kernels.
+    /// Prepares one or more launches, to run in order. Nothing is queued.
+    ///
+    /// # Safety
+    /// Each is as [`launch`](Self::launch) needs it, and their programs and memory outlive the result.
+    unsafe fn record(&self, dispatches: &[Dispatch<'_, Self::Program, Self::Memory>]) -> Result<Self::Recording>;
+
+    /// Queues a recording, with no other thread's work in the middle. Earlier replays of it may still be in flight.
+    /// A failure that leaves part of it queued loses the device.
+    ///
+    /// # Safety
+    /// The recording is this driver's, and no other thread is replaying it.
+    unsafe fn replay(&self, recording: &Self::Recording) -> Result<()>;
+
+    /// Queues a matrix product in a way of the backend's own, through [`Runtime::launch_own`]. `false` leaves it to the
+    /// portable kernels.
     ///
     /// # Safety
     /// The product's fields are as their docs say, and on this device.

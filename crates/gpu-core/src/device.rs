@@ -5,8 +5,8 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::runtime::{Opaque, Runtime};
-use crate::{Backend, DeviceInfo, Precision, Result, require};
+use crate::runtime::{Opaque, Runtime, forbid};
+use crate::{Backend, DeviceInfo, MemoryUsage, Precision, Result, require};
 
 /// An open device of backend `B`. Clones share it, and it closes when they and all its tensors are gone.
 ///
@@ -61,7 +61,24 @@ impl<B: Backend> Device<B> {
 
     /// Marks this point in the queue, without waiting.
     pub fn timestamp(&self) -> Result<Timestamp> {
+        forbid("a timestamp")?;
         Ok(Timestamp { mark: self.runtime.driver().timestamp()?, runtime: self.runtime.clone() })
+    }
+
+    /// How much memory its tensors take.
+    pub fn memory_usage(&self) -> MemoryUsage {
+        self.runtime.memory_usage()
+    }
+
+    /// Keeps used and cached memory together within so many bytes. A tensor that would pass the limit is an
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) error, and those that exist stay. There is no limit at first.
+    pub fn set_memory_limit(&self, bytes: Option<u64>) -> Result<()> {
+        self.runtime.set_memory_limit(bytes)
+    }
+
+    /// What [`set_memory_limit`](Self::set_memory_limit) chose.
+    pub fn memory_limit(&self) -> Option<u64> {
+        self.runtime.memory_limit()
     }
 
     /// Waits, and gives the memory that the pool is keeping for reuse back to the driver.

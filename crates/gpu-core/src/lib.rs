@@ -15,6 +15,7 @@ mod launch;
 mod map;
 mod product;
 mod raw;
+mod recording;
 mod runtime;
 mod tensor;
 
@@ -28,12 +29,14 @@ pub use half::{bf16, f16};
 pub use map::{MapInputs, MapOutputs, map, map_into};
 pub use product::Precision;
 pub use raw::MAX_RANK;
+pub use recording::Recording;
+pub use runtime::MemoryUsage;
 pub use tensor::{AnyTensor, Operand, Tensor};
 
 /// What this workspace's backends and ops need of this crate. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::backend::{Binding, Driver};
+    pub use crate::backend::{Binding, Dispatch, Driver};
     pub use crate::error::op;
     pub use crate::knob::{knob, with_knob};
     pub use crate::launch::{
@@ -42,8 +45,8 @@ pub mod internal {
     };
     pub use crate::map::{map_one, map_raw, map_raw_into, map_traced, trace};
     pub use crate::product::Product;
-    pub use crate::raw::{Dims, RawTensor, broadcast_shapes, common_dtype, resolve_dim};
-    pub use crate::runtime::{Runtime, Testing};
+    pub use crate::raw::{Dims, Placement, RawTensor, broadcast_shapes, common_dtype, resolve_dim};
+    pub use crate::runtime::{Runtime, Testing, forbid, unrecorded};
     pub use crate::tensor::RawOperand;
 
     /// A value whose type is chosen at run time.

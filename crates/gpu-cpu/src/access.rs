@@ -36,6 +36,10 @@ impl Region {
         Self { start, bytes }
     }
 
+    pub fn start(&self) -> *mut u8 {
+        self.start
+    }
+
     /// Fills a region that only this thread has.
     pub fn fill(&mut self, word: u64) {
         // SAFETY: by the contract of `new`.

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use gpu_core::internal::{Binding, Driver, Product};
+use gpu_core::internal::{Binding, Dispatch, Driver, Product};
 use gpu_core::{DType, DeviceInfo, Error, ErrorKind, Result};
 use gpu_ir::code::Kernel;
 
@@ -13,8 +13,45 @@ use crate::access::Region;
 use crate::allocation::Allocation;
 use crate::compile::{Program, compile};
 use crate::launch::launch;
-use crate::matmul::multiply;
+use crate::matmul;
 use crate::validate::validate;
+
+/// What a launch runs.
+#[derive(Clone)]
+pub enum Task {
+    Kernel(Arc<Program>),
+    /// [`matmul::multiply`] in this type.
+    Product(DType),
+}
+
+/// A launch with its memory found.
+pub struct Ready {
+    task: Task,
+    groups: u32,
+    regions: Vec<Region>,
+    arguments: Vec<u64>,
+}
+
+impl Ready {
+    /// # Safety
+    /// The launch is valid, and its memory outlives the result.
+    unsafe fn new(task: &Task, groups: u32, buffers: &[Binding<'_, Allocation>], arguments: &[u64]) -> Self {
+        // SAFETY: the memory outlives the regions, which are used only during a turn.
+        let regions = buffers.iter().map(|buffer| unsafe { Region::new(buffer.memory.start(), buffer.bytes) });
+        Self { task: task.clone(), groups, regions: regions.collect(), arguments: arguments.to_vec() }
+    }
+
+    fn run(&self, _turn: &MutexGuard<'_, ()>) -> Result<()> {
+        match &self.task {
+            Task::Kernel(program) => launch(program, self.groups, self.regions.clone(), &self.arguments),
+            Task::Product(dtype) => {
+                // SAFETY: only `matmul::queue` launches this task, and nothing else runs during the turn.
+                unsafe { matmul::multiply(*dtype, &self.regions, &self.arguments) };
+                Ok(())
+            }
+        }
+    }
+}
 
 pub struct Interpreter {
     info: DeviceInfo,
@@ -37,7 +74,8 @@ impl Interpreter {
 
 impl Driver for Interpreter {
     type Memory = Allocation;
-    type Program = Arc<Program>;
+    type Program = Task;
+    type Recording = Vec<Ready>;
     type Timestamp = Instant;
 
     fn info(&self) -> &DeviceInfo {
@@ -62,27 +100,38 @@ impl Driver for Interpreter {
         Ok(())
     }
 
-    fn compile(&self, kernel: &Kernel) -> Result<Arc<Program>> {
+    fn compile(&self, kernel: &Kernel) -> Result<Task> {
         validate(kernel, &self.info.target).map_err(|lack| {
             Error::new(ErrorKind::Compile, format!("kernel `{}` needs {lack}, which the device lacks", kernel.name))
         })?;
-        Ok(Arc::new(compile(kernel, &self.info.target, self.strict)))
+        Ok(Task::Kernel(Arc::new(compile(kernel, &self.info.target, self.strict))))
     }
 
     unsafe fn launch(
         &self,
-        program: &Arc<Program>,
+        task: &Task,
         groups: u32,
         buffers: &[Binding<'_, Allocation>],
         arguments: &[u64],
     ) -> Result<()> {
-        if !(1..=self.info.max_workgroups).contains(&groups) {
+        if let Task::Kernel(program) = task
+            && !(1..=self.info.max_workgroups).contains(&groups)
+        {
             return Err(program.failure(format!("a launch of {groups} workgroups is outside the device's limits")));
         }
-        let _turn = self.turn();
-        // SAFETY: the bindings outlive the launch, and nothing else uses them during this turn.
-        let regions = buffers.iter().map(|buffer| unsafe { Region::new(buffer.memory.start(), buffer.bytes) });
-        launch(program, groups, regions.collect(), arguments)
+        // SAFETY: the caller's conditions are the same.
+        unsafe { Ready::new(task, groups, buffers, arguments) }.run(&self.turn())
+    }
+
+    unsafe fn record(&self, dispatches: &[Dispatch<'_, Task, Allocation>]) -> Result<Vec<Ready>> {
+        // SAFETY: the caller's conditions are the same.
+        let ready = |it: &Dispatch<'_, _, _>| unsafe { Ready::new(it.program, it.groups, &it.buffers, it.arguments) };
+        Ok(dispatches.iter().map(ready).collect())
+    }
+
+    unsafe fn replay(&self, recording: &Vec<Ready>) -> Result<()> {
+        let turn = self.turn();
+        recording.iter().try_for_each(|launch| launch.run(&turn))
     }
 
     unsafe fn matmul(&self, product: &Product<'_>) -> Result<bool> {
@@ -90,14 +139,8 @@ impl Driver for Interpreter {
         if self.strict {
             return Ok(false);
         }
-        let dtype = if product.a.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
-        let (a, b, out) = (product.a.to_dtype(dtype)?, product.b.to_dtype(dtype)?, product.out);
-        let widened = (out.dtype() != dtype).then(|| out.new_uninitialized(dtype, out.shape())).transpose()?;
-        let turn = self.turn();
-        // SAFETY: the tensors are as the caller gave them but of one type, and nothing else runs during this turn.
-        unsafe { multiply(&Product { a: &a, b: &b, out: widened.as_ref().unwrap_or(out), ..*product }) };
-        drop(turn);
-        widened.map_or(Ok(()), |sums| out.copy_from(&sums)).map(|()| true)
+        // SAFETY: the caller's conditions are the same.
+        unsafe { matmul::queue(product) }.map(|()| true)
     }
 
     fn wait(&self) -> Result<()> {

@@ -3,11 +3,12 @@
 
 use std::ops::AddAssign;
 
-use gpu_core::DType;
-use gpu_core::internal::{Product, RawTensor};
+use gpu_core::internal::Product;
+use gpu_core::{DType, Result};
 use rayon::prelude::*;
 
-use crate::allocation::Allocation;
+use crate::access::Region;
+use crate::driver::Task;
 
 /// The most rows or columns of a block: enough to pay for packing its operands.
 const LONGEST_SIDE: usize = 256;
@@ -18,22 +19,47 @@ const MOST_TERMS: usize = 4096;
 type Gemm<T> =
     unsafe fn(usize, usize, usize, T, *const T, isize, isize, *const T, isize, isize, T, *mut T, isize, isize);
 
+/// Launches [`multiply`], on copies in `f32` where the operands have 16 bits.
+///
 /// # Safety
-/// The product is valid, its tensors are all `f32` or all `f64`, and nothing else uses them meanwhile.
-pub unsafe fn multiply(product: &Product<'_>) {
+/// The product is valid.
+pub unsafe fn queue(product: &Product<'_>) -> Result<()> {
+    let dtype = if product.a.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
+    let (a, b, out) = (product.a.to_dtype(dtype)?, product.b.to_dtype(dtype)?, product.out);
+    let widened = (out.dtype() != dtype).then(|| out.new_uninitialized(dtype, out.shape())).transpose()?;
+    let tensors = [&a, &b, widened.as_ref().unwrap_or(out)];
+    let layouts =
+        tensors.map(|tensor| [tensor.offset(), tensor.strides()[0], tensor.strides()[1], tensor.strides()[2]]);
+    let arguments: Vec<_> = product.sizes().iter().chain(layouts.as_flattened()).map(|&size| size as u64).collect();
+    // SAFETY: the tensors are as the caller gave them but of one type, and the arguments describe them.
+    unsafe { out.runtime().launch_own(&dtype, || Ok(Task::Product(dtype)), 1, &tensors, &arguments)? };
+    widened.map_or(Ok(()), |sums| out.copy_from(&sums))
+}
+
+/// # Safety
+/// The memory and the arguments are those of [`queue`], and nothing else uses the memory meanwhile.
+pub unsafe fn multiply(dtype: DType, memory: &[Region], arguments: &[u64]) {
+    let fours = |number: usize| std::array::from_fn(|place| arguments[4 * number + place] as usize);
+    let (sizes, tensors) = (fours(0), [0, 1, 2].map(|number| (memory[number], fours(number + 1))));
     // SAFETY: the caller's conditions are the same.
     unsafe {
-        match product.out.dtype() {
-            DType::F64 => multiply_as(product, matrixmultiply::dgemm),
-            _ => multiply_as(product, matrixmultiply::sgemm),
+        match dtype {
+            DType::F64 => multiply_as(sizes, tensors, matrixmultiply::dgemm),
+            _ => multiply_as(sizes, tensors, matrixmultiply::sgemm),
         }
     }
 }
 
-unsafe fn multiply_as<T: Copy + From<u8> + AddAssign>(product: &Product<'_>, gemm: Gemm<T>) {
-    let [batch, m, k, n] = product.sizes();
+/// A tensor's memory, with its offset and its three strides.
+type Batch = (Region, [usize; 4]);
+
+unsafe fn multiply_as<T: Copy + From<u8> + AddAssign>(
+    [batch, m, k, n]: [usize; 4],
+    tensors: [Batch; 3],
+    gemm: Gemm<T>,
+) {
     (0..batch).into_par_iter().for_each(|number| {
-        let [a, b, out] = [product.a, product.b, product.out].map(|tensor| Matrix::of(tensor, number));
+        let [a, b, out] = tensors.map(|tensor| Matrix::of(tensor, number));
         // SAFETY: each matrix has these sizes, and each `out` is apart from all else.
         unsafe { Block { gemm, a, b, out, m, k, n }.multiply() };
     });
@@ -49,9 +75,8 @@ struct Matrix<T> {
 unsafe impl<T> Sync for Matrix<T> {}
 
 impl<T> Matrix<T> {
-    fn of(tensor: &RawTensor, number: usize) -> Self {
-        let (start, strides) = (tensor.memory::<Allocation>().start().cast::<T>(), tensor.strides());
-        Self { first: start.wrapping_add(tensor.offset() + number * strides[0]), strides: [strides[1], strides[2]] }
+    fn of((memory, [offset, between, down, across]): Batch, number: usize) -> Self {
+        Self { first: memory.start().cast::<T>().wrapping_add(offset + number * between), strides: [down, across] }
     }
 
     fn skip(self, row: usize, column: usize) -> Self {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cudarc::driver::sys::{self, CUdeviceptr, CUevent_flags};
-use gpu_core::internal::{Binding, Driver, Product};
+use gpu_core::internal::{Binding, Dispatch, Driver, Product};
 use gpu_core::{DeviceInfo, Result};
 use gpu_ir::code::Kernel;
 
@@ -30,6 +30,7 @@ impl CudaDriver {
 impl Driver for CudaDriver {
     type Memory = Owned<CUdeviceptr>;
     type Program = Program;
+    type Recording = std::convert::Infallible;
     type Timestamp = Event;
 
     fn info(&self) -> &DeviceInfo {
@@ -66,6 +67,14 @@ impl Driver for CudaDriver {
         let parameters = buffers.iter().map(|buffer| buffer.memory.handle()).chain(arguments);
         // SAFETY: the caller matches the kernel's parameters, and keeps it within them.
         unsafe { program.launch(&self.stream, groups, parameters.map(std::ptr::from_ref)) }
+    }
+
+    unsafe fn record(&self, _: &[Dispatch<'_, Self::Program, Self::Memory>]) -> Result<Self::Recording> {
+        Err(gpu_core::Error::new(gpu_core::ErrorKind::Unsupported, "this backend cannot record"))
+    }
+
+    unsafe fn replay(&self, recording: &Self::Recording) -> Result<()> {
+        match *recording {}
     }
 
     unsafe fn matmul(&self, product: &Product<'_>) -> Result<bool> {

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use gpu_core::internal::{Binding, Driver};
+use gpu_core::internal::{Binding, Dispatch, Driver};
 use gpu_core::{DeviceInfo, Error, ErrorKind, Result};
 use gpu_ir::code::Kernel;
 
@@ -37,6 +37,7 @@ impl LevelZeroDriver {
 impl Driver for LevelZeroDriver {
     type Memory = Memory;
     type Program = Program;
+    type Recording = std::convert::Infallible;
     type Timestamp = Ticks;
 
     fn info(&self) -> &DeviceInfo {
@@ -71,6 +72,14 @@ impl Driver for LevelZeroDriver {
         let addresses = buffers.iter().map(|buffer| buffer.memory.at(0) as u64);
         // SAFETY: the caller vouches for the kernel's accesses, and the runtime waits before it drops anything.
         unsafe { self.queue().launch(program, groups, addresses.chain(arguments.iter().copied())) }
+    }
+
+    unsafe fn record(&self, _: &[Dispatch<'_, Self::Program, Self::Memory>]) -> Result<Self::Recording> {
+        Err(gpu_core::Error::new(gpu_core::ErrorKind::Unsupported, "this backend cannot record"))
+    }
+
+    unsafe fn replay(&self, recording: &Self::Recording) -> Result<()> {
+        match *recording {}
     }
 
     fn wait(&self) -> Result<()> {

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ash::vk;
-use gpu_core::internal::{Binding, Driver, Product};
+use gpu_core::internal::{Binding, Dispatch, Driver, Product};
 use gpu_core::{DeviceInfo, Error, ErrorKind, Result};
 use gpu_ir::code::Kernel;
 
@@ -70,6 +70,7 @@ impl VulkanDriver {
 impl Driver for VulkanDriver {
     type Memory = Memory;
     type Program = Program;
+    type Recording = std::convert::Infallible;
     type Timestamp = Timestamp;
 
     fn info(&self) -> &DeviceInfo {
@@ -127,6 +128,14 @@ impl Driver for VulkanDriver {
         let packed = program.arguments.pack(arguments, &mut space);
         // SAFETY: the caller's promise.
         unsafe { lock(&self.queue).launch(program, groups, buffers, packed) }
+    }
+
+    unsafe fn record(&self, _: &[Dispatch<'_, Self::Program, Self::Memory>]) -> Result<Self::Recording> {
+        Err(gpu_core::Error::new(gpu_core::ErrorKind::Unsupported, "this backend cannot record"))
+    }
+
+    unsafe fn replay(&self, recording: &Self::Recording) -> Result<()> {
+        match *recording {}
     }
 
     unsafe fn matmul(&self, product: &Product<'_>) -> Result<bool> {

@@ -57,7 +57,7 @@ pub struct Binder<'a> {
 }
 
 /// Keeps the bytes themselves, so that keys are compared and not just their hashes.
-struct KeyWriter<'a>(&'a mut Vec<u8>);
+pub(super) struct KeyWriter<'a>(pub &'a mut Vec<u8>);
 
 impl Hasher for KeyWriter<'_> {
     fn write(&mut self, bytes: &[u8]) {

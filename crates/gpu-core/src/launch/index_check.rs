@@ -1,11 +1,14 @@
 //! Checking indices that come from a tensor, in the kernel that uses them.
 
+use std::sync::Arc;
+
 use gpu_ir::internal::Type;
 use gpu_ir::{Array, Value, when};
 
-use super::{Argument, Binder, Tracer};
+use super::{Argument, Binder, Grid, Launch, Tracer};
+use crate::Result;
 use crate::internal::Any;
-use crate::runtime::FAULT_BYTES;
+use crate::runtime::{Block, FAULT_BYTES, Runtime};
 
 /// Lets a kernel report a bad index, in the name of this op, at the calling thread's next read or wait.
 #[derive(Clone, Copy, Debug)]
@@ -22,17 +25,51 @@ impl Argument for CheckIndices {
     type Traced = IndexChecker;
 
     fn bind(&self, binder: &mut Binder<'_>) {
-        match binder.runtime.fault_record(self.0) {
-            Ok((record, op)) => {
-                binder.block(&record, FAULT_BYTES, Type::U32.into(), 0, FAULT_BYTES / 4);
-                op.bind(binder);
-            }
+        match binder.runtime.fault_record() {
+            Ok(record) => (Record(&record), binder.runtime.fault_number(self.0)).bind(binder),
             Err(error) => binder.fail(error),
         }
     }
 
     fn trace(&self, tracer: &mut Tracer) -> IndexChecker {
-        IndexChecker { record: tracer.block(Type::U32.into(), true).assume(), op: 0u32.trace(tracer) }
+        IndexChecker { record: Record::declare(tracer), op: 0u32.trace(tracer) }
+    }
+}
+
+/// A fault record, as a kernel's argument.
+struct Record<'a>(&'a Arc<Block>);
+
+impl Record<'_> {
+    fn declare(tracer: &mut Tracer) -> Array<u32> {
+        tracer.block(Type::U32.into(), true).assume()
+    }
+}
+
+impl Argument for Record<'_> {
+    type Traced = Array<u32>;
+
+    fn bind(&self, binder: &mut Binder<'_>) {
+        binder.block(self.0, FAULT_BYTES, Type::U32.into(), 0, FAULT_BYTES / 4);
+    }
+
+    fn trace(&self, tracer: &mut Tracer) -> Array<u32> {
+        Self::declare(tracer)
+    }
+}
+
+impl Runtime {
+    /// Queues the move of a recording's fault into this thread's record, which keeps an earlier one.
+    pub(crate) fn adopt_fault(&self, recordings: &Arc<Block>) -> Result<()> {
+        let own = self.fault_record()?;
+        let records = (Record(recordings), Record(&own));
+        let launch = Launch::new(self, "adopt_fault", Grid { groups: 1, size: 1 }, records, |(from, to)| {
+            when(from.load(0).ne(0), || {
+                let copy_word = |word: usize| to.store(word, from.load(word));
+                when(to.load(0).eq(0), || (0..FAULT_BYTES / 4).for_each(copy_word));
+                from.store(0, 0);
+            });
+        });
+        launch.run()
     }
 }
 

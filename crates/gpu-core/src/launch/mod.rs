@@ -3,6 +3,7 @@
 mod argument;
 mod divisor;
 mod index_check;
+mod own;
 mod walk;
 
 use gpu_ir::internal::{Options, build};
@@ -12,7 +13,6 @@ pub use self::divisor::{Divider, Divisor};
 pub use self::index_check::{CheckIndices, IndexChecker};
 pub use self::walk::{Offsets, Walk};
 use crate::Result;
-use crate::backend::Binding;
 use crate::runtime::Runtime;
 
 /// How many invocations a launch has. Any number of workgroups will do, 0 included.
@@ -97,14 +97,12 @@ impl Site<'_> {
             };
             Ok(build(options, || kernel(&mut Tracer::new(&bound)))?)
         })?;
-        let buffers: Vec<_> =
-            bound.buffers.iter().map(|(block, bytes)| Binding { memory: &*block.memory, bytes: *bytes }).collect();
         let most = runtime.info().max_workgroups as usize;
         for first in (0..grid.groups).step_by(most) {
             bound.scalars[0] = first as u64;
             let groups = most.min(grid.groups - first) as u32;
             // SAFETY: `bind` and `trace` agree on the parameters, and the caller vouches for the accesses.
-            unsafe { runtime.driver().launch(&*program, groups, &buffers, &bound.scalars)? };
+            unsafe { runtime.launch(&program, groups, &bound.buffers, &bound.scalars)? };
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! The tensor that ops work on, whose backend and element type are values, so that each op is compiled once.
 
+mod borrowed;
 mod copy;
 mod dims;
 mod view;
@@ -7,8 +8,9 @@ mod view;
 use std::fmt;
 use std::sync::Arc;
 
+pub use self::borrowed::Placement;
 pub use self::dims::{Dims, MAX_RANK, broadcast_shapes, resolve_dim};
-use crate::runtime::{Buffer, Runtime, typed};
+use crate::runtime::{Buffer, Runtime, is_recording, typed, unrecorded};
 use crate::{DType, Element, Error, ErrorKind, Result, require};
 
 /// A shared buffer, an element type, a shape, strides and an offset. Every element lies within the buffer.
@@ -24,9 +26,7 @@ pub struct RawTensor {
 impl RawTensor {
     /// A contiguous tensor with unspecified contents, all of which its op must write.
     pub fn uninitialized(runtime: &Arc<Runtime>, dtype: DType, shape: &[usize]) -> Result<Self> {
-        if dtype == DType::F64 && !runtime.target().f64 {
-            return Err(Error::new(ErrorKind::Unsupported, format!("{} has no f64", runtime.info().name)));
-        }
+        require_device_has(runtime, dtype)?;
         let shape = Dims::shape(shape)?;
         let buffer = Buffer::new(runtime, shape.iter().product::<usize>() * dtype.size())?;
         Ok(Self { buffer: Arc::new(buffer), dtype, shape, strides: shape.contiguous_strides(), offset: 0 })
@@ -41,6 +41,10 @@ impl RawTensor {
     pub fn from_bytes(runtime: &Arc<Runtime>, dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Self> {
         let needed = Dims::shape(shape)?.iter().product::<usize>() * dtype.size();
         require!(bytes.len() == needed, "{dtype} of shape {shape:?} takes {needed} bytes, not {}", bytes.len());
+        if is_recording() {
+            // Each replay starts from the same contents, whatever the last one made of them.
+            return unrecorded(|| Self::from_bytes(runtime, dtype, shape, bytes))?.copy();
+        }
         let tensor = Self::uninitialized(runtime, dtype, shape)?;
         if dtype == DType::Bool && bytes.iter().any(|&byte| byte > 1) {
             tensor.buffer.write(&bytes.iter().map(|&byte| byte.min(1)).collect::<Vec<_>>())?;
@@ -55,6 +59,16 @@ impl RawTensor {
         let needed: usize = Dims::shape(shape)?.iter().product();
         require!(data.len() == needed, "the shape {shape:?} takes {needed} elements, not {}", data.len());
         Self::from_bytes(runtime, T::DTYPE, shape, bytemuck::cast_slice(data))
+    }
+
+    /// Overwrites the elements with others of their type, in row-major order.
+    pub fn copy_from_slice<T: Element>(&self, data: &[T]) -> Result<()> {
+        self.require_dtype(T::DTYPE)?;
+        let is_whole = self.is_contiguous() && self.offset == 0 && self.len() == data.len();
+        if is_whole && !is_recording() {
+            return self.buffer.write(bytemuck::cast_slice(data));
+        }
+        self.copy_from(&Self::from_slice(self.runtime(), &self.shape, data)?)
     }
 
     /// Waits, and gives the elements' bytes in row-major order.
@@ -176,6 +190,13 @@ impl fmt::Debug for RawTensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Tensor({}{:?} on {})", self.dtype, self.shape, self.runtime().info().name)
     }
+}
+
+fn require_device_has(runtime: &Runtime, dtype: DType) -> Result<()> {
+    if dtype == DType::F64 && !runtime.target().f64 {
+        return Err(Error::new(ErrorKind::Unsupported, format!("{} has no f64", runtime.info().name)));
+    }
+    Ok(())
 }
 
 /// The element type that operands share. A mix is refused.

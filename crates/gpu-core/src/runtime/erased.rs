@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gpu_ir::code::Kernel;
 
-use crate::backend::{Binding, Driver};
+use crate::backend::{Binding, Dispatch, Driver};
 use crate::product::Product;
 use crate::{DeviceInfo, Result};
 
@@ -13,7 +13,7 @@ use crate::{DeviceInfo, Result};
 pub(crate) type Opaque = dyn Any + Send + Sync;
 
 /// [`Driver`], method for method and with the same safety conditions.
-pub(crate) trait ErasedDriver: Send + Sync {
+pub(crate) trait ErasedDriver: Any + Send + Sync {
     fn info(&self) -> &DeviceInfo;
     fn allocate(&self, bytes: usize) -> Result<Box<Opaque>>;
     unsafe fn upload(&self, to: &Opaque, offset: usize, bytes: &[u8]) -> Result<()>;
@@ -26,6 +26,8 @@ pub(crate) trait ErasedDriver: Send + Sync {
         buffers: &[Binding<'_, Opaque>],
         arguments: &[u64],
     ) -> Result<()>;
+    unsafe fn record(&self, dispatches: &[Dispatch<'_, Opaque, Opaque>]) -> Result<Box<Opaque>>;
+    unsafe fn replay(&self, recording: &Opaque) -> Result<()>;
     unsafe fn matmul(&self, product: &Product<'_>) -> Result<bool>;
     fn wait(&self) -> Result<()>;
     fn timestamp(&self) -> Result<Box<Opaque>>;
@@ -34,6 +36,10 @@ pub(crate) trait ErasedDriver: Send + Sync {
 
 pub(crate) fn typed<T: 'static>(object: &Opaque) -> &T {
     object.downcast_ref().expect("the runtime gives a driver only what that driver made")
+}
+
+fn typed_bindings<'a, M: 'static>(buffers: &[Binding<'a, Opaque>]) -> Vec<Binding<'a, M>> {
+    buffers.iter().map(|bound| Binding { memory: typed(bound.memory), bytes: bound.bytes }).collect()
 }
 
 impl<D: Driver> ErasedDriver for D {
@@ -66,10 +72,26 @@ impl<D: Driver> ErasedDriver for D {
         buffers: &[Binding<'_, Opaque>],
         arguments: &[u64],
     ) -> Result<()> {
-        let buffers: Vec<_> =
-            buffers.iter().map(|bound| Binding { memory: typed(bound.memory), bytes: bound.bytes }).collect();
         // SAFETY: the caller's conditions are the same.
-        unsafe { Driver::launch(self, typed(program), groups, &buffers, arguments) }
+        unsafe { Driver::launch(self, typed(program), groups, &typed_bindings(buffers), arguments) }
+    }
+
+    unsafe fn record(&self, dispatches: &[Dispatch<'_, Opaque, Opaque>]) -> Result<Box<Opaque>> {
+        let dispatches: Vec<_> = (dispatches.iter())
+            .map(|&Dispatch { program, groups, ref buffers, arguments }| Dispatch {
+                program: typed(program),
+                groups,
+                buffers: typed_bindings(buffers),
+                arguments,
+            })
+            .collect();
+        // SAFETY: the caller's conditions are the same.
+        Ok(Box::new(unsafe { Driver::record(self, &dispatches) }?))
+    }
+
+    unsafe fn replay(&self, recording: &Opaque) -> Result<()> {
+        // SAFETY: the caller's conditions are the same.
+        unsafe { Driver::replay(self, typed(recording)) }
     }
 
     unsafe fn matmul(&self, product: &Product<'_>) -> Result<bool> {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::thread::{self, ThreadId};
 
-use super::{Block, Runtime, lock};
+use super::{Block, Runtime, capture, lock};
 use crate::{Error, ErrorKind, Result};
 
 /// A record is four 64-bit words: the number of the op that claimed it or 0, the index, the size, and padding.
@@ -21,31 +21,34 @@ pub(super) struct Faults {
 }
 
 impl Runtime {
-    /// This thread's record, and the number by which an op claims it.
-    pub(crate) fn fault_record(&self, op: &'static str) -> Result<(Arc<Block>, u32)> {
-        let thread = thread::current().id();
+    /// The number by which an op claims a record.
+    pub(crate) fn fault_number(&self, op: &'static str) -> u32 {
         let mut faults = lock(&self.faults);
-        let number = faults.ops.iter().position(|&known| known == op).unwrap_or_else(|| {
+        let position = faults.ops.iter().position(|&known| known == op).unwrap_or_else(|| {
             faults.ops.push(op);
             faults.ops.len() - 1
         });
+        position as u32 + 1
+    }
+
+    /// This thread's record, or that of the recording that it is making.
+    pub(crate) fn fault_record(&self) -> Result<Arc<Block>> {
+        if let Some(record) = capture::fault_record(self) {
+            return record;
+        }
+        let thread = thread::current().id();
+        let mut faults = lock(&self.faults);
         let known = faults.pending.get(&thread).cloned().or_else(|| faults.clean.pop());
         drop(faults);
         let record = known.map_or_else(|| self.new_fault_record(), Ok)?;
         lock(&self.faults).pending.insert(thread, record.clone());
-        Ok((record, number as u32 + 1))
+        Ok(record)
     }
 
-    fn new_fault_record(&self) -> Result<Arc<Block>> {
-        let block = self.take_block(FAULT_BYTES)?;
+    pub(super) fn new_fault_record(&self) -> Result<Arc<Block>> {
+        let block = self.take_block(self.capacity_for(FAULT_BYTES)?)?;
         // SAFETY: the block has at least this many bytes.
-        match unsafe { self.driver.upload(&*block.memory, 0, &[0; FAULT_BYTES]) } {
-            Ok(()) => Ok(block),
-            Err(error) => {
-                self.give_block(block);
-                Err(error)
-            }
-        }
+        unsafe { self.driver.upload(&*block.memory, 0, &[0; FAULT_BYTES]) }.map(|()| block)
     }
 
     /// Reports, once, the first bad index of the work that this thread has queued.
@@ -63,8 +66,6 @@ impl Runtime {
             return Ok(());
         }
         let op = faults.ops[number as usize - 1];
-        drop(faults);
-        self.give_block(record);
         Err(Error::new(ErrorKind::IndexOutOfRange, format!("index {index} is out of range for size {size}")).in_op(op))
     }
 }

@@ -1,9 +1,12 @@
 //! One open device: its driver, and the state that all backends keep in the same way.
 
+mod buffer;
+mod capture;
 mod erased;
 mod faults;
 mod pool;
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -11,10 +14,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use gpu_ir::Target;
 use gpu_ir::code::Kernel;
 
+pub(crate) use self::buffer::Buffer;
+pub(crate) use self::capture::{Capture, capture, is_recording};
+pub use self::capture::{forbid, unrecorded};
 pub(crate) use self::erased::{ErasedDriver, Opaque, typed};
 pub(crate) use self::faults::FAULT_BYTES;
-pub(crate) use self::pool::{Block, Buffer};
-use crate::backend::Driver;
+pub(crate) use self::pool::Block;
+pub use self::pool::MemoryUsage;
+use crate::backend::{Binding, Driver};
 use crate::{DeviceInfo, Precision, Result};
 
 /// Settings that make a test run stricter.
@@ -33,7 +40,7 @@ type Observer = dyn Fn(&Kernel) -> Result<()> + Send + Sync;
 
 /// One open device, whatever its backend.
 pub struct Runtime {
-    pool: Mutex<pool::Pool>,
+    pool: Arc<Mutex<pool::Pool>>,
     faults: Mutex<faults::Faults>,
     programs: Mutex<HashMap<Vec<u8>, Arc<Opaque>>>,
     deterministic: AtomicBool,
@@ -44,7 +51,7 @@ pub struct Runtime {
 }
 
 /// No lock is held while a caller's code runs, so what it guards is whole even after a panic.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -52,7 +59,7 @@ impl Runtime {
     /// Takes over a driver.
     pub fn new(driver: impl Driver) -> Self {
         Self {
-            pool: Mutex::default(),
+            pool: Arc::default(),
             faults: Mutex::default(),
             programs: Mutex::default(),
             deterministic: AtomicBool::new(false),
@@ -96,8 +103,14 @@ impl Runtime {
 
     /// Waits for the queue, and reports this thread's first bad index.
     pub fn wait(&self) -> Result<()> {
+        forbid("waiting for the device")?;
         self.driver.wait()?;
         self.report_fault()
+    }
+
+    /// The driver, if it is of this type.
+    pub fn driver_as<D: Driver>(&self) -> Option<&D> {
+        (&*self.driver as &dyn Any).downcast_ref()
     }
 
     pub(crate) fn set_deterministic(&self, deterministic: bool) {
@@ -118,16 +131,44 @@ impl Runtime {
 
     /// The program with this key, built and compiled on first use.
     pub(crate) fn program(&self, key: &[u8], build: impl FnOnce() -> Result<Kernel>) -> Result<Arc<Opaque>> {
+        self.cached_program(key, || {
+            let kernel = build()?;
+            if let Some(observer) = &self.testing.observer {
+                observer(&kernel)?;
+            }
+            self.driver.compile(&kernel)
+        })
+    }
+
+    pub(crate) fn cached_program(
+        &self,
+        key: &[u8],
+        compile: impl FnOnce() -> Result<Box<Opaque>>,
+    ) -> Result<Arc<Opaque>> {
         if let Some(program) = lock(&self.programs).get(key) {
             return Ok(program.clone());
         }
-        let kernel = build()?;
-        if let Some(observer) = &self.testing.observer {
-            observer(&kernel)?;
-        }
         // Compiling takes long, so threads that race here each compile, and the first to finish wins.
-        let program = self.driver.compile(&kernel)?;
+        let program = compile()?;
         Ok(lock(&self.programs).entry(key.to_vec()).or_insert_with(|| program.into()).clone())
+    }
+
+    /// The one way by which a kernel reaches the driver, so that a recording sees them all.
+    ///
+    /// # Safety
+    /// As for [`Driver::launch`].
+    pub(crate) unsafe fn launch(
+        &self,
+        program: &Arc<Opaque>,
+        groups: u32,
+        buffers: &[(Arc<Block>, usize)],
+        arguments: &[u64],
+    ) -> Result<()> {
+        let bindings: Vec<_> =
+            buffers.iter().map(|(block, bytes)| Binding { memory: &*block.memory, bytes: *bytes }).collect();
+        // SAFETY: the caller's conditions are the same.
+        let queue = || unsafe { self.driver.launch(&**program, groups, &bindings, arguments) };
+        capture::note(self, (program, groups, buffers, arguments), queue)
     }
 }
 

@@ -1,7 +1,9 @@
 //! Device memory, reused without waiting: the queue is in order, so a block's next user runs after its last one.
 
+use std::any::Any;
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::mem;
+use std::sync::{Arc, Mutex};
 
 use super::{Opaque, Runtime, lock};
 use crate::{Error, ErrorKind, Result};
@@ -10,102 +12,142 @@ const SMALLEST_BLOCK: usize = 256;
 /// Block sizes between one power of two and the next, which bounds the waste at an eighth.
 const SIZES_PER_DOUBLING: usize = 8;
 
-/// One allocation of the driver's.
+/// The bytes of device memory that a device's tensors take, from [`Device::memory_usage`](crate::Device::memory_usage).
+///
+/// Sizes are rounded up by at most an eighth. Borrowed memory and the driver's own are not counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryUsage {
+    /// Held by tensors and recordings.
+    pub used: u64,
+    /// Free, and kept for the next tensors.
+    pub cached: u64,
+    /// The most that was ever `used` at once.
+    pub peak: u64,
+}
+
+/// One allocation, which goes back where it came from on drop.
 pub(crate) struct Block {
     pub memory: Box<Opaque>,
-    capacity: usize,
+    pub capacity: usize,
+    source: Source,
+}
+
+enum Source {
+    Pool(Arc<Mutex<Pool>>),
+    /// Dropping the owner lets it free the memory.
+    Lender {
+        _owner: Box<dyn Any + Send + Sync>,
+        runtime: Arc<Runtime>,
+    },
+}
+
+impl Block {
+    /// Memory that `owner` keeps alive.
+    pub fn borrowed(runtime: &Arc<Runtime>, memory: Box<Opaque>, bytes: usize, owner: Box<Opaque>) -> Self {
+        Self { memory, capacity: bytes, source: Source::Lender { _owner: owner, runtime: runtime.clone() } }
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        match &self.source {
+            Source::Pool(pool) => lock(pool).keep(mem::replace(&mut self.memory, Box::new(())), self.capacity),
+            // A lost device has nothing left in flight.
+            Source::Lender { runtime, .. } => _ = runtime.driver.wait(),
+        }
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Pool {
-    free: HashMap<usize, Vec<Arc<Block>>>,
-    /// Bytes held from the driver, in use or free.
-    held: usize,
+    free: HashMap<usize, Vec<Box<Opaque>>>,
+    usage: MemoryUsage,
+    limit: Option<u64>,
 }
 
-/// The memory behind a tensor and its views, which returns to the pool on drop.
-pub(crate) struct Buffer {
-    // Dropped before the runtime, which may close the driver.
-    pub block: Arc<Block>,
-    pub bytes: usize,
-    pub runtime: Arc<Runtime>,
-}
-
-impl Buffer {
-    pub fn new(runtime: &Arc<Runtime>, bytes: usize) -> Result<Self> {
-        let buffer = Self { block: runtime.take_block(bytes)?, bytes, runtime: runtime.clone() };
-        if runtime.testing.poison {
-            buffer.write(&vec![0xff; bytes])?;
-        }
-        Ok(buffer)
+impl Pool {
+    fn keep(&mut self, memory: Box<Opaque>, capacity: usize) {
+        self.free.entry(capacity).or_default().push(memory);
+        self.usage.used -= capacity as u64;
+        self.usage.cached += capacity as u64;
     }
 
-    /// Overwrites the start of the buffer.
-    pub fn write(&self, bytes: &[u8]) -> Result<()> {
-        assert!(bytes.len() <= self.bytes);
-        if bytes.is_empty() {
-            return Ok(());
+    /// Counts a block as used from now on, so that threads that allocate at once cannot pass the limit together.
+    fn reserve(&mut self, capacity: usize) -> Result<()> {
+        let (used, wanted) = (self.usage.used, self.usage.used + capacity as u64);
+        if let Some(limit) = self.limit.filter(|&limit| wanted > limit) {
+            let message = format!("{capacity} more bytes, with {used} in use, are past the memory limit of {limit}");
+            return Err(Error::new(ErrorKind::OutOfMemory, message));
         }
-        // SAFETY: the range was just checked.
-        unsafe { self.runtime.driver.upload(&*self.block.memory, 0, bytes) }
+        self.usage.used = wanted;
+        Ok(())
     }
 
-    /// Waits for the queue, copies from `offset` on, and reports this thread's first bad index.
-    pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        if bytes.is_empty() {
-            return self.runtime.wait();
-        }
-        assert!(offset + bytes.len() <= self.bytes);
-        // SAFETY: the range was just checked.
-        unsafe { self.runtime.driver.download(&*self.block.memory, offset, bytes)? };
-        self.runtime.report_fault()
-    }
-}
-
-impl Drop for Buffer {
-    fn drop(&mut self) {
-        self.runtime.give_block(self.block.clone());
+    fn note_peak(&mut self) {
+        self.usage.peak = self.usage.peak.max(self.usage.used);
     }
 }
 
 impl Runtime {
-    pub(super) fn take_block(&self, bytes: usize) -> Result<Arc<Block>> {
-        let capacity = self.capacity_for(bytes)?;
+    pub(super) fn take_block(&self, capacity: usize) -> Result<Arc<Block>> {
         let mut pool = lock(&self.pool);
-        if let Some(block) = pool.free.get_mut(&capacity).and_then(Vec::pop) {
-            return Ok(block);
-        }
-        // Devices that share the host's memory start swapping before they report being full.
-        let crowded = (pool.held + capacity) as u64 > self.info().memory / 4 * 3;
-        drop(pool);
+        pool.reserve(capacity)?;
+        let memory = if let Some(memory) = pool.free.get_mut(&capacity).and_then(Vec::pop) {
+            pool.usage.cached -= capacity as u64;
+            memory
+        } else {
+            // Devices that share the host's memory start swapping before they report being full.
+            let roomy = (self.info().memory / 4 * 3).min(pool.limit.unwrap_or(u64::MAX));
+            let crowded = pool.usage.used + pool.usage.cached > roomy;
+            drop(pool);
+            let allocated = self.allocate(capacity, crowded);
+            pool = lock(&self.pool);
+            allocated.inspect_err(|_| pool.usage.used -= capacity as u64)?
+        };
+        pool.note_peak();
+        Ok(Arc::new(Block { memory, capacity, source: Source::Pool(self.pool.clone()) }))
+    }
+
+    fn allocate(&self, capacity: usize, crowded: bool) -> Result<Box<Opaque>> {
         if crowded {
             self.release_cached_memory()?;
         }
-        let memory = match self.driver.allocate(capacity) {
+        match self.driver.allocate(capacity) {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
                 self.release_cached_memory()?;
-                self.driver.allocate(capacity)?
+                self.driver.allocate(capacity)
             }
-            result => result?,
-        };
-        lock(&self.pool).held += capacity;
-        Ok(Arc::new(Block { memory, capacity }))
+            result => result,
+        }
     }
 
-    pub(super) fn give_block(&self, block: Arc<Block>) {
-        lock(&self.pool).free.entry(block.capacity).or_default().push(block);
+    pub(crate) fn memory_usage(&self) -> MemoryUsage {
+        lock(&self.pool).usage
+    }
+
+    pub(crate) fn memory_limit(&self) -> Option<u64> {
+        lock(&self.pool).limit
+    }
+
+    pub(crate) fn set_memory_limit(&self, limit: Option<u64>) -> Result<()> {
+        let mut pool = lock(&self.pool);
+        pool.limit = limit;
+        let is_past = limit.is_some_and(|limit| pool.usage.used + pool.usage.cached > limit);
+        drop(pool);
+        if is_past { self.release_cached_memory() } else { Ok(()) }
     }
 
     pub(crate) fn release_cached_memory(&self) -> Result<()> {
         let mut pool = lock(&self.pool);
-        let blocks: Vec<_> = pool.free.drain().flat_map(|(_, blocks)| blocks).collect();
-        pool.held -= blocks.iter().map(|block| block.capacity).sum::<usize>();
+        let (_blocks, bytes) = (mem::take(&mut pool.free), mem::take(&mut pool.usage.cached));
         drop(pool);
         // Queued work may still use the blocks, so they are freed after this.
-        if blocks.is_empty() { Ok(()) } else { self.driver.wait() }
+        if bytes == 0 { Ok(()) } else { self.driver.wait() }
     }
 
-    fn capacity_for(&self, bytes: usize) -> Result<usize> {
+    /// The size of the block that holds so many bytes.
+    pub(super) fn capacity_for(&self, bytes: usize) -> Result<usize> {
         let limit = usize::try_from(self.info().max_allocation).unwrap_or(usize::MAX).min(isize::MAX as usize) & !15;
         if bytes > limit {
             let device = &self.info().name;

@@ -133,6 +133,11 @@ impl<B: Backend, T: Element> Tensor<B, T> {
         op("copy_from", || self.raw.copy_from(&source.raw))
     }
 
+    /// Overwrites this tensor or view with elements from the host, in row-major order.
+    pub fn copy_from_slice(&self, data: &[T]) -> Result<()> {
+        op("copy_from_slice", || self.raw.copy_from_slice(data))
+    }
+
     /// Sets every element of this tensor or view.
     pub fn fill(&self, value: T) -> Result<()> {
         op("fill", || self.raw.fill(Value::from(value).erase()))

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use gpu_core::internal::{Grid, Launch, RawTensor, Runtime};
+use gpu_core::internal::{Grid, Launch, RawTensor, Runtime, unrecorded};
 use gpu_core::{Result, refuse, require};
 use gpu_ir::{global_id, when};
 
@@ -111,7 +111,7 @@ impl Pattern {
 fn cached<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
     match cell.get() {
         Some(value) => Ok(value),
-        None => make().map(|value| cell.get_or_init(|| value)),
+        None => unrecorded(make).map(|value| cell.get_or_init(|| value)),
     }
 }
 

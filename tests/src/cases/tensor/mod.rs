@@ -2,7 +2,9 @@
 
 mod map;
 mod queue;
+mod recording;
 mod runtime;
 mod views;
 
-pub const FILES: &[&[crate::support::Case]] = &[map::CASES, queue::CASES, runtime::CASES, views::CASES];
+pub const FILES: &[&[crate::support::Case]] =
+    &[map::CASES, queue::CASES, recording::CASES, runtime::CASES, views::CASES];

@@ -1,0 +1,33 @@
+//! Launching a program that a driver wrote itself, and not from the IR.
+
+use std::any::TypeId;
+use std::hash::Hash;
+
+use super::argument::KeyWriter;
+use crate::Result;
+use crate::raw::RawTensor;
+use crate::runtime::Runtime;
+
+impl Runtime {
+    /// Hands the driver's `launch` a program of its own, which is compiled on the first use of its key. Going through
+    /// here lets a recording repeat the launch, and keep its memory. The tensors' whole buffers are bound, in order.
+    ///
+    /// # Safety
+    /// `P` is the driver's `Program`, and the rest is as [`Driver::launch`](crate::backend::Driver::launch) needs it.
+    /// The tensors are on this device, and are all that the program touches.
+    pub unsafe fn launch_own<K: Hash + 'static, P: Send + Sync + 'static>(
+        &self,
+        key: &K,
+        compile: impl FnOnce() -> Result<P>,
+        groups: u32,
+        tensors: &[&RawTensor],
+        arguments: &[u64],
+    ) -> Result<()> {
+        let mut bytes = Vec::new();
+        (TypeId::of::<K>(), key).hash(&mut KeyWriter(&mut bytes));
+        let program = self.cached_program(&bytes, || Ok(Box::new(compile()?)))?;
+        let whole = |tensor: &&RawTensor| (tensor.buffer().block.clone(), tensor.buffer().bytes.next_multiple_of(4));
+        // SAFETY: the caller's conditions are the same.
+        unsafe { self.launch(&program, groups, &tensors.iter().map(whole).collect::<Vec<_>>(), arguments) }
+    }
+}

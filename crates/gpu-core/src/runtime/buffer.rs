@@ -1,0 +1,47 @@
+//! The memory behind a tensor, and copies between it and the host.
+
+use std::sync::Arc;
+
+use super::{Block, Runtime, capture};
+use crate::Result;
+
+/// The memory that a tensor shares with its views.
+pub(crate) struct Buffer {
+    // Dropped before the runtime, which may close the driver.
+    pub block: Arc<Block>,
+    pub bytes: usize,
+    pub runtime: Arc<Runtime>,
+}
+
+impl Buffer {
+    pub fn new(runtime: &Arc<Runtime>, bytes: usize) -> Result<Self> {
+        let block = capture::take_block(runtime, runtime.capacity_for(bytes)?)?;
+        let buffer = Self { block, bytes, runtime: runtime.clone() };
+        if runtime.testing.poison {
+            buffer.write(&vec![0xff; bytes])?;
+        }
+        Ok(buffer)
+    }
+
+    /// Overwrites the start of the buffer. A recording does not repeat this.
+    pub fn write(&self, bytes: &[u8]) -> Result<()> {
+        assert!(bytes.len() <= self.bytes);
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        // SAFETY: the range was just checked.
+        unsafe { self.runtime.driver.upload(&*self.block.memory, 0, bytes) }
+    }
+
+    /// Waits for the queue, copies from `offset` on, and reports this thread's first bad index.
+    pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        if bytes.is_empty() {
+            return self.runtime.wait();
+        }
+        capture::forbid("reading a tensor on the host")?;
+        assert!(offset + bytes.len() <= self.bytes);
+        // SAFETY: the range was just checked.
+        unsafe { self.runtime.driver.download(&*self.block.memory, offset, bytes)? };
+        self.runtime.report_fault()
+    }
+}

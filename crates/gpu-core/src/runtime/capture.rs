@@ -1,0 +1,148 @@
+//! Noting what one thread queues while it makes a recording. The work also runs, so every tensor is whole at all times.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::ptr;
+use std::sync::Arc;
+
+use super::{Block, Opaque, Runtime};
+use crate::{Result, require};
+
+/// The most launches of one recording, which a loop that never ends reaches before the host's memory runs out.
+const MAX_LAUNCHES: usize = 1 << 20;
+
+thread_local! {
+    static CURRENT: RefCell<Option<Capture>> = const { RefCell::new(None) };
+}
+
+/// One launch, with all that it needs to run again.
+pub(crate) struct Noted {
+    pub program: Arc<Opaque>,
+    pub groups: u32,
+    /// Positions in [`Capture::blocks`], and how many bytes of each are bound.
+    pub buffers: Vec<(usize, usize)>,
+    pub arguments: Vec<u64>,
+}
+
+/// What a recording has gathered.
+pub(crate) struct Capture {
+    pub launches: Vec<Noted>,
+    /// Each block once. Holding it keeps it from all but this recording.
+    pub blocks: Vec<Arc<Block>>,
+    positions: HashMap<*const Block, usize>,
+    /// The positions of the blocks that it allocated, by their capacity.
+    allocated: HashMap<usize, Vec<usize>>,
+    /// Where its kernels report a bad index, since any thread may replay them.
+    pub fault_record: Option<Arc<Block>>,
+    runtime: *const Runtime,
+}
+
+impl Capture {
+    fn hold(&mut self, block: &Arc<Block>) -> usize {
+        *self.positions.entry(Arc::as_ptr(block)).or_insert_with(|| {
+            self.blocks.push(block.clone());
+            self.blocks.len() - 1
+        })
+    }
+
+    /// One of its own temporaries that no tensor has any more.
+    fn spare(&self, capacity: usize) -> Option<Arc<Block>> {
+        let mut blocks = self.allocated.get(&capacity)?.iter().rev().map(|&position| &self.blocks[position]);
+        blocks.find(|block| Arc::strong_count(block) == 1).cloned()
+    }
+}
+
+/// Puts back the thread's earlier capture, after a panic too.
+struct Restore(Option<Capture>);
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        // What was there is dropped outside the cell, since freeing a borrowed block runs its owner's code.
+        drop(CURRENT.replace(self.0.take()));
+    }
+}
+
+/// Runs `body`, and gives what it queued.
+pub(crate) fn capture<R>(runtime: &Runtime, body: impl FnOnce() -> R) -> (Capture, R) {
+    let fresh = Capture {
+        launches: Vec::new(),
+        blocks: Vec::new(),
+        positions: HashMap::new(),
+        allocated: HashMap::new(),
+        fault_record: None,
+        runtime,
+    };
+    let _restore = Restore(CURRENT.replace(Some(fresh)));
+    let result = body();
+    (CURRENT.take().expect("whatever sets the capture aside puts it back"), result)
+}
+
+/// Runs work that a recording in progress must not repeat, such as filling a cache.
+pub fn unrecorded<R>(body: impl FnOnce() -> R) -> R {
+    if !is_recording() {
+        return body();
+    }
+    let _restore = Restore(CURRENT.take());
+    body()
+}
+
+/// Gives `None` unless this thread is recording. It also works while a thread's destructors run.
+fn with_current<R>(action: impl FnOnce(&mut Capture) -> R) -> Option<R> {
+    CURRENT.try_with(|current| current.borrow_mut().as_mut().map(action)).ok().flatten()
+}
+
+/// As [`with_current`], for work on a device: a recording cannot repeat another device's.
+fn with_capture_of<R>(runtime: &Runtime, action: impl FnOnce(&mut Capture) -> Result<R>) -> Option<Result<R>> {
+    with_current(|capture| {
+        require!(ptr::eq(capture.runtime, runtime), "this thread is recording another device, and can use only that");
+        action(capture)
+    })
+}
+
+pub(crate) fn is_recording() -> bool {
+    with_current(|_| ()).is_some()
+}
+
+/// Refuses, while this thread records, something that a replay could not repeat.
+pub fn forbid(what: &str) -> Result<()> {
+    require!(!is_recording(), "{what} cannot be part of a recording; do it before or after");
+    Ok(())
+}
+
+/// A block for a new tensor. A recording reuses its own temporaries, and never gives them back to the pool.
+pub(super) fn take_block(runtime: &Runtime, capacity: usize) -> Result<Arc<Block>> {
+    let for_recording = with_capture_of(runtime, |capture| {
+        if let Some(block) = capture.spare(capacity) {
+            return Ok(block);
+        }
+        let block = runtime.take_block(capacity)?;
+        let position = capture.hold(&block);
+        capture.allocated.entry(capacity).or_default().push(position);
+        Ok(block)
+    });
+    for_recording.unwrap_or_else(|| runtime.take_block(capacity))
+}
+
+/// The fault record of the recording in progress, if there is one.
+pub(super) fn fault_record(runtime: &Runtime) -> Option<Result<Arc<Block>>> {
+    with_capture_of(runtime, |capture| match &capture.fault_record {
+        Some(record) => Ok(record.clone()),
+        None => Ok(capture.fault_record.insert(runtime.new_fault_record()?).clone()),
+    })
+}
+
+/// Queues a launch by calling `queue`, and notes it if that succeeds while this thread records.
+pub(super) fn note(
+    runtime: &Runtime,
+    (program, groups, buffers, arguments): (&Arc<Opaque>, u32, &[(Arc<Block>, usize)], &[u64]),
+    queue: impl Fn() -> Result<()>,
+) -> Result<()> {
+    let noted = with_capture_of(runtime, |capture| {
+        require!(capture.launches.len() < MAX_LAUNCHES, "a recording is past the limit of {MAX_LAUNCHES} launches");
+        queue()?;
+        let buffers = buffers.iter().map(|(block, bytes)| (capture.hold(block), *bytes)).collect();
+        capture.launches.push(Noted { program: program.clone(), groups, buffers, arguments: arguments.to_vec() });
+        Ok(())
+    });
+    noted.unwrap_or_else(queue)
+}

@@ -1,0 +1,163 @@
+use std::thread;
+
+use gpu_core::{Backend, ErrorKind, f16, map_into};
+use gpu_ops::prelude::{Csr, Generator, Indexing, Matmul, Optimizer, Sgd};
+
+use crate::support::*;
+
+cases![
+    a_replay_sees_new_inputs,
+    replays_run_in_order_with_other_work,
+    an_upload_is_repeated,
+    random_state_and_step_counts_advance,
+    products_are_recorded,
+    a_matrix_fills_its_caches_outside_the_recording,
+    a_bad_index_reaches_the_thread_that_replays,
+    only_its_own_thread_is_recorded,
+    refuses_what_a_replay_cannot_repeat;
+    alone: a_recording_owns_its_memory
+];
+
+fn a_replay_sees_new_inputs(device: &Device) -> Result<()> {
+    let input = Tensor::from_slice(device, &[3], &[1, 2, 3])?;
+    let (recording, output) = device.record(|| (0..700).try_fold(input.clone(), |x, _| &x + &input))?;
+    ensure!(output.to_vec()? == [701, 1402, 2103]);
+    input.copy_from_slice(&[0, -1, 10])?;
+    recording.replay()?;
+    ensure!(output.to_vec()? == [0, -701, 7010]);
+    Ok(device.record(|| Ok(()))?.0.replay()?)
+}
+
+fn replays_run_in_order_with_other_work(device: &Device) -> Result<()> {
+    let x = Tensor::full(device, &[1000], 1)?;
+    let (doubling, ()) = device.record(|| x.copy_from(&(&x * 2)?))?;
+    let mut expected = 2;
+    for step in 0..12 {
+        doubling.replay()?;
+        doubling.replay()?;
+        x.copy_from(&(&x + step)?)?;
+        expected = expected * 4 + step;
+    }
+    drop(doubling);
+    ensure!(x.to_vec()? == [expected; 1000]);
+    Ok(())
+}
+
+fn an_upload_is_repeated(device: &Device) -> Result<()> {
+    let outside = Tensor::<i32>::zeros(device, &[2])?;
+    let (recording, inside) = device.record(|| {
+        let inside = Tensor::from_slice(device, &[2], &[5, 6])?;
+        outside.copy_from_slice(&[1, 2])?;
+        map_into(&inside, (&inside, &outside), |a, b| a + b).map(|()| inside)
+    })?;
+    outside.fill(100)?;
+    recording.replay()?;
+    ensure!(inside.to_vec()? == [6, 8]);
+    Ok(())
+}
+
+fn random_state_and_step_counts_advance(device: &Device) -> Result<()> {
+    let train = |replayed: bool| {
+        let (generator, x) = (Generator::new(device, 7)?, Tensor::<f32>::zeros(device, &[50])?);
+        let optimizer = Optimizer::sgd(&[&x], 0.5, Sgd::default().momentum(0.9))?;
+        let step = || optimizer.step(&[&generator.uniform(&[50])?]);
+        let recording = if replayed { Some(device.record(step)?.0) } else { step().map(|()| None)? };
+        for rate in [0.25, 0.125, 1.0] {
+            optimizer.set_learning_rate(rate)?;
+            recording.as_ref().map_or_else(step, |recording| recording.replay())?;
+        }
+        anyhow::Ok((x.to_vec()?, generator.state().to_vec()?))
+    };
+    ensure!(train(true)? == train(false)?);
+    Ok(())
+}
+
+/// Backends take products of these sizes out of the portable kernels' hands.
+fn products_are_recorded(device: &Device) -> Result<()> {
+    let side = if is_fast(device) { 512 } else { 16 };
+    let (a, b) = (Tensor::<f32>::zeros(device, &[side, side])?, Tensor::full(device, &[side, side], 0.5)?);
+    let halves = || a.cast::<f16>()?.matmul(&b.cast()?)?.cast::<f32>();
+    let (recording, products) = device.record(|| Ok([a.matmul(&b)?, halves()?]))?;
+    a.fill(2.0)?;
+    recording.replay()?;
+    for product in products {
+        ensure!(product.to_vec()?.iter().all(|&sum| sum == side as f32));
+    }
+    Ok(())
+}
+
+fn a_matrix_fills_its_caches_outside_the_recording(device: &Device) -> Result<()> {
+    let list = |ids: &[i64]| Tensor::from_slice(device, &[ids.len()], ids);
+    let graph = Csr::<_, f32>::from_edges(&list(&[0, 0, 2])?, &list(&[1, 2, 1])?, 3)?;
+    let x = Tensor::from_slice(device, &[3], &[1.0, 10.0, 100.0])?;
+    let (recording, sums) = device.record(|| graph.transpose()?.spmv(&x))?;
+    x.copy_from_slice(&[2.0, 20.0, 200.0])?;
+    recording.replay()?;
+    ensure!(sums.to_vec()? == [220.0, 0.0, 20.0]);
+    drop(recording);
+    ensure!(graph.transpose()?.spmv(&x)?.to_vec()? == [220.0, 0.0, 20.0]);
+    Ok(())
+}
+
+fn a_bad_index_reaches_the_thread_that_replays(device: &Device) -> Result<()> {
+    let (x, index) = (Tensor::from_slice(device, &[2], &[7, 8])?, Tensor::from_slice(device, &[1], &[2i64])?);
+    let (recording, picked) = device.record(|| x.gather(0, &index))?;
+    expect_refusal(device.wait(), &["gather", "index 2"])?;
+    index.copy_from_slice(&[5])?;
+    let replay = || recording.replay().and_then(|()| picked.to_vec());
+    let elsewhere = thread::scope(|scope| scope.spawn(replay).join().expect("no thread panics"));
+    expect_refusal(elsewhere, &["gather", "index 5"])?;
+    index.copy_from_slice(&[1])?;
+    ensure!(replay()? == [8]);
+    Ok(())
+}
+
+fn only_its_own_thread_is_recorded(device: &Device) -> Result<()> {
+    let (own, other) = (Tensor::<i32>::zeros(device, &[1])?, Tensor::<i32>::zeros(device, &[1])?);
+    let count = |x: &Tensor<i32>| map_into(x, x, |x| x + 1);
+    let (recording, ()) = device.record(|| {
+        thread::scope(|scope| scope.spawn(|| count(&other).and(device.wait())).join().expect("no thread panics"))?;
+        count(&own)
+    })?;
+    recording.replay()?;
+    ensure!((own.item()?, other.item()?) == (2, 1));
+    Ok(())
+}
+
+fn refuses_what_a_replay_cannot_repeat(device: &Device) -> Result<()> {
+    let x = Tensor::full(device, &[1], 1)?;
+    let elsewhere = Tensor::full(&Device::from_runtime(gpu_cpu::Cpu::open(0)?), &[1], 1)?;
+    let (earlier, _) = device.record(|| &x + 1)?;
+    expect_refusal(device.record(|| x.item()), &["reading", "recording"])?;
+    expect_refusal(device.record(|| device.wait()), &["waiting", "recording"])?;
+    expect_refusal(device.record(|| device.timestamp()), &["timestamp", "recording"])?;
+    expect_refusal(device.record(|| earlier.replay()), &["replay", "recording"])?;
+    expect_refusal(device.record(|| device.record(|| Ok(()))), &["another recording"])?;
+    expect_refusal(device.record(|| elsewhere.fill(2)), &["another device"])?;
+    ensure!((x.item()?, elsewhere.item()?) == (1, 1));
+    Ok(())
+}
+
+fn a_recording_owns_its_memory(device: &Device) -> Result<()> {
+    const LEN: usize = 1 << 10;
+    let input = Tensor::full(device, &[LEN], 3)?;
+    let (recording, output) = device.record(|| (0..20).try_fold(input.clone(), |x, _| &x + &input))?;
+    drop(input);
+    let tensors = device.memory_usage().used / (4 * LEN as u64);
+    ensure!(tensors == 3, "the input and two temporaries in turn would do, not {tensors} tensors");
+
+    device.release_cached_memory()?;
+    let bystanders: Vec<_> = (0..4).map(|_| Tensor::full(device, &[LEN], -1)).collect::<Result<_, _>>()?;
+    output.fill(0)?;
+    recording.replay()?;
+    ensure!(output.to_vec()? == [63; LEN]);
+    for bystander in bystanders {
+        ensure!(bystander.to_vec()? == [-1; LEN]);
+    }
+
+    device.set_memory_limit(Some(0))?;
+    ensure!(device.record(|| &output + 1).is_err_and(|error| error.kind() == ErrorKind::OutOfMemory));
+    drop((recording, output));
+    ensure!(device.memory_usage().used == 0);
+    Ok(())
+}
