@@ -5,15 +5,14 @@ Needs PyTorch with CUDA, NumPy and Matplotlib. Prints both tables, and draws the
 
 import argparse
 import json
-import statistics
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np  # type: ignore[import-not-found, unused-ignore]
 import torch  # type: ignore[import-not-found, unused-ignore]
 from matplotlib import pyplot  # type: ignore[import-not-found, unused-ignore]
+from timing import median_ms
 
 TYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 SIDES = [128, 256, 384, 512, 768, 1000, 1024, 1536, 2048, 3000, 4095, 4096, 4097, 8192]
@@ -36,12 +35,10 @@ SHAPES = [
 # M (and N) with K.
 ERROR_SHAPES = [(256, 4096), (4096, 4096), (256, 65536), (1024, 65536)]
 FLOOR = 0.6
-# As the scoreboard has them.
-WARM_UP_SECONDS, UNTIMED_CALLS, TIMED_CALLS = 0.04, 3, 15
 
 
 def cublas_ms(product: str) -> float:
-    """Times a product as the scoreboard does: the median of calls queued back to back."""
+    """Times a product that is named as `scoreboard --product` takes it."""
     dtype, sizes, layout = product.split(":")
     batch, m, k, n = map(int, sizes.split("x"))
 
@@ -51,17 +48,7 @@ def cublas_ms(product: str) -> float:
         return matrices.mT if letter == "t" else matrices
 
     a, b = operand(m, k, layout[0]), operand(k, n, layout[1])
-    warm = time.monotonic() + WARM_UP_SECONDS
-    while time.monotonic() < warm:
-        torch.matmul(a, b)
-        torch.cuda.synchronize()
-    marks = [torch.cuda.Event(enable_timing=True) for _ in range(UNTIMED_CALLS + TIMED_CALLS)]
-    for mark in marks:
-        torch.matmul(a, b)
-        mark.record()
-    torch.cuda.synchronize()
-    timed = zip(marks[UNTIMED_CALLS - 1 :], marks[UNTIMED_CALLS:])
-    return float(statistics.median(start.elapsed_time(end) for start, end in timed))
+    return median_ms(lambda: torch.matmul(a, b))
 
 
 def compare_speeds(scoreboard: Path, folder: Path) -> dict[str, float]:
