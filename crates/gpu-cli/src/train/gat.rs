@@ -54,11 +54,15 @@ impl<B: Backend> Model<B> for Gat<B> {
         Ok((logits, Box::new(backward)))
     }
 
-    fn update(&self, gradients: &[&Floats<B>], progress: f64) -> Result<()> {
-        self.layers
-            .iter()
-            .zip(gradients.as_chunks().0)
-            .try_for_each(|(layer, &gradients)| layer.update(gradients, 1.0 - progress))
+    fn update(&self, gradients: &[&Floats<B>]) -> Result<()> {
+        self.layers.iter().zip(gradients.as_chunks().0).try_for_each(|(layer, &gradients)| layer.update(gradients))
+    }
+
+    fn schedule(&self, progress: f64) -> Result<()> {
+        self.layers.iter().try_for_each(|layer| {
+            layer.optimizer.set_learning_rate(LEARNING_RATE * (1.0 - progress))?;
+            layer.attention_optimizer.set_learning_rate(ATTENTION_LEARNING_RATE * (1.0 - progress))
+        })
     }
 }
 
@@ -82,9 +86,7 @@ impl<B: Backend> Layer<B> {
         Ok(Self { graph: graph.clone(), weights, a_src, a_dst, bias, optimizer, attention_optimizer })
     }
 
-    fn update(&self, [by_weights, by_src, by_dst, by_bias]: [&Floats<B>; 4], rate_scale: f64) -> Result<()> {
-        self.optimizer.set_learning_rate(LEARNING_RATE * rate_scale)?;
-        self.attention_optimizer.set_learning_rate(ATTENTION_LEARNING_RATE * rate_scale)?;
+    fn update(&self, [by_weights, by_src, by_dst, by_bias]: [&Floats<B>; 4]) -> Result<()> {
         self.optimizer.step(&[by_weights, by_bias])?;
         self.attention_optimizer.step(&[by_src, by_dst])
     }

@@ -61,7 +61,7 @@ impl<B: Backend> Model<B> for Gcn<B> {
         Ok((logits, Box::new(backward)))
     }
 
-    fn update(&self, gradients: &[&Floats<B>], _: f64) -> Result<()> {
+    fn update(&self, gradients: &[&Floats<B>]) -> Result<()> {
         self.optimizer.step(gradients)
     }
 }

@@ -60,8 +60,13 @@ pub trait Model<B: Backend>: Sized {
     /// The logits, `[nodes, classes]`, and the way back from them.
     fn forward(&self, dropout: f64, generator: &Generator<B>) -> Result<(Floats<B>, Backward<'_, B>)>;
 
-    /// Takes a step. `progress` is the share of the epochs that came before this one.
-    fn update(&self, gradients: &[&Floats<B>], progress: f64) -> Result<()>;
+    /// Takes a step.
+    fn update(&self, gradients: &[&Floats<B>]) -> Result<()>;
+
+    /// Sets the learning rates of the next epoch. `progress` is the share of the epochs that came before it.
+    fn schedule(&self, _progress: f64) -> Result<()> {
+        Ok(())
+    }
 }
 
 pub fn run<M: Model<Auto>>(arguments: &Arguments, out: &mut impl Write) -> anyhow::Result<()> {
@@ -81,13 +86,13 @@ fn train<B: Backend, M: Model<B>>(
 
     let generator = Generator::new(device, arguments.seed)?;
     let model = M::new(&data, &generator)?;
-    let epoch = |progress| {
+    let epoch = || {
         let (logits, backward) = model.forward(M::DROPOUT, &generator)?;
         let (loss, by_logits) = data.train.cross_entropy(&logits)?;
-        model.update(&backward(&by_logits)?.iter().collect::<Vec<_>>(), progress)?;
+        model.update(&backward(&by_logits)?.iter().collect::<Vec<_>>())?;
         Ok(loss)
     };
-    if let Some(time) = repeat(device, arguments.epochs, epoch)? {
+    if let Some(time) = repeat(device, arguments.epochs, epoch, |progress| model.schedule(progress))? {
         writeln!(out, "{} epochs, {:.3} ms per epoch", arguments.epochs, time.as_secs_f64() * 1e3)?;
     }
 
@@ -99,31 +104,37 @@ fn train<B: Backend, M: Model<B>>(
     Ok(writeln!(out, "test accuracy {:.3}", data.test.accuracy(&logits)?)?)
 }
 
-/// Runs the epochs under a progress bar, and gives the time that each took. The first compiles the kernels, so it
-/// counts only if it is alone.
+/// Records the first epoch and replays it for the rest, under a progress bar, and gives the time that each took. The
+/// first compiles the kernels, so it counts only if it is alone.
 fn repeat<B: Backend>(
     device: &Device<B>,
     epochs: u32,
-    epoch: impl Fn(f64) -> Result<Floats<B>>,
+    epoch: impl FnOnce() -> Result<Floats<B>>,
+    schedule: impl Fn(f64) -> Result<()>,
 ) -> anyhow::Result<Option<Duration>> {
+    if epochs == 0 {
+        return Ok(None);
+    }
     let style = ProgressStyle::with_template("{bar:40} epoch {pos}/{len} {msg}")?;
     let bar = ProgressBar::new(epochs.into()).with_style(style);
-    let (mut start, mut refreshed, untimed) = (Instant::now(), Instant::now(), u32::from(epochs > 1));
-    for number in 1..=epochs {
-        let loss = epoch(f64::from(number - 1) / f64::from(epochs))?;
-        if number == untimed {
-            device.wait()?;
-            start = Instant::now();
-        }
+    let (mut start, mut refreshed) = (Instant::now(), Instant::now());
+    let (recording, loss) = device.record(epoch)?;
+    if epochs > 1 {
+        device.wait()?;
+        start = Instant::now();
+    }
+    for done in 1..epochs {
+        schedule(f64::from(done) / f64::from(epochs))?;
+        recording.replay()?;
         if !bar.is_hidden() && refreshed.elapsed() >= REFRESH {
             bar.set_message(format!("loss {:.4}", loss.item()?));
-            bar.set_position(number.into());
+            bar.set_position((done + 1).into());
             refreshed = Instant::now();
         }
     }
     device.wait()?;
     bar.finish_and_clear();
-    Ok(start.elapsed().checked_div(epochs - untimed))
+    Ok(Some(start.elapsed() / (epochs - 1).max(1)))
 }
 
 fn adam<B: Backend>(parameters: &[&Floats<B>], learning_rate: f64) -> Result<Optimizer<B, f32>> {
