@@ -7,7 +7,7 @@ use anyhow::Result;
 use fastrand::Rng;
 use gpu_auto::Auto;
 use gpu_core::{Device, Float};
-use gpu_ops::Generator;
+use gpu_ops::{Csr, Generator};
 
 use crate::Tensor;
 
@@ -42,7 +42,7 @@ impl Bench {
         (size / self.shrink.isqrt()).max(1)
     }
 
-    fn generator(&self) -> Result<Generator<Auto>> {
+    pub(crate) fn generator(&self) -> Result<Generator<Auto>> {
         Ok(Generator::new(&self.device, self.rng.borrow_mut().u64(..))?)
     }
 
@@ -69,16 +69,34 @@ impl Bench {
         (0..count).map(|_| ids[(rng.f64().powi(2) * nodes as f64) as usize]).collect()
     }
 
-    /// The graph of the sparse rows: 2²⁰ nodes and 2²⁴ edges, with both ends skewed.
+    /// The graph of the sparse rows: 2²⁰ nodes and 2²⁴ edges.
     pub(crate) fn graph(&self) -> Rc<Graph> {
-        let make = || {
-            let (nodes, edges) = (self.scaled(1 << 20), self.scaled(1 << 24));
-            let ends = self.skewed_ids(nodes, edges).into_iter().zip(self.skewed_ids(nodes, edges));
-            let mut keys: Vec<_> = ends.map(|(row, column)| row << 32 | column).collect();
-            keys.sort_unstable();
-            let indptr = (0..=nodes as i64).map(|row| keys.partition_point(|&key| key >> 32 < row) as i64).collect();
-            Rc::new(Graph { indptr, indices: keys.iter().map(|key| key & 0xffff_ffff).collect() })
-        };
-        self.graph.get_or_init(make).clone()
+        self.graph.get_or_init(|| self.graph_of(self.scaled(1 << 20), self.scaled(1 << 24))).clone()
+    }
+
+    /// A graph with both ends of its edges skewed.
+    pub(crate) fn graph_of(&self, nodes: usize, edges: usize) -> Rc<Graph> {
+        let ends = self.skewed_ids(nodes, edges).into_iter().zip(self.skewed_ids(nodes, edges));
+        let mut keys: Vec<_> = ends.map(|(row, column)| row << 32 | column).collect();
+        keys.sort_unstable();
+        let indptr = (0..=nodes as i64).map(|row| keys.partition_point(|&key| key >> 32 < row) as i64).collect();
+        Rc::new(Graph { indptr, indices: keys.iter().map(|key| key & 0xffff_ffff).collect() })
+    }
+}
+
+impl Graph {
+    pub fn nodes(&self) -> usize {
+        self.indptr.len() - 1
+    }
+
+    /// The row and the column of each entry.
+    pub fn entries(&self) -> impl Iterator<Item = (usize, usize)> {
+        let columns = |row: usize| &self.indices[self.indptr[row] as usize..self.indptr[row + 1] as usize];
+        (0..self.nodes()).flat_map(move |row| columns(row).iter().map(move |&column| (row, column as usize)))
+    }
+
+    pub fn upload(&self, device: &Device<Auto>) -> Result<Csr<Auto, f32>> {
+        let upload = |list: &[i64]| Tensor::from_slice(device, &[list.len()], list);
+        Ok(Csr::new(&upload(&self.indptr)?, &upload(&self.indices)?, None, self.nodes())?)
     }
 }

@@ -32,6 +32,14 @@ impl Job {
         }))
     }
 
+    /// For a call that changes its own inputs. `check` looks at them, makes the call that it is given, and looks again.
+    fn stateful<R>(
+        call: impl Fn() -> gpu_core::Result<R> + 'static,
+        check: impl Fn(&dyn Fn() -> gpu_core::Result<R>) -> Result<()> + 'static,
+    ) -> Self {
+        Self(Box::new(move |checked| if checked { check(&call) } else { Ok(call().map(drop)?) }))
+    }
+
     /// Queues one call.
     pub fn run(&self) -> Result<()> {
         (self.0)(false)

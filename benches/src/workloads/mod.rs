@@ -9,10 +9,12 @@ macro_rules! workloads {
 
 mod dense;
 mod elementwise;
+mod gcn;
 mod index;
 mod reduce;
 mod shaders;
 mod shapes;
+mod small_ops;
 mod sort;
 mod sparse;
 
@@ -29,6 +31,8 @@ pub fn all() -> impl Iterator<Item = &'static Workload> {
         reduce::WORKLOADS,
         sort::WORKLOADS,
         sparse::WORKLOADS,
+        small_ops::WORKLOADS,
+        gcn::WORKLOADS,
         shaders::WORKLOADS,
     ];
     families.iter().copied().flatten()

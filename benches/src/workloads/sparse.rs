@@ -35,11 +35,7 @@ enum Per {
 
 impl Matrix {
     fn new(bench: &Bench, graph: Rc<Graph>) -> Result<Self> {
-        let upload = |list: &[i64]| Tensor::from_slice(&bench.device, &[list.len()], list);
-        Ok(Self {
-            csr: Csr::new(&upload(&graph.indptr)?, &upload(&graph.indices)?, None, graph.indptr.len() - 1)?,
-            graph,
-        })
+        Ok(Self { csr: graph.upload(&bench.device)?, graph })
     }
 
     fn row(&self, number: usize) -> Row<'_> {
