@@ -63,7 +63,8 @@ fn main() -> anyhow::Result<ExitCode> {
     }
     let chosen = cases::all().filter(|case| only.iter().any(|word| case.name().contains(word)));
     let trials = chosen.skip(shard).step_by(shards.get()).map(|case| {
-        let (device, opener, absent) = (device.clone(), opener.clone(), device.is_none());
+        let device = device.clone().filter(|device| case.backend.is_none_or(|name| name == device.info().backend));
+        let (opener, absent) = (opener.clone(), device.is_none());
         let run = move || {
             let shared = device.ok_or("the backend is absent")?;
             let device = if case.alone { opener.open()? } else { shared };

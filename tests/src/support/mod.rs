@@ -41,6 +41,8 @@ pub struct Case {
     /// Whether it needs a device of its own, because it changes or counts the device's state. The rest share one, and
     /// its compiled kernels.
     pub alone: bool,
+    /// The one backend that it can run on. On the others it is skipped.
+    pub backend: Option<&'static str>,
 }
 
 impl Case {
@@ -49,14 +51,25 @@ impl Case {
     }
 }
 
-/// Declares a file's `CASES`: `cases![a, b]`, or `cases![a, b; alone: c]`.
+/// Declares a file's `CASES`: `cases![a, b]`, or `cases![a, b; alone: c]`. If they are for one backend only, its name
+/// comes first: `cases![on "cuda": a, b]`.
 macro_rules! cases {
-    ($($shared:ident),* $(,)? $(; alone: $($alone:ident),+ $(,)?)?) => {
+    (on $backend:literal: $($rest:tt)*) => { $crate::support::cases!(@all Some($backend); $($rest)*); };
+    (@case $run:ident, $alone:literal, $backend:expr) => {
+        $crate::support::Case {
+            path: concat!(module_path!(), "::", stringify!($run)),
+            run: $run,
+            alone: $alone,
+            backend: $backend,
+        }
+    };
+    (@all $backend:expr; $($shared:ident),* $(,)? $(; alone: $($alone:ident),+ $(,)?)?) => {
         pub const CASES: &[$crate::support::Case] = &[
-            $($crate::support::Case { path: concat!(module_path!(), "::", stringify!($shared)), run: $shared, alone: false },)*
-            $($($crate::support::Case { path: concat!(module_path!(), "::", stringify!($alone)), run: $alone, alone: true },)+)?
+            $($crate::support::cases!(@case $shared, false, $backend),)*
+            $($($crate::support::cases!(@case $alone, true, $backend),)+)?
         ];
     };
+    ($($rest:tt)*) => { $crate::support::cases!(@all None; $($rest)*); };
 }
 pub(crate) use cases;
 
