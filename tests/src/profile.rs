@@ -71,10 +71,10 @@ impl Profile {
             target
         };
         let target = match self {
-            Self::Cpu => return gpu_cpu::Cpu::open(0),
-            Self::Cuda | Self::CudaWide => return gpu_cuda::Cuda::open(0),
-            Self::Vulkan => return gpu_vulkan::Vulkan::open(0),
-            Self::LevelZero => return gpu_levelzero::LevelZero::open(0),
+            Self::Cpu => return gpu_cpu::Cpu::open_runtime(0),
+            Self::Cuda | Self::CudaWide => return gpu_cuda::Cuda::open_runtime(0),
+            Self::Vulkan => return gpu_vulkan::Vulkan::open_runtime(0),
+            Self::LevelZero => return gpu_levelzero::LevelZero::open_runtime(0),
             Self::CpuMinimal => Target::MINIMAL,
             Self::Cpu4 => {
                 let mut target = with_width(Target::MINIMAL, 4);

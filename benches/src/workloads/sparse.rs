@@ -64,7 +64,7 @@ impl Matrix {
             let parts: Vec<_> = places.iter().map(|place| out.slice(0, place.clone())).collect::<Result<_, _>>()?;
             // The longest row's values are of another size than the rest.
             [0..parts.len() - 1, parts.len() - 1..parts.len()].into_iter().try_for_each(|pool| {
-                let got = gpu_ops::concat(&parts[pool.clone()].iter().collect::<Vec<_>>(), 0)?;
+                let got = Tensor::concat(&parts[pool.clone()], 0)?;
                 expect_close(&got, &want[pool].concat())
             })
         };

@@ -26,7 +26,7 @@ macro_rules! families {
         const NAMES: &[&str] = &[$($name),*];
         const FAMILIES: &[Family<Runtime>] = &[$(
             #[cfg(feature = $name)]
-            Family { name: $name, devices: <$backend>::devices, open: <$backend>::open },
+            Family { name: $name, devices: <$backend>::devices, open: <$backend>::open_runtime },
             #[cfg(not(feature = $name))]
             Family { name: $name, devices: || Err(switched_off($name)), open: |_| Err(switched_off($name)) },
         )*];
@@ -91,7 +91,7 @@ impl Backend for Auto {
         Ok(search::ranked(FAMILIES)?.into_iter().map(|candidate| candidate.info).collect())
     }
 
-    fn open(index: usize) -> Result<Runtime> {
+    fn open_runtime(index: usize) -> Result<Runtime> {
         if index == 0 {
             return search::best(FAMILIES).map(|(runtime, _)| runtime);
         }
@@ -105,7 +105,7 @@ impl Backend for Auto {
 }
 
 fn family(name: &str) -> Result<&'static Family<Runtime>> {
-    const AUTO: &Family<Runtime> = &Family { name: Auto::NAME, devices: Auto::devices, open: Auto::open };
+    const AUTO: &Family<Runtime> = &Family { name: Auto::NAME, devices: Auto::devices, open: Auto::open_runtime };
     match FAMILIES.iter().chain([AUTO]).find(|family| family.name.eq_ignore_ascii_case(name)) {
         Some(family) => Ok(family),
         None => refuse!("{name:?} is not a backend; the backends are {} and auto", NAMES.join(", ")),

@@ -1,5 +1,6 @@
 //! What a backend implements: finding devices, and running kernels on one.
 
+use std::fmt::Debug;
 use std::time::Duration;
 
 use gpu_ir::Target;
@@ -10,7 +11,9 @@ use crate::product::Product;
 use crate::runtime::Runtime;
 
 /// A family of devices, such as CUDA's or Vulkan's. Code that is generic over it runs on all of them.
-pub trait Backend: Send + Sync + 'static {
+///
+/// Only this library's backend crates implement it, so it can gain items.
+pub trait Backend: Copy + Debug + Send + Sync + 'static {
     /// The name, in lower case: `"cuda"`.
     const NAME: &'static str;
 
@@ -23,7 +26,7 @@ pub trait Backend: Send + Sync + 'static {
 
     /// Opens a device: `Runtime::new` of the backend's [`Driver`].
     #[doc(hidden)]
-    fn open(index: usize) -> Result<Runtime>;
+    fn open_runtime(index: usize) -> Result<Runtime>;
 }
 
 /// What kind of hardware a device is, in order of preference.
@@ -57,6 +60,7 @@ pub struct DeviceInfo {
     /// Multiprocessors or cores; an estimate where the driver does not say.
     pub compute_units: u32,
     /// The most workgroups of one driver launch. Larger launches are split.
+    #[doc(hidden)]
     pub max_workgroups: u32,
     /// What its kernels can use.
     pub target: Target,

@@ -23,7 +23,7 @@ impl<B: Backend> Device<B> {
     /// # Errors
     /// [`Unavailable`](crate::ErrorKind::Unavailable), with the reason, if there is no driver or no such device.
     pub fn open(index: usize) -> Result<Self> {
-        B::open(index).map(Self::from_runtime)
+        B::open_runtime(index).map(Self::from_runtime)
     }
 
     /// What the device is and can do.
@@ -107,6 +107,15 @@ impl<B> Clone for Device<B> {
         Self { runtime: self.runtime.clone(), backend: PhantomData }
     }
 }
+
+/// Two handles are equal if they come from one call of [`open`](Device::open), so that their tensors mix.
+impl<B> PartialEq for Device<B> {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.runtime, &other.runtime)
+    }
+}
+
+impl<B> Eq for Device<B> {}
 
 impl<B> fmt::Debug for Device<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

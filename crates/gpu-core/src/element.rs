@@ -1,24 +1,27 @@
 //! The Rust types that tensors hold.
 
-use std::fmt::Debug;
+use std::fmt::{Debug, Display};
 
-use bytemuck::{NoUninit, Pod};
 use gpu_ir::{FloatKind, IntegerKind, NumberKind, Scalar};
 use half::{bf16, f16};
 
 use crate::DType;
 
 /// A type that a tensor can hold: `f32`, `f64`, `f16`, `bf16`, `i32`, `i64`, `u32` or `bool`.
-pub trait Element: Scalar + NoUninit + Default + Debug + PartialOrd {
+///
+/// It and the traits below it are sealed, so they can gain items and types.
+pub trait Element: Scalar + Default + Debug + Display + PartialOrd + sealed::Bytes {
     /// This type, as a value.
     const DTYPE: DType;
+}
 
-    /// A type of the same size for which any bytes are valid.
-    #[doc(hidden)]
-    type Stored: Pod;
+mod sealed {
+    pub trait Bytes: bytemuck::NoUninit {
+        /// A type of the same size for which any bytes are valid.
+        type Stored: bytemuck::Pod;
 
-    #[doc(hidden)]
-    fn from_stored(stored: Vec<Self::Stored>) -> Vec<Self>;
+        fn from_stored(stored: Vec<Self::Stored>) -> Vec<Self>;
+    }
 }
 
 /// An [`Element`] other than `bool`.
@@ -34,12 +37,15 @@ pub trait Float: Number + FloatKind {
 }
 
 /// A type that indices can have: `i64`, `i32` or `u32`.
-pub trait Index: Number + IntegerKind {}
+pub trait Index: Number + IntegerKind + Into<i64> {}
 
 macro_rules! numbers {
     ($($ty:ty => $dtype:ident),*) => {$(
         impl Element for $ty {
             const DTYPE: DType = DType::$dtype;
+        }
+
+        impl sealed::Bytes for $ty {
             type Stored = Self;
 
             fn from_stored(stored: Vec<Self>) -> Vec<Self> {
@@ -54,6 +60,9 @@ numbers!(f32 => F32, f64 => F64, f16 => F16, bf16 => Bf16, i32 => I32, i64 => I6
 
 impl Element for bool {
     const DTYPE: DType = DType::Bool;
+}
+
+impl sealed::Bytes for bool {
     type Stored = u8;
 
     fn from_stored(stored: Vec<u8>) -> Vec<Self> {

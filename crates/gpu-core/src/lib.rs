@@ -31,7 +31,7 @@ pub use product::Precision;
 pub use raw::MAX_RANK;
 pub use recording::Recording;
 pub use runtime::MemoryUsage;
-pub use tensor::{AnyTensor, Operand, Tensor};
+pub use tensor::{AnyTensor, Operand, Row, Tensor};
 
 /// What this workspace's backends and ops need of this crate. It may change in any release.
 #[doc(hidden)]

@@ -34,6 +34,7 @@ const POISON: u64 = 0x7FFA_7FFA_7FFA_7FFA;
 
 /// The host's cores, as one device.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Cpu;
 
 impl Backend for Cpu {
@@ -43,7 +44,7 @@ impl Backend for Cpu {
         Ok(vec![HOST.clone()])
     }
 
-    fn open(index: usize) -> Result<Runtime> {
+    fn open_runtime(index: usize) -> Result<Runtime> {
         if index != 0 {
             return Err(Error::new(ErrorKind::Unavailable, format!("there is no cpu device {index}, only device 0")));
         }

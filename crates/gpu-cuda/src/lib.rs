@@ -22,6 +22,7 @@ pub use crate::{architecture::target, matmul::tensor_core_modules, ptx::emit};
 ///
 /// Devices come in the driver's order, which `CUDA_VISIBLE_DEVICES` controls.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Cuda;
 
 impl Backend for Cuda {
@@ -31,7 +32,7 @@ impl Backend for Cuda {
         Ok(discovery::usable_gpus()?.into_iter().map(|gpu| gpu.info).collect())
     }
 
-    fn open(index: usize) -> Result<Runtime> {
+    fn open_runtime(index: usize) -> Result<Runtime> {
         let gpus = discovery::usable_gpus()?;
         let last = gpus.len() - 1;
         let gpu = gpus.into_iter().nth(index).ok_or_else(|| {

@@ -56,5 +56,5 @@ fn a_future_gpu_gets_the_newest_ptx_and_an_old_one_is_refused() {
 
 #[test]
 fn an_absent_driver_or_device_is_unavailable() {
-    assert_eq!(Cuda::open(usize::MAX).err().map(|error| error.kind()), Some(ErrorKind::Unavailable));
+    assert_eq!(Cuda::open_runtime(usize::MAX).err().map(|error| error.kind()), Some(ErrorKind::Unavailable));
 }

@@ -115,6 +115,9 @@ impl<T: Kind> Array<T> {
 
     /// An unchecked buffer's bytes as elements of any format, to whose size its start is aligned.
     pub fn reinterpret(self, format: Format) -> Array<Dyn> {
+        if self.bounds.is_some() {
+            fail("a checked array cannot change the size of its elements");
+        }
         let (old, new) = (self.format.bytes(), format.bytes());
         let start = if old >= new { self.start * (old / new) } else { self.start / (new / old) };
         Array { format, start, ..self.assume() }

@@ -5,7 +5,7 @@ use crate::code::{Barrier, Expression, Instruction, Type};
 use crate::kind::Dyn;
 use crate::{Target, Value};
 
-/// The capabilities of the device that the kernel is being built for. Outside a kernel, [`Target::MINIMAL`].
+/// The capabilities of the device that the kernel is being built for. Outside a kernel, the least that any has.
 pub fn target() -> Target {
     with_context(|context| match context {
         Context::Kernel(builder) => builder.target.clone(),

@@ -1,7 +1,8 @@
 //! What a device can do.
 
-/// The limits and features of a device, as far as kernels care. The builder rewrites what is missing in terms of
-/// what is there, or refuses it by name. Every target has 64-bit integers.
+/// The limits and features of a device, as far as kernels care. A kernel that is past a limit, or uses a feature that
+/// is missing here, is refused by name. All else works on every device, 64-bit integers and float atomics included:
+/// the builder rewrites it in terms of what the device has.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Target {
@@ -13,40 +14,51 @@ pub struct Target {
     /// Bytes of workgroup memory: at least 16 KiB.
     pub workgroup_memory: u32,
     /// The 32-bit registers that an invocation can use without spilling: at least 64.
+    #[doc(hidden)]
     pub registers: u32,
     /// The most buffers of one kernel.
     pub max_buffers: u32,
     /// Arithmetic in f64.
     pub f64: bool,
     /// `fma` rounds once.
+    #[doc(hidden)]
     pub fused_fma: bool,
     /// Float division and square root are correctly rounded. Otherwise they are within Vulkan's bounds.
+    #[doc(hidden)]
     pub exact_division: bool,
     /// Subnormal floats are kept. Otherwise they may flush to zero.
     pub subnormals: bool,
     /// Loads and stores of single bytes.
+    #[doc(hidden)]
     pub byte_access: bool,
     /// Loads and stores of 16 bits.
+    #[doc(hidden)]
     pub half_access: bool,
     /// Exact conversion between f32 and f16, subnormal f16 values and overflow to infinity included.
+    #[doc(hidden)]
     pub f16_conversion: bool,
     /// Exact conversion from f32 to bf16.
+    #[doc(hidden)]
     pub bf16_conversion: bool,
     /// Subgroup reductions and scans as instructions.
+    #[doc(hidden)]
     pub subgroup_arithmetic: bool,
     /// Atomics on 64-bit integers in buffers.
     pub atomics64: bool,
     /// Atomics on 64-bit integers in workgroup memory.
     pub workgroup_atomics64: bool,
     /// Atomic addition of f32 in buffers.
+    #[doc(hidden)]
     pub f32_atomic_add: bool,
     /// Atomic addition of f64 in buffers.
+    #[doc(hidden)]
     pub f64_atomic_add: bool,
 }
 
 impl Target {
     /// The least that a device offers: Vulkan's guaranteed limits and no optional feature. Start from it and switch
     /// on what a device has.
+    #[doc(hidden)]
     pub const MINIMAL: Self = Self {
         subgroup_size: 1,
         max_workgroup_size: 128,

@@ -18,6 +18,7 @@ pub use {driver::LevelZeroDriver, spirv::emit};
 
 /// Intel GPUs, through Level Zero.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct LevelZero;
 
 impl Backend for LevelZero {
@@ -27,7 +28,7 @@ impl Backend for LevelZero {
         Ok(discovery::adapters()?.iter().map(|adapter| adapter.info.clone()).collect())
     }
 
-    fn open(index: usize) -> Result<Runtime> {
+    fn open_runtime(index: usize) -> Result<Runtime> {
         LevelZeroDriver::open(index).map(Runtime::new)
     }
 }

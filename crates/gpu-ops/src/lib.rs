@@ -19,14 +19,14 @@ mod sparse;
 mod train;
 mod types;
 
-pub use gpu_core::Precision;
 pub use gpu_core::{
-    AnyTensor, Backend, DType, Device, Element, Error, ErrorKind, Float, Index, Number, Operand, Result, Tensor, Value,
-    bf16, f16, kernel, map, map_into,
+    AnyTensor, Backend, DType, Device, DeviceInfo, DeviceKind, Element, Error, ErrorKind, Float, Index, MAX_RANK,
+    MapInputs, MapOutputs, MemoryUsage, Number, Operand, Precision, Recording, Result, Row, Target, Tensor, Timestamp,
+    Value, bf16, f16, kernel, map, map_into,
 };
 
 pub use crate::dense::{Distances, Matmul, ProductInputs};
-pub use crate::elementwise::{Arithmetic, Comparisons, FloatFunctions, Logic, arange, concat};
+pub use crate::elementwise::{Arithmetic, Comparisons, FloatFunctions, Logic};
 pub use crate::index::Indexing;
 pub use crate::random::{Dropout, DropoutMask, Generator};
 pub use crate::reduce::{BoolReductions, LazyMap, Over, Reductions, Softmax, lazy_map};
@@ -39,7 +39,7 @@ pub use crate::train::{Adam, Losses, Optimizer, Sgd};
 
 /// What most programs need: `use gpu_ops::prelude::*;`.
 pub mod prelude {
-    pub use gpu_core::{Backend, Device, Element, Float, Result, Tensor, map, map_into};
+    pub use gpu_core::{Backend, Device, Element, Float, Number, Result, Tensor, Value, map, map_into};
 
     pub use crate::Reduce;
     pub use crate::dense::{Distances, Matmul};

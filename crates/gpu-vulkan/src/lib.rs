@@ -30,6 +30,7 @@ use crate::error::unavailable;
 
 /// GPUs with a Vulkan 1.2 driver, and software drivers after them.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Vulkan;
 
 impl Backend for Vulkan {
@@ -39,7 +40,7 @@ impl Backend for Vulkan {
         Ok(adapter::usable()?.into_iter().map(|adapter| adapter.info).collect())
     }
 
-    fn open(index: usize) -> Result<Runtime> {
+    fn open_runtime(index: usize) -> Result<Runtime> {
         let adapters = adapter::usable()?;
         let last = adapters.len() - 1;
         let missing = || unavailable(format!("there is no Vulkan device {index}: the last is {last}"));

@@ -14,6 +14,7 @@ pub use self::check::{expect_close, expect_equal, expect_refusal};
 pub use self::host::{Host, coordinates, random_shape};
 
 /// The backend that the command line chose. Cases are compiled once, for all of them.
+#[derive(Clone, Copy, Debug)]
 pub struct Chosen;
 
 impl gpu_core::Backend for Chosen {
@@ -23,7 +24,7 @@ impl gpu_core::Backend for Chosen {
         gpu_core::refuse!("the harness opens the device")
     }
 
-    fn open(_: usize) -> gpu_core::Result<gpu_core::internal::Runtime> {
+    fn open_runtime(_: usize) -> gpu_core::Result<gpu_core::internal::Runtime> {
         gpu_core::refuse!("the harness opens the device")
     }
 }

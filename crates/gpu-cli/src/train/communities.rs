@@ -18,7 +18,7 @@ const TEST: Range<usize> = 2000..NODES;
 
 /// The same data on every run and backend.
 pub fn generate<B: Backend>(device: &Device<B>) -> Result<Dataset<B>> {
-    let (generator, nodes) = (Generator::new(device, u64::MAX)?, gpu_ops::arange::<B, i64>(device, NODES)?);
+    let (generator, nodes) = (Generator::new(device, u64::MAX)?, Tensor::<_, i64>::arange(device, NODES)?);
     let labels = map(&nodes, |node| node % COMMUNITIES)?;
     // Each node makes `count` choices out of `options`, and keeps a share of them within its community.
     let choose = |count: usize, options: usize, loyalty: f32| {
@@ -32,7 +32,7 @@ pub fn generate<B: Backend>(device: &Device<B>) -> Result<Dataset<B>> {
     };
 
     let (citing, cited) = choose(EDGES_PER_NODE, NODES, 0.7)?;
-    let (src, dst) = (gpu_ops::concat(&[&citing, &cited], 0)?, gpu_ops::concat(&[&cited, &citing], 0)?);
+    let (src, dst) = (Tensor::concat(&[&citing, &cited], 0)?, Tensor::concat(&[&cited, &citing], 0)?);
     let (papers, words) = choose(WORDS_PER_NODE, WORDS, 0.25)?;
     let counts = Csr::from_coo(&papers, &words, &Tensor::full(device, words.shape(), 1.0)?, NODES, WORDS)?;
     Ok(Dataset {

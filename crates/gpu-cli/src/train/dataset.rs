@@ -99,7 +99,7 @@ pub struct Split<B> {
 impl<B: Backend> Split<B> {
     /// `labels` has the class of every node in the graph.
     pub fn new(nodes: &Tensor<B, i64>, labels: &Tensor<B, i64>) -> Result<Self> {
-        let picker = Csr::new(&gpu_ops::arange(&nodes.device(), nodes.len() + 1)?, nodes, None, labels.len())?;
+        let picker = Csr::new(&Tensor::arange(&nodes.device(), nodes.len() + 1)?, nodes, None, labels.len())?;
         Ok(Self { spreader: picker.transpose()?, picker, labels: labels.index_select(0, nodes)? })
     }
 

@@ -2,6 +2,7 @@
 
 mod borrowed;
 mod copy;
+mod create;
 mod dims;
 mod view;
 

@@ -7,6 +7,7 @@ use crate::raw::RawTensor;
 use crate::{Backend, DType, Device, Element, Result, Tensor};
 
 /// A [`Tensor`] of any element type, as files hold them and as ops that are run by name take them.
+#[must_use]
 pub struct AnyTensor<B> {
     raw: RawTensor,
     backend: PhantomData<B>,
@@ -21,6 +22,11 @@ impl<B: Backend> AnyTensor<B> {
     /// As [`Tensor::to_vec`], giving the elements' bytes.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         self.raw.to_bytes()
+    }
+
+    /// The device that holds the elements.
+    pub fn device(&self) -> Device<B> {
+        Device::from_runtime(self.raw.runtime().clone())
     }
 
     /// The element type.

@@ -2,8 +2,10 @@
 
 mod any;
 mod arithmetic;
+mod create;
 mod view;
 
+use std::borrow::Borrow;
 use std::fmt;
 use std::marker::PhantomData;
 
@@ -11,9 +13,10 @@ use gpu_ir::Value;
 
 pub use self::any::AnyTensor;
 pub use self::arithmetic::{Operand, RawOperand};
+pub use self::create::Row;
 use crate::error::op;
 use crate::raw::RawTensor;
-use crate::{Backend, Device, Element, Result, require};
+use crate::{Backend, DType, Device, Element, Result, require};
 
 /// Elements of type `T` on a device of backend `B`, in up to [`MAX_RANK`](crate::MAX_RANK) dims.
 ///
@@ -21,39 +24,27 @@ use crate::{Backend, Device, Element, Result, require};
 /// all; [`copy`](Self::copy) makes new ones. Ops return at once and run in order on the device, and reading waits for
 /// them. Wherever a `dim` is taken, a negative one counts from the end.
 ///
-/// `+`, `-`, `*` and `/` take a `&Tensor` and a `&Tensor` or a number, broadcast, and give a `Result`. Integers
-/// wrap, and their division truncates and gives 0 for a zero divisor.
+/// `+`, `-`, `*` and `/` broadcast, and give a `Result`. One side is a tensor or a reference to one. The other may also
+/// be a number, or the `Result` of another op. Integers wrap, and their division truncates and gives 0 for a zero
+/// divisor. Each operator is one kernel; [`map`](crate::map) makes one of a whole formula.
 ///
 /// ```
 /// # use gpu_core::{Device, Tensor};
 /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
-/// let x = Tensor::from_slice(&device, &[2, 3], &[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0])?;
-/// let doubled = (&x.transpose(0, 1)? * 2.0)?;
-/// assert_eq!(doubled.shape(), [3, 2]);
-/// assert_eq!(doubled.to_vec()?, [2.0, 8.0, 4.0, 10.0, 6.0, 12.0]);
+/// let x = Tensor::new(&device, &[[1.0f32, 2.0], [3.0, 4.0]])?;
+/// let row = Tensor::new(&device, &[10.0, 20.0])?;
+/// assert_eq!((2.0 * &x + &row)?.to_vec()?, [12.0, 24.0, 16.0, 28.0]);
+/// assert_eq!(((&x - x.t())? / 2.0)?.to_vec()?, [0.0, -0.5, 0.5, 0.0]);
+/// assert_eq!((-row)?.to_vec()?, [-10.0, -20.0]);
 /// # Ok::<(), gpu_core::Error>(())
 /// ```
+#[must_use = "an op gives a new tensor, and leaves its inputs as they were"]
 pub struct Tensor<B, T> {
     raw: RawTensor,
     types: PhantomData<(B, T)>,
 }
 
 impl<B: Backend, T: Element> Tensor<B, T> {
-    /// Uploads elements in row-major order.
-    pub fn from_slice(device: &Device<B>, shape: &[usize], data: &[T]) -> Result<Self> {
-        Self::from_op("from_slice", RawTensor::from_slice(device.runtime(), shape, data))
-    }
-
-    /// A tensor of zeros.
-    pub fn zeros(device: &Device<B>, shape: &[usize]) -> Result<Self> {
-        Self::from_op("zeros", RawTensor::zeros(device.runtime(), T::DTYPE, shape))
-    }
-
-    /// A tensor with one value everywhere.
-    pub fn full(device: &Device<B>, shape: &[usize], value: T) -> Result<Self> {
-        Self::from_op("full", RawTensor::full(device.runtime(), T::DTYPE, shape, Value::from(value).erase()))
-    }
-
     /// Waits for the device, and gives the elements in row-major order.
     ///
     /// # Errors
@@ -71,6 +62,11 @@ impl<B: Backend, T: Element> Tensor<B, T> {
     /// The device that holds the elements.
     pub fn device(&self) -> Device<B> {
         Device::from_runtime(self.raw.runtime().clone())
+    }
+
+    /// The element type, as a value.
+    pub fn dtype(&self) -> DType {
+        T::DTYPE
     }
 
     /// The size of each dim.
@@ -148,10 +144,15 @@ impl<B: Backend, T: Element> Tensor<B, T> {
         &self.raw
     }
 
+    #[doc(hidden)]
+    pub fn raws(tensors: &[impl Borrow<Self>]) -> Vec<&RawTensor> {
+        tensors.iter().map(|tensor| tensor.borrow().raw()).collect()
+    }
+
     /// Wraps a tensor that holds `T`.
     #[doc(hidden)]
     pub fn from_raw(raw: RawTensor) -> Self {
-        debug_assert_eq!(raw.dtype(), T::DTYPE);
+        assert_eq!(raw.dtype(), T::DTYPE);
         Self { raw, types: PhantomData }
     }
 

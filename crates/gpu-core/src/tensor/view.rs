@@ -11,6 +11,16 @@ impl<B: Backend, T: Element> Tensor<B, T> {
         Self::from_op("reshape", self.raw.reshape(shape))
     }
 
+    /// [`reshape`](Self::reshape) to one dim.
+    pub fn flatten(&self) -> Result<Self> {
+        Self::from_op("flatten", self.raw.flatten())
+    }
+
+    /// Swaps the last two dims: the transpose of a matrix, or of each in a batch.
+    pub fn t(&self) -> Result<Self> {
+        self.transpose(-2, -1)
+    }
+
     /// Swaps two dims.
     pub fn transpose(&self, dim0: isize, dim1: isize) -> Result<Self> {
         Self::from_op("transpose", self.raw.transpose(dim0, dim1))

@@ -18,11 +18,22 @@ use gpu_core::{DType, Result, require};
 pub(crate) use self::last_step::LastStep;
 pub(crate) use self::table::OPS;
 pub use self::typed::{Distances, Matmul, ProductInputs};
+use crate::reduce::{Reducer, Source};
 use crate::types::{FLOATS, require_type};
 
 /// The product by NumPy's rules.
 pub(crate) fn matmul(a: &RawTensor, b: &RawTensor) -> Result<RawTensor> {
     matmul_then(a, b, LastStep::store(a.dtype()))
+}
+
+/// The inner product of two vectors.
+fn dot(a: &RawTensor, b: &RawTensor) -> Result<RawTensor> {
+    let (dtype, left, right) = (a.dtype(), a.shape(), b.shape());
+    require!(
+        a.rank() == 1 && left == right,
+        "the shapes are {left:?} and {right:?}, and must be two vectors of one length"
+    );
+    Source::mapped(&[a, b], dtype.accumulator(), |x| x[0] * x[1])?.reduce(Reducer::Sum, 0)?.to_dtype(dtype)
 }
 
 /// `alpha * a * b + beta * c`, which leaves out a term whose factor is 0, so that its NaNs do not spread.

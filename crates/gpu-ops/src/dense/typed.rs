@@ -5,7 +5,7 @@ use gpu_core::{Backend, Element, Float, Result, Tensor, Value};
 
 use super::distance::pairwise_sq_distance;
 use super::knn::knn;
-use super::{LastStep, gemm, matmul, matmul_then};
+use super::{LastStep, dot, gemm, matmul, matmul_then};
 
 /// Matrix products. A transposed or sliced view is multiplied where it lies, with no copy by the caller.
 ///
@@ -29,6 +29,9 @@ pub trait Matmul<B: Backend, T: Float>: crate::sealed::Sealed + Sized {
     /// and one column on the right, and that dim is left out of the result.
     fn matmul(&self, other: &Self) -> Result<Self>;
 
+    /// The sum of the products of two vectors' elements, as a scalar on the device.
+    fn dot(&self, other: &Self) -> Result<Self>;
+
     /// `alpha * self.matmul(b) + beta * c`. `c` broadcasts to the product, and is not read if `beta` is 0.
     fn gemm(&self, b: &Self, c: &Self, alpha: f64, beta: f64) -> Result<Self>;
 
@@ -47,6 +50,10 @@ pub trait Matmul<B: Backend, T: Float>: crate::sealed::Sealed + Sized {
 impl<B: Backend, T: Float> Matmul<B, T> for Tensor<B, T> {
     fn matmul(&self, other: &Self) -> Result<Self> {
         Self::from_op("matmul", matmul(self.raw(), other.raw()))
+    }
+
+    fn dot(&self, other: &Self) -> Result<Self> {
+        Self::from_op("dot", dot(self.raw(), other.raw()))
     }
 
     fn gemm(&self, b: &Self, c: &Self, alpha: f64, beta: f64) -> Result<Self> {
@@ -78,7 +85,7 @@ impl<B: Backend, T: Float> Matmul<B, T> for Tensor<B, T> {
 /// assert_eq!((distances.to_vec()?, indices.to_vec()?), (vec![1.0, 8.0], vec![1, 2]));
 /// # Ok::<(), gpu_ops::Error>(())
 /// ```
-pub trait Distances<B: Backend>: crate::sealed::Sealed + Sized {
+pub trait Distances<B: Backend, T: Float>: crate::sealed::Sealed + Sized {
     /// `[n, d]` and `[m, d]` give `[n, m]`.
     fn pairwise_sq_distance(&self, other: &Self) -> Result<Self>;
 
@@ -87,7 +94,7 @@ pub trait Distances<B: Backend>: crate::sealed::Sealed + Sized {
     fn knn(&self, points: &Self, k: usize) -> Result<(Self, Tensor<B, i64>)>;
 }
 
-impl<B: Backend, T: Float> Distances<B> for Tensor<B, T> {
+impl<B: Backend, T: Float> Distances<B, T> for Tensor<B, T> {
     fn pairwise_sq_distance(&self, other: &Self) -> Result<Self> {
         Self::from_op("pairwise_sq_distance", pairwise_sq_distance(self.raw(), other.raw()))
     }

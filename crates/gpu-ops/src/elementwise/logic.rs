@@ -35,7 +35,7 @@ macro_rules! comparisons {
         /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
         /// let x = Tensor::from_slice(&device, &[3], &[-1.0, f32::NAN, 2.0])?;
         /// assert_eq!(x.gt(0.0)?.to_vec()?, [false, false, true]);
-        /// assert_eq!(x.isnan()?.logical_not()?.where_cond(&x, 0.0)?.to_vec()?, [-1.0, 0.0, 2.0]);
+        /// assert_eq!(x.is_nan()?.logical_not()?.where_cond(&x, 0.0)?.to_vec()?, [-1.0, 0.0, 2.0]);
         /// # Ok::<(), gpu_ops::Error>(())
         /// ```
         pub trait Comparisons<B: Backend, T: Element>: Sealed {
@@ -45,17 +45,17 @@ macro_rules! comparisons {
             )*
 
             /// Whether each element is NaN.
-            fn isnan(&self) -> Result<Tensor<B, bool>>;
+            fn is_nan(&self) -> Result<Tensor<B, bool>>;
         }
 
         impl<B: Backend, T: Element> Comparisons<B, T> for Tensor<B, T> {
             $(
                 fn $name(&self, b: impl Operand<B, T>) -> Result<Tensor<B, bool>> {
-                    Tensor::from_op(stringify!($name), compare(self.raw(), b.raw_operand(), Any::$name))
+                    Tensor::from_op(stringify!($name), compare(self.raw(), b.raw_operand()?, Any::$name))
                 }
             )*
 
-            fn isnan(&self) -> Result<Tensor<B, bool>> {
+            fn is_nan(&self) -> Result<Tensor<B, bool>> {
                 Tensor::from_op("isnan", isnan(self.raw()))
             }
         }
@@ -98,15 +98,15 @@ impl<B: Backend> Logic<B> for Tensor<B, bool> {
     }
 
     fn logical_and(&self, b: impl Operand<B, bool>) -> Result<Self> {
-        Self::from_op("logical_and", self.raw().combine(&[b.raw_operand()], DType::Bool, |x| x[0] & x[1]))
+        Self::from_op("logical_and", self.raw().combine(&[b.raw_operand()?], DType::Bool, |x| x[0] & x[1]))
     }
 
     fn logical_or(&self, b: impl Operand<B, bool>) -> Result<Self> {
-        Self::from_op("logical_or", self.raw().combine(&[b.raw_operand()], DType::Bool, |x| x[0] | x[1]))
+        Self::from_op("logical_or", self.raw().combine(&[b.raw_operand()?], DType::Bool, |x| x[0] | x[1]))
     }
 
     fn where_cond<T: Element>(&self, a: &Tensor<B, T>, b: impl Operand<B, T>) -> Result<Tensor<B, T>> {
-        Tensor::from_op("where", select(self.raw(), a.raw(), b.raw_operand()))
+        Tensor::from_op("where", select(self.raw(), a.raw(), b.raw_operand()?))
     }
 }
 

@@ -7,7 +7,6 @@ pub(crate) mod logic;
 
 pub use self::arithmetic::Arithmetic;
 pub use self::functions::FloatFunctions;
-pub use self::layout::{arange, concat};
 pub use self::logic::{Comparisons, Logic};
 
 /// The registry's signature for a formula. An input named `b` may be a parameter instead.
@@ -66,7 +65,7 @@ macro_rules! methods {
             fn $name(
                 &self $(, $second: impl gpu_core::Operand<B, T>)? $($(, $parameter: impl gpu_core::Operand<B, T>)+)?
             ) -> gpu_core::Result<Self> {
-                let operands = [$($second.raw_operand(),)? $($($parameter.raw_operand()),+)?];
+                let operands = [$($second.raw_operand()?,)? $($($parameter.raw_operand()?),+)?];
                 let result = $crate::elementwise::evaluate!(self.raw(), &operands, T::DTYPE, |$first $(, $second)? $($(, $parameter)+)?| $formula);
                 Self::from_op(stringify!($name), result)
             }

@@ -25,7 +25,7 @@ use crate::Reduce;
 /// assert_eq!(received.to_vec()?, [3.0, 4.0, 6.0, 8.0, 0.0, 0.0]);
 /// # Ok::<(), gpu_ops::Error>(())
 /// ```
-pub trait Indexing<B, T>: crate::sealed::Sealed + Sized {
+pub trait Indexing<B: Backend, T: Element>: crate::sealed::Sealed + Sized {
     /// `out[i][j] = self[i][index[i][j]]`, in the shape of `index`.
     fn gather<I: Index>(&self, dim: isize, index: &Tensor<B, I>) -> Result<Self>;
 

@@ -10,11 +10,13 @@ use super::{Draw, Generator};
 use crate::sealed::Sealed;
 
 /// Which elements a call of [`dropout`](Dropout::dropout) kept. It takes 16 bytes of the device, whatever the shape.
+#[derive(Clone)]
 pub struct DropoutMask<B> {
     raw: Mask,
     backend: PhantomData<B>,
 }
 
+#[derive(Clone)]
 struct Mask {
     draw: Draw,
     p: f64,
@@ -48,7 +50,7 @@ impl Mask {
 /// assert_eq!(ones.dropout_backward(&mask)?.to_vec()?, y.to_vec()?);
 /// # Ok::<(), gpu_ops::Error>(())
 /// ```
-pub trait Dropout<B>: Sealed + Sized {
+pub trait Dropout<B: Backend, T: Float>: Sealed + Sized {
     /// Multiplies each element by 0 with probability `p`, and otherwise by `1 / (1 - p)`.
     fn dropout(&self, p: f64, generator: &Generator<B>) -> Result<(Self, DropoutMask<B>)>;
 
@@ -56,7 +58,7 @@ pub trait Dropout<B>: Sealed + Sized {
     fn dropout_backward(&self, mask: &DropoutMask<B>) -> Result<Self>;
 }
 
-impl<B: Backend, T: Float> Dropout<B> for Tensor<B, T> {
+impl<B: Backend, T: Float> Dropout<B, T> for Tensor<B, T> {
     fn dropout(&self, p: f64, generator: &Generator<B>) -> Result<(Self, DropoutMask<B>)> {
         let raw = op("dropout", || Mask::new(generator.state.raw(), p, *self.raw().shape()))?;
         Ok((Self::from_op("dropout", raw.apply(self.raw()))?, DropoutMask { raw, backend: PhantomData }))

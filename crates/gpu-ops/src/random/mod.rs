@@ -58,7 +58,7 @@ impl<B: Backend> Generator<B> {
     }
 
     /// Uniform integers from a range that is not empty.
-    pub fn randint<T: Index + Into<i64>>(&self, shape: &[usize], range: Range<T>) -> Result<Tensor<B, T>> {
+    pub fn randint<T: Index>(&self, shape: &[usize], range: Range<T>) -> Result<Tensor<B, T>> {
         self.sample("randint", |draw| draw.randint(T::DTYPE, shape, range.start.into()..range.end.into()))
     }
 

@@ -31,6 +31,7 @@ pub fn lazy_map<B: Backend, F, T: Element>(
 }
 
 /// The elements that [`lazy_map`] describes. Each reduction of them reads the inputs as they are at that time.
+#[derive(Clone)]
 #[must_use]
 pub struct LazyMap<B, T> {
     source: Source,
@@ -171,7 +172,7 @@ impl<B: Backend> BoolReductions<B> for LazyMap<B, bool> {}
 /// assert_eq!(scores.softmax(0)?.to_vec()?, [0.5, 0.0, 0.5]);
 /// # Ok::<(), gpu_ops::Error>(())
 /// ```
-pub trait Softmax: crate::sealed::Sealed + Sized {
+pub trait Softmax<B: Backend, T: Float>: crate::sealed::Sealed + Sized {
     /// `exp(x) / sum(exp(x))`, without overflow.
     fn softmax(&self, dim: isize) -> Result<Self>;
 
@@ -179,7 +180,7 @@ pub trait Softmax: crate::sealed::Sealed + Sized {
     fn log_softmax(&self, dim: isize) -> Result<Self>;
 }
 
-impl<B: Backend, T: Float> Softmax for Tensor<B, T> {
+impl<B: Backend, T: Float> Softmax<B, T> for Tensor<B, T> {
     fn softmax(&self, dim: isize) -> Result<Self> {
         Self::from_op("softmax", softmax(self.raw(), dim, SoftmaxOutput::Probability))
     }

@@ -18,7 +18,7 @@ impl Backend for AnyBackend {
         refuse!("`AnyBackend` has no devices of its own")
     }
 
-    fn open(_: usize) -> Result<Runtime> {
+    fn open_runtime(_: usize) -> Result<Runtime> {
         refuse!("`AnyBackend` has no devices of its own")
     }
 }

@@ -35,7 +35,7 @@ pub(crate) const OPS: &[Op] = &[Op::new(
 /// assert_eq!(counts.cumsum_exclusive(0)?.to_vec()?, [0, 3, 4, 4]);
 /// # Ok::<(), gpu_ops::Error>(())
 /// ```
-pub trait Scans: crate::sealed::Sealed + Sized {
+pub trait Scans<B: Backend, T: Number>: crate::sealed::Sealed + Sized {
     /// The sum of the elements up to and including each.
     fn cumsum(&self, dim: isize) -> Result<Self>;
 
@@ -43,7 +43,7 @@ pub trait Scans: crate::sealed::Sealed + Sized {
     fn cumsum_exclusive(&self, dim: isize) -> Result<Self>;
 }
 
-impl<B: Backend, T: Number> Scans for Tensor<B, T> {
+impl<B: Backend, T: Number> Scans<B, T> for Tensor<B, T> {
     fn cumsum(&self, dim: isize) -> Result<Self> {
         Self::from_op("cumsum", cumsum(self.raw(), dim, false))
     }

@@ -62,9 +62,9 @@ pub(crate) const OPS: &[Op] = &[
 ];
 
 /// What [`Selection::unique`] finds.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Unique<B: Backend, T: Element> {
+pub struct Unique<B, T> {
     /// The distinct values, from the smallest to the largest. Each NaN is distinct.
     pub values: Tensor<B, T>,
     /// For each element of the input, in its shape, the index of its value.

@@ -52,39 +52,34 @@ pub(crate) const OPS: &[Op] = &[
 /// assert_eq!(x.topk(2, 0)?.1.to_vec()?, [2, 0]);
 /// # Ok::<(), gpu_ops::Error>(())
 /// ```
-pub trait Sorting: crate::sealed::Sealed + Sized {
-    /// The tensor of `i64` on the same backend.
-    type Indices;
-
+pub trait Sorting<B: Backend, T: Element>: crate::sealed::Sealed + Sized {
     /// From the smallest to the largest.
-    fn sort(&self, dim: isize) -> Result<(Self, Self::Indices)>;
+    fn sort(&self, dim: isize) -> Result<(Self, Tensor<B, i64>)>;
 
     /// From the largest to the smallest.
-    fn sort_descending(&self, dim: isize) -> Result<(Self, Self::Indices)>;
+    fn sort_descending(&self, dim: isize) -> Result<(Self, Tensor<B, i64>)>;
 
     /// The first `k` of [`sort_descending`](Self::sort_descending), without sorting the rest.
-    fn topk(&self, k: usize, dim: isize) -> Result<(Self, Self::Indices)>;
+    fn topk(&self, k: usize, dim: isize) -> Result<(Self, Tensor<B, i64>)>;
 
     /// The first `k` of [`sort`](Self::sort), without sorting the rest.
-    fn topk_smallest(&self, k: usize, dim: isize) -> Result<(Self, Self::Indices)>;
+    fn topk_smallest(&self, k: usize, dim: isize) -> Result<(Self, Tensor<B, i64>)>;
 }
 
-impl<B: Backend, T: Element> Sorting for Tensor<B, T> {
-    type Indices = Tensor<B, i64>;
-
-    fn sort(&self, dim: isize) -> Result<(Self, Self::Indices)> {
+impl<B: Backend, T: Element> Sorting<B, T> for Tensor<B, T> {
+    fn sort(&self, dim: isize) -> Result<(Self, Tensor<B, i64>)> {
         typed("sort", sort(self.raw(), dim, false))
     }
 
-    fn sort_descending(&self, dim: isize) -> Result<(Self, Self::Indices)> {
+    fn sort_descending(&self, dim: isize) -> Result<(Self, Tensor<B, i64>)> {
         typed("sort", sort(self.raw(), dim, true))
     }
 
-    fn topk(&self, k: usize, dim: isize) -> Result<(Self, Self::Indices)> {
+    fn topk(&self, k: usize, dim: isize) -> Result<(Self, Tensor<B, i64>)> {
         typed("topk", topk(self.raw(), k, dim, true))
     }
 
-    fn topk_smallest(&self, k: usize, dim: isize) -> Result<(Self, Self::Indices)> {
+    fn topk_smallest(&self, k: usize, dim: isize) -> Result<(Self, Tensor<B, i64>)> {
         typed("topk", topk(self.raw(), k, dim, false))
     }
 }

@@ -10,7 +10,7 @@ use super::{Fold, Pattern, Side, require_shape};
 use crate::reduce::{Reducer, Source};
 
 /// What [`Csr::gat_backward`](super::Csr::gat_backward) gives: the gradient by each input, in its shape.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct GatGradients<B, T> {
     /// By the nodes' features.

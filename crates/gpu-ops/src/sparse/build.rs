@@ -8,7 +8,6 @@ use gpu_core::internal::{Any, Grid, Launch, Out, RawTensor, map_one, map_raw_int
 use gpu_ir::{global_id, when};
 
 use super::{Fold, Pattern, RawCsr, Side, ids, require_shape};
-use crate::elementwise::layout::counting;
 use crate::scan::cumsum;
 use crate::sort::{bits_for, sort_pairs};
 
@@ -51,7 +50,7 @@ impl RawCsr {
         let pattern = &self.pattern;
         pattern.require_square()?;
         ids::require_size("entries", pattern.entries() + pattern.rows())?;
-        let numbers = counting(pattern.runtime(), U32, pattern.rows() + 1)?;
+        let numbers = RawTensor::arange(pattern.runtime(), U32, pattern.rows() + 1)?;
         let indptr = map_one(&[pattern.indptr(), &numbers], U32, |v| v[0] + v[1])?;
         let indices = append_to_rows(pattern, pattern.indices(), None)?;
         let with_ones = |values: &RawTensor| {

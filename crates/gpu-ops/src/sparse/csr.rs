@@ -33,6 +33,7 @@ use crate::Reduce;
 /// assert_eq!(matrix.transpose()?.spmv(&y)?.to_vec()?, [201.0, 90.0, 402.0]);
 /// # Ok::<(), gpu_ops::Error>(())
 /// ```
+#[must_use]
 pub struct Csr<B, T> {
     pub(super) raw: RawCsr,
     types: PhantomData<(B, T)>,

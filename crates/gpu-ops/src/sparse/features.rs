@@ -18,7 +18,7 @@ use crate::sealed::Sealed;
 /// assert_eq!(x.gin_combine(&graph.spmm(&x)?, 0.5)?.to_vec()?, [1.5, 4.0]);
 /// # Ok::<(), gpu_ops::Error>(())
 /// ```
-pub trait GraphFeatures: Sealed + Sized {
+pub trait GraphFeatures<B: Backend, T: Float>: Sealed + Sized {
     /// `leaky_relu(dot(a, concat(self[e], dst[e])))` for each edge. `self` and `dst` are `[edges, d]`, and `a` is
     /// `[2 * d]`.
     fn gat_score(&self, dst: &Self, a: &Self, slope: f64) -> Result<Self>;
@@ -30,7 +30,7 @@ pub trait GraphFeatures: Sealed + Sized {
     fn topk_score(&self, p: &Self) -> Result<Self>;
 }
 
-impl<B: Backend, T: Float> GraphFeatures for Tensor<B, T> {
+impl<B: Backend, T: Float> GraphFeatures<B, T> for Tensor<B, T> {
     fn gat_score(&self, dst: &Self, a: &Self, slope: f64) -> Result<Self> {
         Self::from_op("gat_score", gat_score(self.raw(), dst.raw(), a.raw(), slope))
     }

@@ -10,7 +10,6 @@ use gpu_ir::{Array, Value, exit_if, global_id};
 
 use super::ids;
 use super::tiles::Tiles;
-use crate::elementwise::layout::counting;
 use crate::scan::cumsum;
 
 /// The slot of a piece that is all of its row.
@@ -136,7 +135,7 @@ impl Level {
 /// first, and so none starts when the rest are done.
 fn by_length(pieces: &RawTensor, length: u32) -> Result<RawTensor> {
     let count = pieces.shape()[0];
-    let fields = [&pieces.select(1, 0)?, &pieces.select(1, 1)?, &counting(pieces.runtime(), U32, count)?];
+    let fields = [&pieces.select(1, 0)?, &pieces.select(1, 1)?, &RawTensor::arange(pieces.runtime(), U32, count)?];
     let keys = map_one(&fields, U32, |v| {
         let (entries, window) = (v[1] - v[0], v[2] / WINDOW as u32 + 1);
         entries.le(SHORT_PIECE as u32).select(window, 0) * (length + 1) + length - entries

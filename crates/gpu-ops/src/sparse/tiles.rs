@@ -12,7 +12,6 @@ use super::ids;
 use super::schedule::Piece;
 use super::stage::{Folder, Plan, Stage};
 use super::terms::{TermReader, Terms};
-use crate::elementwise::layout::counting;
 
 const ENTRIES_PER_INVOCATION: u32 = 4;
 /// The invocations that take turns at a piece.
@@ -38,7 +37,7 @@ impl Tiles {
         let (runtime, count) = (pieces.runtime(), pieces.shape()[0]);
         let capacity = runtime.workgroup_size() * ENTRIES_PER_INVOCATION;
         let spacing = u64::from(capacity - piece_length - ALIGNMENT);
-        let tile_ids = map_one(&[&pieces.select(1, 0)?, &counting(runtime, U32, count)?], U32, |v| {
+        let tile_ids = map_one(&[&pieces.select(1, 0)?, &RawTensor::arange(runtime, U32, count)?], U32, |v| {
             ((v[0].cast::<u64>() + v[1].cast::<u64>()) / spacing).erase()
         })?;
         let tiles = (entries + count).div_ceil(spacing as usize);

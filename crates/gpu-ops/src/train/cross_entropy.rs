@@ -20,13 +20,13 @@ use crate::types::{FLOATS, INDICES};
 /// assert_eq!(grad.to_vec()?, [0.5, -0.5]);
 /// # Ok::<(), gpu_ops::Error>(())
 /// ```
-pub trait Losses<B>: Sealed + Sized {
+pub trait Losses<B: Backend, T: Float>: Sealed + Sized {
     /// The mean of `-log_softmax(self)[row, labels[row]]` over the rows of these `[rows, classes]` logits, and its
     /// gradient by them. A label that is not a class is an error at the next read or wait.
     fn cross_entropy<I: Index>(&self, labels: &Tensor<B, I>) -> Result<(Self, Self)>;
 }
 
-impl<B: Backend, T: Float> Losses<B> for Tensor<B, T> {
+impl<B: Backend, T: Float> Losses<B, T> for Tensor<B, T> {
     fn cross_entropy<I: Index>(&self, labels: &Tensor<B, I>) -> Result<(Self, Self)> {
         Ok(op("cross_entropy", || cross_entropy(self.raw(), labels.raw()))?.map(Self::from_raw).into())
     }

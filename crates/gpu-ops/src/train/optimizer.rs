@@ -1,5 +1,6 @@
 //! What all optimizers share: their parameters, their state, and the checks that come before a step.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
@@ -34,18 +35,18 @@ pub struct Optimizer<B, T> {
 
 impl<B: Backend, T: Float> Optimizer<B, T> {
     /// Adam, over at least one parameter. It keeps handles to them.
-    pub fn adam(parameters: &[&Tensor<B, T>], learning_rate: f64, options: Adam) -> Result<Self> {
+    pub fn adam(parameters: &[impl Borrow<Tensor<B, T>>], learning_rate: f64, options: Adam) -> Result<Self> {
         Self::new(Rule::Adam(options), parameters, learning_rate)
     }
 
     /// Stochastic gradient descent, over at least one parameter. It keeps handles to them.
-    pub fn sgd(parameters: &[&Tensor<B, T>], learning_rate: f64, options: Sgd) -> Result<Self> {
+    pub fn sgd(parameters: &[impl Borrow<Tensor<B, T>>], learning_rate: f64, options: Sgd) -> Result<Self> {
         Self::new(Rule::Sgd(options), parameters, learning_rate)
     }
 
     /// Takes one step, from a gradient for each parameter, in their order. A refused step changes nothing.
-    pub fn step(&self, gradients: &[&Tensor<B, T>]) -> Result<()> {
-        op(self.raw.rule.name(), || self.raw.step(&raw(gradients)))
+    pub fn step(&self, gradients: &[impl Borrow<Tensor<B, T>>]) -> Result<()> {
+        op(self.raw.rule.name(), || self.raw.step(&Tensor::raws(gradients)))
     }
 
     /// Sets the learning rate of the steps that are queued from now on.
@@ -65,14 +66,10 @@ impl<B: Backend, T: Float> Optimizer<B, T> {
         op("load_state", || self.raw.load_state(&saved))
     }
 
-    fn new(rule: Rule, parameters: &[&Tensor<B, T>], learning_rate: f64) -> Result<Self> {
-        let raw = op(rule.name(), || RawOptimizer::new(rule, &raw(parameters), learning_rate))?;
+    fn new(rule: Rule, parameters: &[impl Borrow<Tensor<B, T>>], learning_rate: f64) -> Result<Self> {
+        let raw = op(rule.name(), || RawOptimizer::new(rule, &Tensor::raws(parameters), learning_rate))?;
         Ok(Self { raw, types: PhantomData })
     }
-}
-
-fn raw<'a, B: Backend, T: Float>(tensors: &[&'a Tensor<B, T>]) -> Vec<&'a RawTensor> {
-    tensors.iter().map(|tensor| tensor.raw()).collect()
 }
 
 impl<B, T> fmt::Debug for Optimizer<B, T> {

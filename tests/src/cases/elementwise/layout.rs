@@ -1,5 +1,3 @@
-use gpu_ops::{arange, concat};
-
 use crate::support::*;
 
 cases![casts_between_all_types, fills, permutes, concatenates, counts];
@@ -54,14 +52,22 @@ fn concatenates(device: &Device) -> Result<()> {
             &Host::from_fn(dtype, &[3, 7], |at| if at[1] < 5 { a.at(at) } else { b.at(&[at[0], at[1] - 5]) }),
         )?;
     }
-    let x = arange::<_, i32>(device, 3)?;
-    ensure!(concat(&[&x, &x.slice(0, ..0)?, &x.slice_step(0, .., 2)?], 0)?.to_vec()? == [0, 1, 2, 0, 2]);
-    expect_refusal(concat(&[&x, &x.unsqueeze(0)?], 0), &["concat", "[1, 3]"])?;
-    expect_refusal(concat::<Chosen, i32>(&[], 0), &["concat", "no tensors"])
+    let x = Tensor::<i32>::arange(device, 3)?;
+    ensure!(Tensor::concat(&[&x, &x.slice(0, ..0)?, &x.slice_step(0, .., 2)?], 0)?.to_vec()? == [0, 1, 2, 0, 2]);
+    let stacked = Tensor::stack(&[&x, &Tensor::ones(device, &[3])?], -2)?;
+    ensure!(stacked.shape() == [2, 3] && stacked.to_vec()? == [0, 1, 2, 1, 1, 1]);
+    expect_refusal(Tensor::stack(&[&x, &stacked], 0), &["stack", "[3] and [2, 3]"])?;
+    expect_refusal(Tensor::concat(&[&x, &x.unsqueeze(0)?], 0), &["concat", "[1, 3]"])?;
+    expect_refusal(Tensor::concat(&[x][..0], 0), &["concat", "no tensors"])
 }
 
 fn counts(device: &Device) -> Result<()> {
-    ensure!(arange::<_, i64>(device, 1000)?.to_vec()?.into_iter().eq(0..1000));
-    ensure!(arange::<_, f32>(device, 3)?.to_vec()? == [0.0, 1.0, 2.0] && arange::<_, u32>(device, 0)?.is_empty());
+    ensure!(Tensor::<i64>::arange(device, 1000)?.to_vec()?.into_iter().eq(0..1000));
+    ensure!(
+        Tensor::<f32>::arange(device, 3)?.to_vec()? == [0.0, 1.0, 2.0] && Tensor::<u32>::arange(device, 0)?.is_empty()
+    );
+    ensure!(Tensor::<i32>::eye(device, 2)?.to_vec()? == [1, 0, 0, 1] && Tensor::<i32>::eye(device, 0)?.is_empty());
+    let nested = Tensor::new(device, &[[[true], [false]], [[false], [false]]])?;
+    ensure!(nested.shape() == [2, 2, 1] && nested.to_vec()? == [true, false, false, false]);
     Ok(())
 }

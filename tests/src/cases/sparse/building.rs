@@ -64,7 +64,7 @@ fn transposes_stably(device: &Device) -> Result<()> {
         // The second transpose is the kept one, and must not bring the first one's values.
         let matrix = graph.upload::<f32>(device, Some(&Host { dtype: F32, ..values }))?;
         expect_ids(&matrix.transpose()?.edge_permutation()?.context("a transpose has a permutation")?, &order)?;
-        let numbered = matrix.with_values(&gpu_ops::arange::<_, f32>(device, graph.entries())?)?.transpose()?;
+        let numbered = matrix.with_values(&Tensor::<f32>::arange(device, graph.entries())?)?.transpose()?;
         expect_ids(&numbered.values().context("the values are kept")?.cast()?, &order)?;
     }
     Ok(())

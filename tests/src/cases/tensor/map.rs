@@ -101,10 +101,15 @@ fn refuses_bad_shapes(device: &Device) -> Result<()> {
 
 fn operators_broadcast(device: &Device) -> Result<()> {
     let column = Tensor::from_slice(device, &[2, 1], &[7, -7])?;
-    let row = Tensor::from_slice(device, &[3], &[2, 0, -1])?;
+    let row = Tensor::from_slice(device, &[3], &[2i32, 0, -1])?;
     ensure!((&column / &row)?.to_vec()? == [3, 0, -7, -3, 0, 7]);
     ensure!((&(&column - &row)? * 2)?.to_vec()? == [10, 14, 16, -18, -14, -12]);
-    ensure!((-&row)?.to_vec()? == [-2, 0, 1]);
+    ensure!(((&column - &row) - &row)?.to_vec()? == [3, 7, 9, -11, -7, -5]);
+    ensure!((&row - (&column - &row))?.to_vec()? == [-3, -7, -9, 11, 7, 5]);
+    ensure!((10 - &row)?.to_vec()? == [8, 10, 11]);
+    expect_refusal(&row - row.t(), &["transpose"])?;
+    expect_refusal(row.t() - &row, &["transpose"])?;
+    ensure!((-row)?.to_vec()? == [-2, 0, 1]);
     Ok(())
 }
 

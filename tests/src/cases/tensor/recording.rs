@@ -126,7 +126,7 @@ fn only_its_own_thread_is_recorded(device: &Device) -> Result<()> {
 
 fn refuses_what_a_replay_cannot_repeat(device: &Device) -> Result<()> {
     let x = Tensor::full(device, &[1], 1)?;
-    let elsewhere = Tensor::full(&Device::from_runtime(gpu_cpu::Cpu::open(0)?), &[1], 1)?;
+    let elsewhere = Tensor::full(&Device::from_runtime(gpu_cpu::Cpu::open_runtime(0)?), &[1], 1)?;
     let (earlier, _) = device.record(|| &x + 1)?;
     expect_refusal(device.record(|| x.item()), &["reading", "recording"])?;
     expect_refusal(device.record(|| device.wait()), &["waiting", "recording"])?;

@@ -63,7 +63,7 @@ fn survives_a_huge_allocation(device: &Device) -> Result<()> {
 }
 
 fn refuses_tensors_of_two_devices(device: &Device) -> Result<()> {
-    let other = Device::from_runtime(gpu_cpu::Cpu::open(0)?);
+    let other = Device::from_runtime(gpu_cpu::Cpu::open_runtime(0)?);
     let (here, there) = (Tensor::full(device, &[2], 1)?, Tensor::full(&other, &[2], 2)?);
     expect_refusal(&here + &there, &["add", "different devices"])?;
     ensure!((&here + &there.to_device(device)?)?.to_vec()? == [3, 3]);
@@ -83,7 +83,7 @@ fn refuses_f64_by_name_where_it_is_missing(device: &Device) -> Result<()> {
 
 fn timestamps_advance(device: &Device) -> Result<()> {
     let start = device.timestamp()?;
-    Tensor::<f32>::zeros(device, &[1 << 20])?;
+    _ = Tensor::<f32>::zeros(device, &[1 << 20])?;
     let elapsed = device.timestamp()?.since(&start)?;
     ensure!(!elapsed.is_zero() && elapsed.as_secs() < 600, "{elapsed:?}");
     Ok(())

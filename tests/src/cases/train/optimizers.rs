@@ -112,7 +112,7 @@ fn refusals_change_nothing(device: &Device) -> Result<()> {
     expect_refusal(adam.set_learning_rate(f64::NAN), &["learning_rate"])?;
     ensure!(y.to_vec()? == [0.0; 3] && adam.state()[1].1.typed::<i64>()?.item()? == 0, "a refused call left a trace");
 
-    expect_refusal(Optimizer::<f32>::sgd(&[], 0.1, Sgd::default()), &["sgd", "no parameters"])?;
+    expect_refusal(Optimizer::sgd(&Vec::<Tensor<f32>>::new(), 0.1, Sgd::default()), &["sgd", "no parameters"])?;
     expect_refusal(Optimizer::sgd(&[&short.expand(&[3])?], 0.1, Sgd::default()), &["overlaps itself"])?;
     expect_refusal(Optimizer::sgd(&[&x], 0.1, Sgd::default().nesterov(true)), &["nesterov", "momentum"])?;
     expect_refusal(Optimizer::adam(&[&x], 0.1, Adam::default().betas(0.9, 1.0)), &["betas"])
