@@ -26,6 +26,7 @@ pub struct Program {
     pub layouts: Layouts,
     pub resources: Vec<Resource>,
     pub plan: Plan,
+    pub knob: usize,
 }
 
 /// A variable that the host provides.
@@ -59,14 +60,19 @@ pub fn is_writable(variable: &GlobalVariable) -> bool {
 
 impl Program {
     /// `entry` is a position among the module's entry points.
-    pub fn new(module: &Module, entry: usize, overrides: &[(Handle<naga::Override>, f64)]) -> Result<Self, Mistake> {
+    pub fn new(
+        module: &Module,
+        entry: usize,
+        overrides: &[(Handle<naga::Override>, f64)],
+        knob: usize,
+    ) -> Result<Self, Mistake> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (module, info) = specialize(module, entry, overrides)?;
         check_inlined_size(&module)?;
         let layouts = Layouts::new(&module)?;
         let resources = resources(&module, &layouts)?;
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        let mut program = Self { id, module, info, layouts, resources, plan: Plan::default() };
+        let mut program = Self { id, module, info, layouts, resources, plan: Plan::default(), knob };
         program.plan = lower::plan(&program)?;
         Ok(program)
     }

@@ -16,6 +16,8 @@ use crate::layout::{Layout, Parts};
 const MOST_SELECTED: u32 = 16;
 /// No device has more registers than this for one invocation.
 const MOST_IN_REGISTERS: u32 = 256;
+/// A longer variable in private memory is zeroed by a loop.
+const MOST_ZEROED_SINGLY: u32 = 64;
 
 #[derive(Clone)]
 pub enum Root {
@@ -39,6 +41,7 @@ pub struct Pointer {
 pub struct Term {
     pub index: Number,
     pub stride: u32,
+    /// How many of the places it can pick.
     count: u32,
 }
 
@@ -75,7 +78,10 @@ impl Pointer {
                     Some((index, count)) => {
                         part.offset = part.offset.saturating_add(index.min(count - 1).saturating_mul(stride))
                     }
-                    None => part.terms.push(Term { index: index.cast(Type::U32), stride, count: count.unwrap_or(0) }),
+                    None => {
+                        let count = count.unwrap_or(0).min(index.bound().saturating_add(1));
+                        part.terms.push(Term { index: index.cast(Type::U32), stride, count });
+                    }
                 }
             }
         }
@@ -99,10 +105,14 @@ impl Pointer {
 }
 
 impl Lowering<'_> {
+    fn most_selected(&self) -> u32 {
+        MOST_SELECTED << (self.program.knob & 1)
+    }
+
     /// A private or function variable, which holds zeros unless it is given something else.
     pub(super) fn declare(&mut self, site: Site, layout: Arc<Layout>, initial: Option<Numbers>) -> Result<Rc<Pointer>> {
         self.spend_on(layout.scalars)?;
-        let is_spilled = layout.scalars > MOST_SELECTED && self.plan.has(Choice::Spill(site));
+        let is_spilled = layout.scalars > self.most_selected() && self.plan.has(Choice::Spill(site));
         if !is_spilled && layout.scalars <= MOST_IN_REGISTERS {
             let initial = initial.map_or_else(|| self.zeros(&layout), Ok)?;
             return Ok(Pointer::new(Root::Registers(site, self.registers.allocate(&initial)), layout));
@@ -111,6 +121,12 @@ impl Lowering<'_> {
         let pointer = Pointer::to(memory.clone(), layout);
         match initial {
             Some(initial) => self.store(&pointer, &initial)?,
+            // One loop would keep the driver from knowing which zeros are never read, and NVIDIA's, which holds a short
+            // array in registers, would compare each index with every place.
+            None if pointer.layout.scalars <= MOST_ZEROED_SINGLY => {
+                let zeros = self.zeros(&pointer.layout)?;
+                self.store(&pointer, &zeros)?;
+            }
             None => memory.clear(&pointer.layout, 0.into(), 1),
         }
         Ok(pointer)
@@ -119,7 +135,7 @@ impl Lowering<'_> {
     /// The registers that a pointer may lead to. If they are too many, the next pass has the variable in memory.
     fn reachable(&mut self, pointer: &Pointer, site: Site) -> Result<Vec<(Number, usize)>> {
         let count = pointer.candidate_count();
-        if count > MOST_SELECTED {
+        if count > self.most_selected() {
             self.plan.choose(Choice::Spill(site));
             return Ok(vec![(Number::opaque(Number::flag(false).get()), 0)]);
         }
@@ -176,7 +192,7 @@ impl Lowering<'_> {
         index: Number,
     ) -> Result<Numbers> {
         let part = Pointer::new(Root::Registers(site, 0..0), layout.clone()).part(index);
-        if part.candidate_count() <= MOST_SELECTED {
+        if part.candidate_count() <= self.most_selected() {
             let zeros = self.zeros(&part.layout)?;
             let pick = |picked: Numbers, (holds, offset): (Number, usize)| {
                 whole[offset..].iter().zip(&*picked).map(|(&number, &other)| holds.select(number, other)).collect()

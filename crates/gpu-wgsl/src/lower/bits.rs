@@ -58,9 +58,9 @@ pub fn call(function: F, operands: &[&[Number]]) -> Option<Vec<Number>> {
         (F::Pack4xI8Clamp, _) => packed(&|x| x.max(-128).min(127)),
         (F::Pack4xU8Clamp, _) => packed(&|x| x.min(255)),
         (F::Unpack4x8snorm, _) => unpacked(8, Type::I32, &|x| (x.cast_to(Type::F32) * (1.0 / 127.0)).max(-1)),
-        (F::Unpack4x8unorm, _) => unpacked(8, Type::U32, &|x| x.cast_to(Type::F32) * (1.0 / 255.0)),
+        (F::Unpack4x8unorm, _) => unsigned_norms(word, 8),
         (F::Unpack2x16snorm, _) => unpacked(16, Type::I32, &|x| (x.cast_to(Type::F32) * (1.0 / 32767.0)).max(-1)),
-        (F::Unpack2x16unorm, _) => unpacked(16, Type::U32, &|x| x.cast_to(Type::F32) * (1.0 / 65535.0)),
+        (F::Unpack2x16unorm, _) => unsigned_norms(word, 16),
         (F::Unpack2x16float, _) => unpacked(16, Type::U32, &|x| x.decode(Format::F16)),
         (F::Unpack4xI8, _) => unpacked(8, Type::I32, &|x| x),
         (F::Unpack4xU8, _) => unpacked(8, Type::U32, &|x| x),
@@ -83,6 +83,19 @@ fn clamp_field(x: Any, offset: Number, count: Number) -> (Value<u32>, Value<u32>
 fn fields(word: Number, bits: u32, ty: Type) -> impl Iterator<Item = Any> {
     let word = word.get().bitcast_to(ty);
     (1..=width(word) / bits).map(move |count| word << (width(word) - count * bits) >> (width(word) - bits))
+}
+
+/// The fields of a word, each as a fraction of the most that it can be. They are converted where they lie, since
+/// NVIDIA's GPUs convert a whole word several times as fast as a byte.
+fn unsigned_norms(word: Number, bits: u32) -> Vec<Number> {
+    let most = (1u32 << bits) - 1;
+    if gpu_core::internal::knob("wgsl").unwrap_or(0) & 2 != 0 {
+        return fields(word, bits, Type::U32)
+            .map(|x| (x.cast_to(Type::F32) * (1.0 / f64::from(most))).into())
+            .collect();
+    }
+    let masks = (0..32).step_by(bits as usize).map(|start| most << start);
+    masks.map(|mask| ((word.get() & mask).cast_to(Type::F32) * (1.0 / f64::from(mask))).into()).collect()
 }
 
 /// The low bits of each integer, from the lowest field up.

@@ -60,6 +60,10 @@ impl Number {
         Self { max: self.max.min(max), ..self }
     }
 
+    pub fn bound(self) -> u32 {
+        self.max
+    }
+
     pub fn get(self) -> Any {
         match self.form {
             Form::Plain(value) => value,

@@ -7,15 +7,35 @@ use gpu_ir::internal::Dyn;
 
 use super::number::Number;
 
-/// What each scalar holds at one point of the code, where that is known.
+/// What a scalar holds, where that is known, and its upper bound, which outlasts paths that disagree on the rest.
+#[derive(Clone, Copy)]
+struct Fact {
+    number: Option<Number>,
+    bound: u32,
+}
+
+impl Fact {
+    const NONE: Self = Self { number: None, bound: u32::MAX };
+
+    fn exactly(number: Number) -> Self {
+        Self { number: Some(number), bound: number.bound() }
+    }
+
+    fn join(self, other: Self) -> Self {
+        let number = self.number.filter(|&ours| other.number.is_some_and(|theirs| ours.is(theirs)));
+        Self { number, bound: self.bound.max(other.bound) }
+    }
+}
+
+/// What is known of each scalar at one point of the code.
 #[derive(Clone, Default)]
-pub struct Knowledge(Vec<Option<Number>>);
+pub struct Knowledge(Vec<Fact>);
 
 impl Knowledge {
     /// What holds where two paths meet, of which either may never get there.
     pub fn join(a: Option<Self>, b: Option<Self>) -> Option<Self> {
         let (Some(a), Some(b)) = (&a, &b) else { return a.or(b) };
-        Some(Self(a.0.iter().zip(&b.0).map(|(&a, &b)| a.filter(|&a| b.is_some_and(|b| a.is(b)))).collect()))
+        Some(Self(a.0.iter().zip(&b.0).map(|(&a, &b)| a.join(b)).collect()))
     }
 }
 
@@ -33,7 +53,7 @@ impl Registers {
     pub fn allocate(&mut self, initial: &[Number]) -> Range<usize> {
         let first = self.count();
         self.cells.extend(initial.iter().map(|number| Var::new(number.get())));
-        self.known.0.extend(initial.iter().copied().map(Some));
+        self.known.0.extend(initial.iter().copied().map(Fact::exactly));
         first..self.count()
     }
 
@@ -44,18 +64,19 @@ impl Registers {
     }
 
     pub fn get(&mut self, cell: usize) -> Number {
-        let known = self.known.0[cell].filter(|number| number.is_in_scope());
-        *self.known.0[cell].insert(known.unwrap_or_else(|| self.cells[cell].get().into()))
+        let Fact { number, bound } = &mut self.known.0[cell];
+        let known = number.filter(|number| number.is_in_scope());
+        *number.insert(known.unwrap_or_else(|| Number::from(self.cells[cell].get()).at_most(*bound)))
     }
 
     pub fn set(&mut self, cell: usize, number: Number) {
         let value = number.get();
         self.cells[cell].set(value);
-        self.known.0[cell] = Some(if number.ty().is_float() { value.into() } else { number });
+        self.known.0[cell] = Fact::exactly(if number.ty().is_float() { value.into() } else { number });
     }
 
     pub fn forget(&mut self, cells: Range<usize>) {
-        self.known.0[cells].fill(None);
+        self.known.0[cells].fill(Fact::NONE);
     }
 
     pub fn knowledge(&self) -> Knowledge {
@@ -64,6 +85,6 @@ impl Registers {
 
     pub fn assume(&mut self, knowledge: Knowledge) {
         self.known = knowledge;
-        self.known.0.resize(self.cells.len(), None);
+        self.known.0.resize(self.cells.len(), Fact::NONE);
     }
 }
