@@ -101,6 +101,9 @@ pub struct Dispatch<'a, P: ?Sized, M: ?Sized> {
 /// One open device, with one queue. Work runs in the order of the calls that queued it, from whatever thread, and
 /// each piece sees all that earlier ones wrote. No method panics or waits for ever on a lost device.
 ///
+/// A call that gives [`OutOfMemory`](crate::ErrorKind::OutOfMemory) has queued no kernel and leaves the driver usable:
+/// the runtime frees what it can, and makes the call again.
+///
 /// The runtime calls [`wait`](Self::wait) between the last use of a `Memory`, `Program` or `Recording` and its drop,
 /// and drops them all before the driver.
 pub trait Driver: Send + Sync + 'static {
@@ -169,7 +172,7 @@ pub trait Driver: Send + Sync + 'static {
         Ok(false)
     }
 
-    /// Waits for all the work queued so far.
+    /// Waits for all the work queued so far. Even if it fails, none of that work touches memory afterwards.
     fn wait(&self) -> Result<()>;
 
     /// Queues a timestamp, taken when the work before it is done.

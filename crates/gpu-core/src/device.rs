@@ -62,7 +62,10 @@ impl<B: Backend> Device<B> {
     /// Marks this point in the queue, without waiting.
     pub fn timestamp(&self) -> Result<Timestamp> {
         forbid("a timestamp")?;
-        Ok(Timestamp { mark: self.runtime.driver().timestamp()?, runtime: self.runtime.clone() })
+        Ok(Timestamp {
+            mark: self.runtime.with_room(|| self.runtime.driver().timestamp())?,
+            runtime: self.runtime.clone(),
+        })
     }
 
     /// How much memory its tensors take.

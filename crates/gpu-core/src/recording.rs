@@ -28,11 +28,12 @@ impl<B: Backend> Device<B> {
     /// # Ok::<(), gpu_core::Error>(())
     /// ```
     ///
-    /// Only this thread's work is recorded, and other threads may use the device meanwhile.
+    /// All that this thread queues meanwhile is recorded, and nothing else: other threads may go on using the device.
     ///
     /// # Errors
     /// Those of `body`, inside which these are refused: reading a tensor, and so the ops whose result's size depends on
-    /// the data; waiting; timestamps; another device; another recording; and more than 2²⁰ kernel launches.
+    /// the data; waiting; timestamps; another device; another recording; and more than 2²⁰ kernel launches. What `body`
+    /// has queued runs even if no recording comes of it.
     pub fn record<R>(&self, body: impl FnOnce() -> Result<R>) -> Result<(Recording, R)> {
         op("record", || forbid("another recording"))?;
         let (captured, result) = capture(self.runtime(), body);
@@ -48,7 +49,8 @@ impl<B: Backend> Device<B> {
 pub struct Recording {
     /// The driver's, unless nothing was queued. The lock keeps a replay and its faults together.
     commands: Mutex<Option<Box<Opaque>>>,
-    launches: usize,
+    /// One for each launch.
+    programs: Vec<Arc<Opaque>>,
     fault_record: Option<Arc<Block>>,
     _blocks: Vec<Arc<Block>>,
     // Last, since it may close the driver.
@@ -67,10 +69,11 @@ impl Recording {
                 arguments: &launch.arguments,
             })
             .collect();
-        // SAFETY: each was a valid launch whatever its tensors held, and they are kept, as the runtime's programs are.
-        let commands = (!launches.is_empty()).then(|| unsafe { runtime.driver().record(&dispatches) }).transpose()?;
-        let (commands, launches) = (Mutex::new(commands), launches.len());
-        Ok(Self { commands, launches, fault_record, _blocks: blocks, runtime: runtime.clone() })
+        // SAFETY: each was a valid launch whatever its tensors held, and they and the programs are kept.
+        let record = || runtime.with_room(|| unsafe { runtime.driver().record(&dispatches) });
+        let commands = Mutex::new((!launches.is_empty()).then(record).transpose()?);
+        let programs = launches.into_iter().map(|launch| launch.program).collect();
+        Ok(Self { commands, programs, fault_record, _blocks: blocks, runtime: runtime.clone() })
     }
 
     /// Queues the recorded work again, from any thread. No other thread's work runs in the middle of it.
@@ -81,22 +84,27 @@ impl Recording {
             forbid("a replay")?;
             let commands = lock(&self.commands);
             let Some(commands) = &*commands else { return Ok(()) };
+            let runtime = &self.runtime;
+            runtime.require_alive()?;
+            // This may allocate, so it comes while a failure still changes nothing.
+            self.fault_record.iter().try_for_each(|_| runtime.fault_record().map(drop))?;
             // SAFETY: the memory and the programs are alive, and `drop` waits.
-            unsafe { self.runtime.driver().replay(&**commands)? };
-            self.fault_record.iter().try_for_each(|record| self.runtime.adopt_fault(record))
+            runtime.with_room(|| unsafe { runtime.driver().replay(&**commands) })?;
+            let passed_on = self.fault_record.iter().try_for_each(|record| runtime.adopt_fault(record));
+            passed_on.map_err(|error| runtime.lose(&error))
         })
     }
 }
 
 impl Drop for Recording {
     fn drop(&mut self) {
-        // A lost device has nothing left in flight.
+        // A wait that fails leaves nothing in flight either.
         _ = self.runtime.driver().wait();
     }
 }
 
 impl fmt::Debug for Recording {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Recording").field("launches", &self.launches).finish_non_exhaustive()
+        f.debug_struct("Recording").field("launches", &self.programs.len()).finish_non_exhaustive()
     }
 }

@@ -2,11 +2,14 @@
 //! alone, so the results are the same for any number of threads.
 
 use std::ops::AddAssign;
+use std::sync::{LazyLock, mpsc};
 
 use gpu_core::internal::Product;
-use gpu_core::{DType, Result};
+use gpu_core::{DType, Error, ErrorKind, Result};
 use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};
 
+use crate::HOST;
 use crate::access::Region;
 use crate::driver::Task;
 
@@ -14,6 +17,15 @@ use crate::driver::Task;
 const LONGEST_SIDE: usize = 256;
 /// Sums of more terms are added in halves, which also gives a small result work for every thread.
 const MOST_TERMS: usize = 4096;
+/// A batch of fewer multiplications is done before another thread could wake.
+const WORTH_SHARING: usize = 1 << 20;
+
+/// Threads that run none of the user's tasks. In the user's pool, a thread that waits for its blocks could pick up a
+/// task that needs the device, which it holds; or all the threads could be waiting for the device.
+static WORKERS: LazyLock<Result<ThreadPool, ThreadPoolBuildError>> = LazyLock::new(|| {
+    let builder = ThreadPoolBuilder::new().thread_name(|number| format!("gpu-cpu matmul {number}"));
+    builder.num_threads(HOST.compute_units as usize).build()
+});
 
 /// `sgemm` or `dgemm`.
 type Gemm<T> =
@@ -38,7 +50,7 @@ pub unsafe fn queue(product: &Product<'_>) -> Result<()> {
 
 /// # Safety
 /// The memory and the arguments are those of [`queue`], and nothing else uses the memory meanwhile.
-pub unsafe fn multiply(dtype: DType, memory: &[Region], arguments: &[u64]) {
+pub unsafe fn multiply(dtype: DType, memory: &[Region], arguments: &[u64]) -> Result<()> {
     let fours = |number: usize| std::array::from_fn(|place| arguments[4 * number + place] as usize);
     let (sizes, tensors) = (fours(0), [0, 1, 2].map(|number| (memory[number], fours(number + 1))));
     // SAFETY: the caller's conditions are the same.
@@ -53,16 +65,28 @@ pub unsafe fn multiply(dtype: DType, memory: &[Region], arguments: &[u64]) {
 /// A tensor's memory, with its offset and its three strides.
 type Batch = (Region, [usize; 4]);
 
-unsafe fn multiply_as<T: Copy + From<u8> + AddAssign>(
+unsafe fn multiply_as<T: Copy + From<u8> + AddAssign + 'static>(
     [batch, m, k, n]: [usize; 4],
     tensors: [Batch; 3],
     gemm: Gemm<T>,
-) {
-    (0..batch).into_par_iter().for_each(|number| {
+) -> Result<()> {
+    let multiply_one = move |number| {
         let [a, b, out] = tensors.map(|tensor| Matrix::of(tensor, number));
         // SAFETY: each matrix has these sizes, and each `out` is apart from all else.
         unsafe { Block { gemm, a, b, out, m, k, n }.multiply() };
+    };
+    let is_one_block = m.max(n) <= LONGEST_SIDE && k <= MOST_TERMS;
+    if is_one_block && (batch == 1 || batch.saturating_mul(m * k * n) < WORTH_SHARING) {
+        (0..batch).for_each(multiply_one);
+        return Ok(());
+    }
+    let failure = |error: &dyn std::fmt::Display| Error::new(ErrorKind::Driver, format!("matmul's threads: {error}"));
+    let (done, finished) = mpsc::channel();
+    WORKERS.as_ref().map_err(|error| failure(error))?.spawn(move || {
+        (0..batch).into_par_iter().for_each(multiply_one);
+        _ = done.send(());
     });
+    finished.recv().map_err(|error| failure(&error))
 }
 
 #[derive(Clone, Copy)]

@@ -98,12 +98,15 @@ impl Site<'_> {
             Ok(build(options, || kernel(&mut Tracer::new(&bound)))?)
         })?;
         let most = runtime.info().max_workgroups as usize;
-        for first in (0..grid.groups).step_by(most) {
+        let mut launch_from = |first: usize| {
             bound.scalars[0] = first as u64;
             let groups = most.min(grid.groups - first) as u32;
             // SAFETY: `bind` and `trace` agree on the parameters, and the caller vouches for the accesses.
-            unsafe { runtime.launch(&program, groups, &bound.buffers, &bound.scalars)? };
+            unsafe { runtime.launch(&program, groups, &bound.buffers, &bound.scalars) }
+        };
+        if grid.groups <= most {
+            return launch_from(0);
         }
-        Ok(())
+        runtime.all_or_nothing(|| (0..grid.groups).step_by(most).try_for_each(launch_from))
     }
 }

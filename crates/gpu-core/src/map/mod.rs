@@ -68,7 +68,8 @@ fn run_into(outputs: &[&RawTensor], inputs: &[&RawTensor], closure: &Fragment) -
         let apart: Vec<_> =
             outputs.iter().map(|output| output.new_uninitialized(output.dtype(), shape)).collect::<Result<_>>()?;
         run(&apart.iter().collect::<Vec<_>>(), inputs, closure)?;
-        return outputs.iter().zip(&apart).try_for_each(|(output, result)| output.copy_from(result));
+        let copy_all = || outputs.iter().zip(&apart).try_for_each(|(output, result)| output.copy_from(result));
+        return outputs[0].runtime().all_or_nothing(copy_all);
     }
     // An invocation reads its elements before it writes them, so only a partial overlap is a hazard.
     let is_hazard =

@@ -25,7 +25,10 @@ impl Placement {
             Some(given) if given.len() != shape.len() => {
                 refuse!("the strides {given:?} do not fit the shape {shape:?}")
             }
-            Some(given) => given.iter().copied().collect(),
+            // Other libraries leave any number as the stride of a dim that has nothing to step to.
+            Some(given) => {
+                given.iter().zip(&*shape).map(|(&stride, &size)| if size == 1 { 1 } else { stride }).collect()
+            }
             None => shape.contiguous_strides(),
         };
         let size = dtype.size();

@@ -5,8 +5,11 @@ use std::sync::Arc;
 use super::RawTensor;
 use crate::internal::Any;
 use crate::map::{map_one, map_raw_into};
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, forbid};
 use crate::{DType, Result};
+
+/// The host memory through which a tensor passes to another device.
+const PASSAGE_BYTES: usize = 32 << 20;
 
 impl RawTensor {
     /// A contiguous tensor with one number everywhere.
@@ -29,6 +32,23 @@ impl RawTensor {
     /// The same elements in a new, contiguous buffer.
     pub fn copy(&self) -> Result<Self> {
         self.cast(self.dtype)
+    }
+
+    /// A contiguous copy on any device.
+    pub fn copy_to(&self, runtime: &Arc<Runtime>) -> Result<Self> {
+        if Arc::ptr_eq(self.runtime(), runtime) {
+            return self.copy();
+        }
+        forbid("a copy to another device")?;
+        let (copy, source) = (Self::uninitialized(runtime, self.dtype, &self.shape)?, self.contiguous()?);
+        let (start, bytes) = (source.offset * self.dtype.size(), copy.buffer.bytes);
+        let mut passage = vec![0; bytes.min(PASSAGE_BYTES)];
+        for done in (0..bytes).step_by(PASSAGE_BYTES) {
+            let part = &mut passage[..PASSAGE_BYTES.min(bytes - done)];
+            source.buffer.read(start + done, part)?;
+            copy.buffer.write(done, part)?;
+        }
+        Ok(copy)
     }
 
     /// This tensor if it is contiguous, and otherwise a copy.

@@ -48,9 +48,9 @@ impl RawTensor {
         }
         let tensor = Self::uninitialized(runtime, dtype, shape)?;
         if dtype == DType::Bool && bytes.iter().any(|&byte| byte > 1) {
-            tensor.buffer.write(&bytes.iter().map(|&byte| byte.min(1)).collect::<Vec<_>>())?;
+            tensor.buffer.write(0, &bytes.iter().map(|&byte| byte.min(1)).collect::<Vec<_>>())?;
         } else {
-            tensor.buffer.write(bytes)?;
+            tensor.buffer.write(0, bytes)?;
         }
         Ok(tensor)
     }
@@ -65,9 +65,8 @@ impl RawTensor {
     /// Overwrites the elements with others of their type, in row-major order.
     pub fn copy_from_slice<T: Element>(&self, data: &[T]) -> Result<()> {
         self.require_dtype(T::DTYPE)?;
-        let is_whole = self.is_contiguous() && self.offset == 0 && self.len() == data.len();
-        if is_whole && !is_recording() {
-            return self.buffer.write(bytemuck::cast_slice(data));
+        if self.is_contiguous() && self.len() == data.len() && !is_recording() {
+            return self.buffer.write(self.offset * self.dtype.size(), bytemuck::cast_slice(data));
         }
         self.copy_from(&Self::from_slice(self.runtime(), &self.shape, data)?)
     }

@@ -18,19 +18,19 @@ impl Buffer {
         let block = capture::take_block(runtime, runtime.capacity_for(bytes)?)?;
         let buffer = Self { block, bytes, runtime: runtime.clone() };
         if runtime.testing.poison {
-            buffer.write(&vec![0xff; bytes])?;
+            buffer.write(0, &vec![0xff; bytes])?;
         }
         Ok(buffer)
     }
 
-    /// Overwrites the start of the buffer. A recording does not repeat this.
-    pub fn write(&self, bytes: &[u8]) -> Result<()> {
-        assert!(bytes.len() <= self.bytes);
+    /// Overwrites the buffer from `offset` on. A recording does not repeat this.
+    pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        assert!(offset + bytes.len() <= self.bytes);
         if bytes.is_empty() {
             return Ok(());
         }
         // SAFETY: the range was just checked.
-        unsafe { self.runtime.driver.upload(&*self.block.memory, 0, bytes) }
+        self.runtime.with_room(|| unsafe { self.runtime.driver.upload(&*self.block.memory, offset, bytes) })
     }
 
     /// Waits for the queue, copies from `offset` on, and reports this thread's first bad index.
@@ -41,7 +41,7 @@ impl Buffer {
         capture::forbid("reading a tensor on the host")?;
         assert!(offset + bytes.len() <= self.bytes);
         // SAFETY: the range was just checked.
-        unsafe { self.runtime.driver.download(&*self.block.memory, offset, bytes)? };
+        self.runtime.with_room(|| unsafe { self.runtime.driver.download(&*self.block.memory, offset, bytes) })?;
         self.runtime.report_fault()
     }
 }

@@ -45,6 +45,12 @@ impl Capture {
         })
     }
 
+    fn require_room(&self, launches: usize) -> Result<()> {
+        let total = self.launches.len() + launches;
+        require!(total <= MAX_LAUNCHES, "a recording is past the limit of {MAX_LAUNCHES} launches");
+        Ok(())
+    }
+
     /// One of its own temporaries that no tensor has any more.
     fn spare(&self, capacity: usize) -> Option<Arc<Block>> {
         let mut blocks = self.allocated.get(&capacity)?.iter().rev().map(|&position| &self.blocks[position]);
@@ -109,6 +115,11 @@ pub fn forbid(what: &str) -> Result<()> {
     Ok(())
 }
 
+/// Refuses so many more launches if the recording in progress cannot hold them all.
+pub(super) fn require_room(launches: usize) -> Result<()> {
+    with_current(|capture| capture.require_room(launches)).unwrap_or(Ok(()))
+}
+
 /// A block for a new tensor. A recording reuses its own temporaries, and never gives them back to the pool.
 pub(super) fn take_block(runtime: &Runtime, capacity: usize) -> Result<Arc<Block>> {
     let for_recording = with_capture_of(runtime, |capture| {
@@ -138,7 +149,7 @@ pub(super) fn note(
     queue: impl Fn() -> Result<()>,
 ) -> Result<()> {
     let noted = with_capture_of(runtime, |capture| {
-        require!(capture.launches.len() < MAX_LAUNCHES, "a recording is past the limit of {MAX_LAUNCHES} launches");
+        capture.require_room(1)?;
         queue()?;
         let buffers = buffers.iter().map(|(block, bytes)| (capture.hold(block), *bytes)).collect();
         capture.launches.push(Noted { program: program.clone(), groups, buffers, arguments: arguments.to_vec() });

@@ -1,7 +1,7 @@
 //! Bad indices that kernels have met. Each thread has its own record, so an error reaches the thread that caused it.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::thread::{self, ThreadId};
 
 use super::{Block, Runtime, capture, lock};
@@ -10,10 +10,20 @@ use crate::{Error, ErrorKind, Result};
 /// A record is four 64-bit words: the number of the op that claimed it or 0, the index, the size, and padding.
 pub(crate) const FAULT_BYTES: usize = 32;
 
+thread_local! {
+    /// Dropped when its thread ends.
+    static LIFE: Arc<()> = Arc::default();
+}
+
+/// A record that kernels may have written since its thread last looked.
+struct Pending {
+    record: Arc<Block>,
+    thread_life: Weak<()>,
+}
+
 #[derive(Default)]
 pub(super) struct Faults {
-    /// Records that kernels may have written since their thread last looked.
-    pending: HashMap<ThreadId, Arc<Block>>,
+    pending: HashMap<ThreadId, Pending>,
     /// Records known to be zero.
     clean: Vec<Arc<Block>>,
     /// Op number 1 is the first.
@@ -38,26 +48,36 @@ impl Runtime {
         }
         let thread = thread::current().id();
         let mut faults = lock(&self.faults);
-        let known = faults.pending.get(&thread).cloned().or_else(|| faults.clean.pop());
+        if let Some(pending) = faults.pending.get(&thread) {
+            return Ok(pending.record.clone());
+        }
+        let clean = faults.clean.pop();
+        if clean.is_none() {
+            // Nobody will read the records of threads that have ended.
+            faults.pending.retain(|_, pending| pending.thread_life.strong_count() > 0);
+        }
         drop(faults);
-        let record = known.map_or_else(|| self.new_fault_record(), Ok)?;
-        lock(&self.faults).pending.insert(thread, record.clone());
+        let record = clean.map_or_else(|| self.new_fault_record(), Ok)?;
+        let thread_life = LIFE.try_with(Arc::downgrade).unwrap_or_default();
+        lock(&self.faults).pending.insert(thread, Pending { record: record.clone(), thread_life });
         Ok(record)
     }
 
     pub(super) fn new_fault_record(&self) -> Result<Arc<Block>> {
         let block = self.take_block(self.capacity_for(FAULT_BYTES)?)?;
         // SAFETY: the block has at least this many bytes.
-        unsafe { self.driver.upload(&*block.memory, 0, &[0; FAULT_BYTES]) }.map(|()| block)
+        self.with_room(|| unsafe { self.driver.upload(&*block.memory, 0, &[0; FAULT_BYTES]) }).map(|()| block)
     }
 
-    /// Reports, once, the first bad index of the work that this thread has queued.
+    /// Reports that the device is lost or, once, the first bad index of the work that this thread has queued.
     pub(super) fn report_fault(&self) -> Result<()> {
+        self.require_alive()?;
         let thread = thread::current().id();
-        let Some(record) = lock(&self.faults).pending.get(&thread).cloned() else { return Ok(()) };
+        let pending = lock(&self.faults).pending.get(&thread).map(|pending| pending.record.clone());
+        let Some(record) = pending else { return Ok(()) };
         let mut words = [0i64; FAULT_BYTES / 8];
         // SAFETY: the block has at least this many bytes.
-        unsafe { self.driver.download(&*record.memory, 0, bytemuck::cast_slice_mut(&mut words))? };
+        self.with_room(|| unsafe { self.driver.download(&*record.memory, 0, bytemuck::cast_slice_mut(&mut words)) })?;
         let [number, index, size, _] = words;
         let mut faults = lock(&self.faults);
         faults.pending.remove(&thread);

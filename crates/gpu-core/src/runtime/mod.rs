@@ -5,11 +5,12 @@ mod capture;
 mod erased;
 mod faults;
 mod pool;
+mod update;
 
 use std::any::Any;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use gpu_ir::Target;
 use gpu_ir::code::Kernel;
@@ -22,7 +23,7 @@ pub(crate) use self::faults::FAULT_BYTES;
 pub(crate) use self::pool::Block;
 pub use self::pool::MemoryUsage;
 use crate::backend::{Binding, Driver};
-use crate::{DeviceInfo, Precision, Result};
+use crate::{DeviceInfo, Error, Precision, Result};
 
 /// Settings that make a test run stricter.
 #[derive(Default)]
@@ -41,7 +42,9 @@ type Observer = dyn Fn(&Kernel) -> Result<()> + Send + Sync;
 /// One open device, whatever its backend.
 pub struct Runtime {
     pool: Arc<Mutex<pool::Pool>>,
+    releasing: Mutex<()>,
     faults: Mutex<faults::Faults>,
+    lost: OnceLock<Error>,
     programs: Mutex<HashMap<Vec<u8>, Arc<Opaque>>>,
     deterministic: AtomicBool,
     precision: Mutex<Precision>,
@@ -60,7 +63,9 @@ impl Runtime {
     pub fn new(driver: impl Driver) -> Self {
         Self {
             pool: Arc::default(),
+            releasing: Mutex::default(),
             faults: Mutex::default(),
+            lost: OnceLock::new(),
             programs: Mutex::default(),
             deterministic: AtomicBool::new(false),
             precision: Mutex::default(),
@@ -136,7 +141,7 @@ impl Runtime {
             if let Some(observer) = &self.testing.observer {
                 observer(&kernel)?;
             }
-            self.driver.compile(&kernel)
+            self.with_room(|| self.driver.compile(&kernel))
         })
     }
 
@@ -164,17 +169,21 @@ impl Runtime {
         buffers: &[(Arc<Block>, usize)],
         arguments: &[u64],
     ) -> Result<()> {
+        self.require_alive()?;
+        if update::hold_back(self, (program, groups, buffers, arguments)) {
+            return Ok(());
+        }
         let bindings: Vec<_> =
             buffers.iter().map(|(block, bytes)| Binding { memory: &*block.memory, bytes: *bytes }).collect();
         // SAFETY: the caller's conditions are the same.
-        let queue = || unsafe { self.driver.launch(&**program, groups, &bindings, arguments) };
+        let queue = || self.with_room(|| unsafe { self.driver.launch(&**program, groups, &bindings, arguments) });
         capture::note(self, (program, groups, buffers, arguments), queue)
     }
 }
 
 impl Drop for Runtime {
     fn drop(&mut self) {
-        // A lost device has nothing left in flight, and there is no one to tell.
+        // A wait that fails leaves nothing in flight either, and there is no one to tell.
         _ = self.driver.wait();
     }
 }

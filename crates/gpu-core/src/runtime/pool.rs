@@ -6,19 +6,27 @@ use std::mem;
 use std::sync::{Arc, Mutex};
 
 use super::{Opaque, Runtime, lock};
-use crate::{Error, ErrorKind, Result};
+use crate::{DeviceKind, Error, ErrorKind, Result};
 
 const SMALLEST_BLOCK: usize = 256;
 /// Block sizes between one power of two and the next, which bounds the waste at an eighth.
 const SIZES_PER_DOUBLING: usize = 8;
+/// The widest gap between block sizes, so that a tensor can take nearly all of a large device.
+const LARGEST_STEP: usize = 256 << 20;
+/// Cached bytes that are never worth giving back, or wasting room in a block for.
+const SLACK: u64 = 128 << 20;
+/// With this many times the peak of used memory in the cache, the sizes are not repeating.
+const HOARD: u64 = 4;
 
 /// The bytes of device memory that a device's tensors take, from [`Device::memory_usage`](crate::Device::memory_usage).
 ///
-/// Sizes are rounded up by at most an eighth. Borrowed memory and the driver's own are not counted.
+/// It counts whole blocks, of 256 bytes or more. One is usually at most an eighth larger than its tensor, and at worst
+/// a half.
+/// Borrowed memory and the driver's own are not counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MemoryUsage {
-    /// Held by tensors and recordings.
+    /// Held by tensors and recordings, and 256 bytes for each thread that is checking indices.
     pub used: u64,
     /// Free, and kept for the next tensors.
     pub cached: u64,
@@ -53,7 +61,7 @@ impl Drop for Block {
     fn drop(&mut self) {
         match &self.source {
             Source::Pool(pool) => lock(pool).keep(mem::replace(&mut self.memory, Box::new(())), self.capacity),
-            // A lost device has nothing left in flight.
+            // A wait that fails leaves nothing in flight either.
             Source::Lender { runtime, .. } => _ = runtime.driver.wait(),
         }
     }
@@ -62,7 +70,10 @@ impl Drop for Block {
 #[derive(Default)]
 pub(super) struct Pool {
     free: HashMap<usize, Vec<Box<Opaque>>>,
+    /// Blocks count as cached until the driver has them back.
     usage: MemoryUsage,
+    /// Bytes that are being allocated, so that threads cannot pass the limit together.
+    reserved: u64,
     limit: Option<u64>,
 }
 
@@ -73,51 +84,88 @@ impl Pool {
         self.usage.cached += capacity as u64;
     }
 
-    /// Counts a block as used from now on, so that threads that allocate at once cannot pass the limit together.
+    /// A cached block of at least this capacity, and its own.
+    fn reuse(&mut self, capacity: usize) -> Option<(Box<Opaque>, usize)> {
+        if self.is_past_limit() {
+            return None;
+        }
+        let (memory, capacity) = self.pop(capacity).or_else(|| self.pop(self.larger_than(capacity)?))?;
+        self.usage.cached -= capacity as u64;
+        self.count_as_used(capacity);
+        Some((memory, capacity))
+    }
+
+    fn pop(&mut self, capacity: usize) -> Option<(Box<Opaque>, usize)> {
+        Some((self.free.get_mut(&capacity)?.pop()?, capacity))
+    }
+
+    /// A size to make do with, once more is cached than was ever in use.
+    fn larger_than(&self, capacity: usize) -> Option<usize> {
+        let sizes = self.free.iter().filter(|(_, blocks)| !blocks.is_empty()).map(|(&size, _)| size);
+        let near = sizes.filter(|size| (capacity..=capacity + capacity / 3).contains(size));
+        (self.usage.cached > self.usage.peak + SLACK).then(|| near.min()).flatten()
+    }
+
     fn reserve(&mut self, capacity: usize) -> Result<()> {
-        let (used, wanted) = (self.usage.used, self.usage.used + capacity as u64);
-        if let Some(limit) = self.limit.filter(|&limit| wanted > limit) {
+        let used = self.usage.used + self.reserved;
+        if let Some(limit) = self.limit.filter(|&limit| used + capacity as u64 > limit) {
             let message = format!("{capacity} more bytes, with {used} in use, are past the memory limit of {limit}");
             return Err(Error::new(ErrorKind::OutOfMemory, message));
         }
-        self.usage.used = wanted;
+        self.reserved += capacity as u64;
         Ok(())
     }
 
-    fn note_peak(&mut self) {
+    fn count_as_used(&mut self, capacity: usize) {
+        self.usage.used += capacity as u64;
         self.usage.peak = self.usage.peak.max(self.usage.used);
+    }
+
+    fn total(&self) -> u64 {
+        self.usage.used + self.usage.cached + self.reserved
+    }
+
+    fn is_past_limit(&self) -> bool {
+        self.limit.is_some_and(|limit| self.total() > limit)
+    }
+
+    fn is_hoarding(&self) -> bool {
+        self.usage.cached > HOARD * self.usage.peak + SLACK
     }
 }
 
 impl Runtime {
     pub(super) fn take_block(&self, capacity: usize) -> Result<Arc<Block>> {
-        let mut pool = lock(&self.pool);
-        pool.reserve(capacity)?;
-        let memory = if let Some(memory) = pool.free.get_mut(&capacity).and_then(Vec::pop) {
-            pool.usage.cached -= capacity as u64;
-            memory
-        } else {
-            // Devices that share the host's memory start swapping before they report being full.
-            let roomy = (self.info().memory / 4 * 3).min(pool.limit.unwrap_or(u64::MAX));
-            let crowded = pool.usage.used + pool.usage.cached > roomy;
-            drop(pool);
-            let allocated = self.allocate(capacity, crowded);
-            pool = lock(&self.pool);
-            allocated.inspect_err(|_| pool.usage.used -= capacity as u64)?
+        let reused = lock(&self.pool).reuse(capacity);
+        let (memory, capacity) = match reused {
+            Some(reused) => reused,
+            None => (self.allocate(capacity)?, capacity),
         };
-        pool.note_peak();
         Ok(Arc::new(Block { memory, capacity, source: Source::Pool(self.pool.clone()) }))
     }
 
-    fn allocate(&self, capacity: usize, crowded: bool) -> Result<Box<Opaque>> {
-        if crowded {
-            self.release_cached_memory()?;
-        }
-        match self.driver.allocate(capacity) {
-            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
-                self.release_cached_memory()?;
-                self.driver.allocate(capacity)
-            }
+    fn allocate(&self, capacity: usize) -> Result<Box<Opaque>> {
+        let mut pool = lock(&self.pool);
+        pool.reserve(capacity)?;
+        let is_crowded = pool.is_past_limit() || pool.is_hoarding() || pool.total() > self.comfortable_memory();
+        drop(pool);
+        let room = if is_crowded { self.release_cached_memory() } else { Ok(()) };
+        let memory = room.and_then(|()| self.with_room(|| self.driver.allocate(capacity)));
+        let mut pool = lock(&self.pool);
+        pool.reserved -= capacity as u64;
+        memory.inspect(|_| pool.count_as_used(capacity))
+    }
+
+    /// Drivers may start paging before they report being full, and early where the memory is also the host's.
+    fn comfortable_memory(&self) -> u64 {
+        let info = self.info();
+        info.memory - info.memory / if info.kind == DeviceKind::DiscreteGpu { 16 } else { 4 }
+    }
+
+    /// Makes a call of the driver, and again with an empty cache if it runs out of memory.
+    pub(crate) fn with_room<T>(&self, mut call: impl FnMut() -> Result<T>) -> Result<T> {
+        match call() {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => self.release_cached_memory().and_then(|()| call()),
             result => result,
         }
     }
@@ -133,17 +181,21 @@ impl Runtime {
     pub(crate) fn set_memory_limit(&self, limit: Option<u64>) -> Result<()> {
         let mut pool = lock(&self.pool);
         pool.limit = limit;
-        let is_past = limit.is_some_and(|limit| pool.usage.used + pool.usage.cached > limit);
+        let is_past = pool.is_past_limit();
         drop(pool);
         if is_past { self.release_cached_memory() } else { Ok(()) }
     }
 
     pub(crate) fn release_cached_memory(&self) -> Result<()> {
-        let mut pool = lock(&self.pool);
-        let (_blocks, bytes) = (mem::take(&mut pool.free), mem::take(&mut pool.usage.cached));
-        drop(pool);
-        // Queued work may still use the blocks, so they are freed after this.
-        if bytes == 0 { Ok(()) } else { self.driver.wait() }
+        // A thread that needs room waits here for what another is giving back.
+        let _turn = lock(&self.releasing);
+        let free = mem::take(&mut lock(&self.pool).free);
+        let bytes: usize = free.iter().map(|(capacity, blocks)| capacity * blocks.len()).sum();
+        // Queued work may still use the blocks.
+        let waited = if bytes == 0 { Ok(()) } else { self.driver.wait() };
+        drop(free);
+        lock(&self.pool).usage.cached -= bytes as u64;
+        waited
     }
 
     /// The size of the block that holds so many bytes.
@@ -161,6 +213,6 @@ impl Runtime {
             return Ok(bytes.max(1).next_multiple_of(16));
         }
         let bytes = bytes.max(SMALLEST_BLOCK);
-        Ok(bytes.next_multiple_of((1 << bytes.ilog2()) / SIZES_PER_DOUBLING).min(limit))
+        Ok(bytes.next_multiple_of(((1 << bytes.ilog2()) / SIZES_PER_DOUBLING).min(LARGEST_STEP)).min(limit))
     }
 }

@@ -115,13 +115,10 @@ impl<B: Backend, T: Element> Tensor<B, T> {
         Tensor::from_op("cast", self.raw.cast(U::DTYPE))
     }
 
-    /// A copy on another device, of any backend, by way of the host.
+    /// A contiguous copy on a device of any backend. Unless that is its own, it waits as a read does, and passes
+    /// through the host 32 MiB at a time.
     pub fn to_device<C: Backend>(&self, device: &Device<C>) -> Result<Tensor<C, T>> {
-        let moved = self
-            .raw
-            .to_bytes()
-            .and_then(|bytes| RawTensor::from_bytes(device.runtime(), T::DTYPE, self.shape(), &bytes));
-        Tensor::from_op("to_device", moved)
+        Tensor::from_op("to_device", self.raw.copy_to(device.runtime()))
     }
 
     /// Overwrites this tensor or view with `source`, which broadcasts and may overlap it.

@@ -19,11 +19,18 @@ const OUT: usize = 2;
 
 /// Updates `out`, whose elements start as those of `from` if that is given.
 pub(super) fn scatter(job: Job<'_>, from: Option<&RawTensor>, out: &RawTensor) -> Result<()> {
-    let Update::Reduce { reduce, include_self } = job.update else { return apply(job, from, out) };
-    if !include_self {
-        apply(job.with_number(job.update.identity(out.dtype().register()), Update::Assign), from, out)?;
+    match job.update {
+        Update::Assign => apply(job, from, out),
+        Update::Reduce { reduce, include_self: true } => combine(job, reduce, true, from, out),
+        Update::Reduce { reduce, include_self: false } => out.runtime().all_or_nothing(|| {
+            apply(job.with_number(job.update.identity(out.dtype().register()), Update::Assign), from, out)?;
+            combine(job, reduce, false, None, out)
+        }),
     }
-    let from = from.filter(|_| include_self);
+}
+
+/// Combines the values with the elements, which hold the identity unless they count too.
+fn combine(job: Job<'_>, reduce: Reduce, include_self: bool, from: Option<&RawTensor>, out: &RawTensor) -> Result<()> {
     if reduce != Reduce::Mean {
         return apply(Job { update: Update::with_self(reduce), ..job }, from, out);
     }

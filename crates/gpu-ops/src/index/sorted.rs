@@ -42,10 +42,12 @@ pub(super) fn scatter(job: Job<'_>, src: &RawTensor, out: &RawTensor) -> Result<
     let (keys, positions) = sort_keys(&keys, bits_for(out.count() + 1))?;
     let values = Rows { tensor: src.reorder(&order), lead };
     let mut list = List { keys, values, positions: Some(positions), counts: None };
-    while let Some(shorter) = list.fold(job.update, &out)? {
-        list = shorter;
-    }
-    Ok(())
+    src.runtime().all_or_nothing(|| {
+        while let Some(shorter) = list.fold(job.update, &out)? {
+            list = shorter;
+        }
+        Ok(())
+    })
 }
 
 /// A tensor whose first `lead` dims number its rows.

@@ -2,7 +2,7 @@
 
 use gpu_core::DType::{I64, U32};
 use gpu_core::internal::{Any, AnyArray, Argument, Binder, Closure, Const, Grid, Launch, Out, RawTensor, Tracer};
-use gpu_core::{DType, Result};
+use gpu_core::{DType, ErrorKind, Result};
 use gpu_ir::internal::Fragment;
 use gpu_ir::{Value, branch, global_id, when};
 
@@ -13,17 +13,30 @@ use super::philox::{BLOCK_WORDS, Stream};
 pub(crate) struct Draw(RawTensor);
 
 impl Draw {
-    /// Copies and advances the state in one kernel, so no two draws are alike, whichever threads queue them.
-    pub(super) fn next(state: &RawTensor) -> Result<Self> {
-        let copy = state.new_uninitialized(I64, &[2])?;
-        let grid = Grid { groups: 1, size: 1 };
-        Launch::new(state.runtime(), "advance_generator", grid, (Out(state), Out(&copy)), |(state, copy)| {
-            let (seed, counter) = (state.load(0), state.load(1));
-            copy.store_many(0, &[seed, counter]);
-            state.store(1, counter + 1);
+    /// Gives `make` the next draw, which goes back to the generator if that fails.
+    pub(super) fn with_next<R>(state: &RawTensor, make: impl FnOnce(&Self) -> Result<R>) -> Result<R> {
+        let draw = Self(state.new_uninitialized(I64, &[2])?);
+        draw.exchange(state, false)?;
+        make(&draw).map_err(|error| match draw.exchange(state, true) {
+            // What is refused here is one more launch in a recording that is full.
+            Err(failure) if failure.kind() != ErrorKind::InvalidInput => state.runtime().lose(&failure),
+            _ => error,
         })
-        .run()?;
-        Ok(Self(copy))
+    }
+
+    /// Copies and advances the state in one kernel, so no two draws are alike, whichever threads queue them. The same
+    /// kernel gives a draw back, unless there has been another since, so that needs no memory and no compiler.
+    fn exchange(&self, state: &RawTensor, gives_back: bool) -> Result<()> {
+        let (grid, arguments) = (Grid { groups: 1, size: 1 }, (Out(state), Out(&self.0), gives_back));
+        Launch::new(state.runtime(), "advance_generator", grid, arguments, |(state, draw, gives_back)| {
+            let (seed, counter) = (state.load(0), state.load(1));
+            let give_back = || when(counter.eq(draw.load(1) + 1), || state.store(1, counter - 1));
+            branch(gives_back, give_back, || {
+                draw.store_many(0, &[seed, counter]);
+                state.store(1, counter + 1);
+            });
+        })
+        .run()
     }
 
     /// A new tensor, filled in row-major order with the elements that `convert` makes of each block: 1, 2 or 4.

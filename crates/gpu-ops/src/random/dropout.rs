@@ -24,9 +24,13 @@ struct Mask {
 }
 
 impl Mask {
-    fn new(state: &RawTensor, p: f64, shape: Dims) -> Result<Self> {
+    /// A new mask, and what it makes of `x`.
+    fn draw(state: &RawTensor, p: f64, x: &RawTensor) -> Result<(Self, RawTensor)> {
         require!((0.0..=1.0).contains(&p), "`p` is {p}, and must be from 0 to 1");
-        Ok(Self { draw: Draw::next(state)?, p, shape })
+        Draw::with_next(state, |draw| {
+            let mask = Self { draw: draw.clone(), p, shape: *x.shape() };
+            mask.apply(x).map(|kept| (mask, kept))
+        })
     }
 
     fn apply(&self, x: &RawTensor) -> Result<RawTensor> {
@@ -60,8 +64,8 @@ pub trait Dropout<B: Backend, T: Float>: Sealed + Sized {
 
 impl<B: Backend, T: Float> Dropout<B, T> for Tensor<B, T> {
     fn dropout(&self, p: f64, generator: &Generator<B>) -> Result<(Self, DropoutMask<B>)> {
-        let raw = op("dropout", || Mask::new(generator.state.raw(), p, *self.raw().shape()))?;
-        Ok((Self::from_op("dropout", raw.apply(self.raw()))?, DropoutMask { raw, backend: PhantomData }))
+        let (raw, kept) = op("dropout", || Mask::draw(generator.state.raw(), p, self.raw()))?;
+        Ok((Self::from_raw(kept), DropoutMask { raw, backend: PhantomData }))
     }
 
     fn dropout_backward(&self, mask: &DropoutMask<B>) -> Result<Self> {

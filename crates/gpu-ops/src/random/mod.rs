@@ -17,8 +17,8 @@ pub use self::dropout::{Dropout, DropoutMask};
 /// A source of random tensors, whose seed and counter live on the device.
 ///
 /// One seed and one sequence of calls give the same uniform numbers, integers, permutations and dropout masks on every
-/// backend. Each call advances the counter by one, whatever its size, and clones share the counter. It is not for
-/// cryptography.
+/// backend. Each call that succeeds advances the counter by one, whatever its size, and clones share the counter. It
+/// is not for cryptography.
 ///
 /// ```
 /// # use gpu_ops::prelude::*;
@@ -67,16 +67,16 @@ impl<B: Backend> Generator<B> {
         self.sample("randperm", |draw| draw.randperm(count))
     }
 
-    pub(crate) fn draw(&self) -> Result<Draw> {
-        Draw::next(self.state.raw())
+    pub(crate) fn draw<R>(&self, make: impl FnOnce(&Draw) -> Result<R>) -> Result<R> {
+        Draw::with_next(self.state.raw(), make)
     }
 
     fn sample<T: Element>(
         &self,
         name: &'static str,
-        make: impl FnOnce(Draw) -> Result<RawTensor>,
+        make: impl FnOnce(&Draw) -> Result<RawTensor>,
     ) -> Result<Tensor<B, T>> {
-        Tensor::from_op(name, self.draw().and_then(make))
+        Tensor::from_op(name, self.draw(make))
     }
 }
 

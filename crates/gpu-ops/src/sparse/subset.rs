@@ -49,10 +49,13 @@ impl<B: Backend, T: Float> Csr<B, T> {
         fanout: usize,
         generator: &Generator<B>,
     ) -> Result<(Self, Tensor<B, i64>)> {
-        self.part("sample_neighbors", |pattern| {
-            let rows = checked_rows("rows", rows.raw(), pattern)?;
-            Subset::of_rows(pattern, &rows, Some((fanout.min(pattern.entries()) as u32, generator.draw()?)))
-        })
+        let sample = |draw: &Draw| {
+            self.part("sample_neighbors", |pattern| {
+                let rows = checked_rows("rows", rows.raw(), pattern)?;
+                Subset::of_rows(pattern, &rows, Some((fanout.min(pattern.entries()) as u32, draw)))
+            })
+        };
+        op("sample_neighbors", || generator.draw(sample))
     }
 
     fn part(
@@ -81,7 +84,7 @@ struct Subset {
 
 impl Subset {
     /// Checked rows, whole or cut down to a fanout.
-    fn of_rows(pattern: &Pattern, rows: &RawTensor, sampling: Option<(u32, Draw)>) -> Result<Self> {
+    fn of_rows(pattern: &Pattern, rows: &RawTensor, sampling: Option<(u32, &Draw)>) -> Result<Self> {
         let (runtime, degrees) = (pattern.runtime(), ids::take(&pattern.degrees(U32)?, rows)?);
         let fanout = sampling.as_ref().map_or(u32::MAX, |&(fanout, _)| fanout);
         let (indptr, count) = boundaries(&map_one(&[&degrees], I64, |v| v[0].min(fanout))?)?;

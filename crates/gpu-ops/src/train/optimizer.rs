@@ -44,7 +44,7 @@ impl<B: Backend, T: Float> Optimizer<B, T> {
         Self::new(Rule::Sgd(options), parameters, learning_rate)
     }
 
-    /// Takes one step, from a gradient for each parameter, in their order. A refused step changes nothing.
+    /// Takes one step, from a gradient for each parameter, in their order. A step that fails changes nothing.
     pub fn step(&self, gradients: &[impl Borrow<Tensor<B, T>>]) -> Result<()> {
         op(self.raw.rule.name(), || self.raw.step(&Tensor::raws(gradients)))
     }
@@ -60,7 +60,7 @@ impl<B: Backend, T: Float> Optimizer<B, T> {
         self.raw.state().into_iter().map(|(name, tensor)| (name, AnyTensor::from_raw(tensor.clone()))).collect()
     }
 
-    /// Copies in a saved [`state`](Self::state), in any order. A refused state changes nothing.
+    /// Copies in a saved [`state`](Self::state), in any order. If it fails, it changes nothing.
     pub fn load_state(&self, saved: &[(String, AnyTensor<B>)]) -> Result<()> {
         let saved: Vec<_> = saved.iter().map(|(name, tensor)| (name.as_str(), tensor.raw())).collect();
         op("load_state", || self.raw.load_state(&saved))
@@ -149,10 +149,10 @@ impl RawOptimizer {
         for (position, (parameter, gradient)) in pairs.clone().enumerate() {
             require_alike(format_args!("gradient {position}"), gradient, &parameter.value)?;
         }
-        match self.rule {
+        self.clock.steps.runtime().all_or_nothing(|| match self.rule {
             Rule::Adam(adam) => adam.step(&self.clock, pairs),
             Rule::Sgd(sgd) => sgd.step(&self.clock, pairs),
-        }
+        })
     }
 
     fn state(&self) -> Vec<(String, &RawTensor)> {
@@ -174,7 +174,7 @@ impl RawOptimizer {
         if let Some(name) = wanted.keys().next() {
             refuse!("`{name}` is missing");
         }
-        copies.into_iter().try_for_each(|(own, source)| own.copy_from(source))
+        self.clock.steps.runtime().all_or_nothing(|| copies.iter().try_for_each(|(own, source)| own.copy_from(source)))
     }
 }
 

@@ -1,0 +1,79 @@
+//! Changing tensors in place with several kernels, so that a failure never leaves the change half made.
+
+use std::cell::RefCell;
+use std::ptr;
+use std::sync::Arc;
+
+use super::{Block, Opaque, Runtime, capture};
+use crate::{Error, ErrorKind, Result};
+
+thread_local! {
+    static CURRENT: RefCell<Option<Update>> = const { RefCell::new(None) };
+}
+
+struct Update {
+    runtime: *const Runtime,
+    launches: Vec<HeldBack>,
+}
+
+/// The arguments of [`Runtime::launch`].
+struct HeldBack {
+    program: Arc<Opaque>,
+    groups: u32,
+    buffers: Vec<(Arc<Block>, usize)>,
+    arguments: Vec<u64>,
+}
+
+/// Ends the thread's update, after a failure or a panic too.
+struct End;
+
+impl Drop for End {
+    fn drop(&mut self) {
+        drop(CURRENT.take());
+    }
+}
+
+impl Runtime {
+    /// Holds back the launches of `body`, which reads no tensor, until all its checks, allocations and compilations
+    /// have succeeded. If the driver then takes some launches and refuses the next, the device is lost.
+    pub fn all_or_nothing(&self, body: impl FnOnce() -> Result<()>) -> Result<()> {
+        if CURRENT.try_with(|current| current.borrow().is_some()).unwrap_or(true) {
+            return body();
+        }
+        CURRENT.set(Some(Update { runtime: self, launches: Vec::new() }));
+        let _end = End;
+        body()?;
+        let launches = CURRENT.take().map_or_else(Vec::new, |update| update.launches);
+        capture::require_room(launches.len())?;
+        launches.iter().enumerate().try_for_each(|(queued, HeldBack { program, groups, buffers, arguments })| {
+            // SAFETY: these were given to `launch`, in this order.
+            let launched = unsafe { self.launch(program, *groups, buffers, arguments) };
+            launched.map_err(|error| if queued == 0 { error } else { self.lose(&error) })
+        })
+    }
+
+    /// Makes every later launch, read and wait fail, since tensors hold what no whole call would have left.
+    pub fn lose(&self, cause: &Error) -> Error {
+        let lost = || Error::new(ErrorKind::DeviceLost, format!("the device stopped in the middle of a call: {cause}"));
+        self.lost.get_or_init(lost).clone()
+    }
+
+    pub(crate) fn require_alive(&self) -> Result<()> {
+        self.lost.get().map_or(Ok(()), |lost| Err(lost.clone()))
+    }
+}
+
+/// Keeps a launch for later, and tells so, if this thread is in [`Runtime::all_or_nothing`].
+pub(super) fn hold_back(
+    runtime: &Runtime,
+    (program, groups, buffers, arguments): (&Arc<Opaque>, u32, &[(Arc<Block>, usize)], &[u64]),
+) -> bool {
+    let keep = |current: &RefCell<Option<Update>>| {
+        let mut current = current.borrow_mut();
+        let Some(update) = current.as_mut().filter(|update| ptr::eq(update.runtime, runtime)) else { return false };
+        let (program, buffers, arguments) = (program.clone(), buffers.to_vec(), arguments.to_vec());
+        update.launches.push(HeldBack { program, groups, buffers, arguments });
+        true
+    };
+    CURRENT.try_with(keep).unwrap_or(false)
+}
