@@ -7,6 +7,7 @@ use gpu_ir::Target;
 use gpu_ir::code::Kernel;
 
 use crate::Result;
+use crate::dlpack::Addressed;
 use crate::product::Product;
 use crate::runtime::Runtime;
 
@@ -170,6 +171,11 @@ pub trait Driver: Send + Sync + 'static {
     /// The product's fields are as their docs say, and on this device.
     unsafe fn matmul(&self, _product: &Product<'_>) -> Result<bool> {
         Ok(false)
+    }
+
+    /// What DLPack needs, if other libraries can use the memory by its address.
+    fn addressed(&self) -> Option<&dyn Addressed> {
+        None
     }
 
     /// Waits for all the work queued so far. Even if it fails, none of that work touches memory afterwards.

@@ -6,6 +6,7 @@
 
 mod backend;
 mod device;
+mod dlpack;
 mod dtype;
 mod element;
 mod error;
@@ -21,6 +22,7 @@ mod tensor;
 
 pub use backend::{Backend, DeviceInfo, DeviceKind};
 pub use device::{Device, Timestamp};
+pub use dlpack::DlPack;
 pub use dtype::DType;
 pub use element::{Element, Float, Index, Number};
 pub use error::{Error, ErrorKind, Result};
@@ -37,6 +39,7 @@ pub use tensor::{AnyTensor, Operand, Row, Tensor};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::backend::{Binding, Dispatch, Driver};
+    pub use crate::dlpack::{AddressSpace, Addressed};
     pub use crate::error::op;
     pub use crate::knob::{knob, with_knob};
     pub use crate::launch::{

@@ -1,6 +1,6 @@
 //! Device memory, which here is the host's.
 
-use std::ptr::NonNull;
+use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,11 +18,12 @@ unsafe impl Zeroable for Quad {}
 
 /// Initialised bytes, reached only through a raw pointer.
 pub struct Allocation {
-    quads: NonNull<[Quad]>,
-    unallocated: Arc<AtomicU64>,
+    quads: *mut [Quad],
+    /// `None` if they are borrowed.
+    unallocated: Option<Arc<AtomicU64>>,
 }
 
-// SAFETY: it owns its bytes, and those who use the pointer hold the device's queue.
+// SAFETY: its bytes outlive it, and those who use the pointer hold the device's queue.
 unsafe impl Send for Allocation {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Allocation {}
@@ -37,19 +38,25 @@ impl Allocation {
         if fill != 0 {
             quads.fill(Quad([fill; 2]));
         }
-        Ok(Self { quads: NonNull::from(Box::leak(quads)), unallocated: unallocated.clone() })
+        Ok(Self { quads: Box::into_raw(quads), unallocated: Some(unallocated.clone()) })
+    }
+
+    /// Bytes that another library frees.
+    pub fn borrowed(start: *mut u8) -> Self {
+        Self { quads: ptr::slice_from_raw_parts_mut(start.cast(), 0), unallocated: None }
     }
 
     pub fn start(&self) -> *mut u8 {
-        self.quads.as_ptr().cast()
+        self.quads.cast()
     }
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
+        let Some(unallocated) = &self.unallocated else { return };
         // SAFETY: `new` leaked this box.
-        let quads = unsafe { Box::from_raw(self.quads.as_ptr()) };
-        self.unallocated.fetch_add(size_of_val(&*quads) as u64, Relaxed);
+        let quads = unsafe { Box::from_raw(self.quads) };
+        unallocated.fetch_add(size_of_val(&*quads) as u64, Relaxed);
     }
 }
 

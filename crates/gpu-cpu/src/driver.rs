@@ -4,12 +4,13 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use gpu_core::internal::{Binding, Dispatch, Driver, Product};
+use gpu_core::internal::{Addressed, Binding, Dispatch, Driver, Product};
 use gpu_core::{DType, DeviceInfo, Error, ErrorKind, Result};
 use gpu_ir::code::Kernel;
 
 use crate::POISON;
 use crate::access::Region;
+use crate::addresses::HostAddresses;
 use crate::allocation::Allocation;
 use crate::compile::{Program, compile};
 use crate::launch::launch;
@@ -138,6 +139,11 @@ impl Driver for Interpreter {
         }
         // SAFETY: the caller's conditions are the same.
         unsafe { matmul::queue(product) }.map(|()| true)
+    }
+
+    fn addressed(&self) -> Option<&dyn Addressed> {
+        // A stand-in for a GPU may write whole words, past the end of another library's bytes.
+        if self.strict { None } else { Some(&HostAddresses) }
     }
 
     fn wait(&self) -> Result<()> {

@@ -5,6 +5,7 @@
 //! `RAYON_NUM_THREADS` sets. Every memory access is bounds-checked.
 
 mod access;
+mod addresses;
 mod allocation;
 mod analysis;
 mod arithmetic;

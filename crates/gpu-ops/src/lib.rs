@@ -20,9 +20,9 @@ mod train;
 mod types;
 
 pub use gpu_core::{
-    AnyTensor, Backend, DType, Device, DeviceInfo, DeviceKind, Element, Error, ErrorKind, Float, Index, MAX_RANK,
-    MapInputs, MapOutputs, MemoryUsage, Number, Operand, Precision, Recording, Result, Row, Target, Tensor, Timestamp,
-    Value, bf16, f16, kernel, map, map_into,
+    AnyTensor, Backend, DType, Device, DeviceInfo, DeviceKind, DlPack, Element, Error, ErrorKind, Float, Index,
+    MAX_RANK, MapInputs, MapOutputs, MemoryUsage, Number, Operand, Precision, Recording, Result, Row, Target, Tensor,
+    Timestamp, Value, bf16, f16, kernel, map, map_into,
 };
 
 pub use crate::dense::{Distances, Matmul, ProductInputs};

@@ -6,6 +6,7 @@ use std::time::Duration;
 use gpu_ir::code::Kernel;
 
 use crate::backend::{Binding, Dispatch, Driver};
+use crate::dlpack::Addressed;
 use crate::product::Product;
 use crate::{DeviceInfo, Result};
 
@@ -29,6 +30,7 @@ pub(crate) trait ErasedDriver: Any + Send + Sync {
     unsafe fn record(&self, dispatches: &[Dispatch<'_, Opaque, Opaque>]) -> Result<Box<Opaque>>;
     unsafe fn replay(&self, recording: &Opaque) -> Result<()>;
     unsafe fn matmul(&self, product: &Product<'_>) -> Result<bool>;
+    fn addressed(&self) -> Option<&dyn Addressed>;
     fn wait(&self) -> Result<()>;
     fn timestamp(&self) -> Result<Box<Opaque>>;
     fn elapsed(&self, start: &Opaque, end: &Opaque) -> Result<Duration>;
@@ -97,6 +99,10 @@ impl<D: Driver> ErasedDriver for D {
     unsafe fn matmul(&self, product: &Product<'_>) -> Result<bool> {
         // SAFETY: the caller's conditions are the same.
         unsafe { Driver::matmul(self, product) }
+    }
+
+    fn addressed(&self) -> Option<&dyn Addressed> {
+        Driver::addressed(self)
     }
 
     fn wait(&self) -> Result<()> {
