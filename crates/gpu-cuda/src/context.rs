@@ -1,16 +1,17 @@
-//! A GPU's primary context, and the handles that live in it.
+//! A GPU's context, and the handles that live in it.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{self, CUcontext, CUdevice, CUevent, CUevent_flags, CUresult, CUstream};
-use gpu_core::Result;
+use cudarc::driver::sys::{self, CUcontext, CUdevice, CUdeviceptr, CUevent, CUevent_flags, CUresult, CUstream};
+use gpu_core::{Result, require};
 
 use crate::status::{check, fetch};
 
-/// A reference to a GPU's primary context: the one that the CUDA runtime and its libraries use too.
+/// A reference to a GPU's primary context, which the CUDA runtime and its libraries use too, or to a user's own.
 pub(crate) struct Context {
-    device: CUdevice,
+    /// The GPU, if this is its primary context.
+    retained: Option<CUdevice>,
     handle: CUcontext,
 }
 
@@ -23,17 +24,32 @@ impl Context {
     pub fn retain(device: CUdevice) -> Result<Arc<Self>> {
         // SAFETY: the driver writes the handle.
         let handle = unsafe { fetch("open the device", |handle| sys::cuDevicePrimaryCtxRetain(handle, device)) }?;
-        Ok(Arc::new(Self { device, handle }))
+        Ok(Arc::new(Self { retained: Some(device), handle }))
     }
 
-    /// Makes the context current for as long as the guard lives. A thread that had none keeps it, so that its next
-    /// call costs one look-up; a thread that had another gets that one back.
+    /// # Safety
+    /// The context is valid, and outlives the result.
+    pub unsafe fn borrowed(handle: CUcontext, device: CUdevice) -> Result<Arc<Self>> {
+        let context = Arc::new(Self { retained: None, handle });
+        let _entered = context.enter()?;
+        // SAFETY: the driver writes the current context's device.
+        let found = unsafe { fetch("find a context's device", |found| sys::cuCtxGetDevice(found)) }?;
+        require!(found == device, "the context is on another GPU than the ordinal says");
+        Ok(context)
+    }
+
+    pub fn handle(&self) -> CUcontext {
+        self.handle
+    }
+
+    /// Makes the context current for as long as the guard lives. A thread that had none keeps a primary one, so that
+    /// its next call costs one look-up; any other gets back what it had.
     #[inline]
     pub fn enter(&self) -> Result<Entered> {
         const ACTION: &str = "use the device on this thread";
         // SAFETY: the driver writes the current context, or null.
         let current = unsafe { fetch(ACTION, |current| sys::cuCtxGetCurrent(current)) }?;
-        let pushed = !current.is_null() && current != self.handle;
+        let pushed = current != self.handle && !(current.is_null() && self.retained.is_some());
         if pushed {
             // SAFETY: the context is retained.
             check(unsafe { sys::cuCtxPushCurrent_v2(self.handle) }, ACTION)?;
@@ -66,12 +82,19 @@ impl Context {
         let handle = unsafe { fetch(action, create) }?;
         Ok(Owned { handle, destroy, context: Arc::clone(self) })
     }
+
+    /// Holds an object that its owner destroys.
+    pub fn adopt<H: Copy>(self: &Arc<Self>, handle: H) -> Owned<H> {
+        Owned { handle, destroy: |_| CUresult::CUDA_SUCCESS, context: Arc::clone(self) }
+    }
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: this balances `retain`, and everything created in the context is gone.
-        unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device) };
+        if let Some(device) = self.retained {
+            // SAFETY: this balances `retain`, and everything created in the context is gone.
+            unsafe { sys::cuDevicePrimaryCtxRelease_v2(device) };
+        }
     }
 }
 
@@ -121,14 +144,27 @@ impl<H: Copy> Drop for Owned<H> {
     }
 }
 
-/// An in-order queue that does not wait for the default stream.
+pub(crate) type Memory = Owned<CUdeviceptr>;
+
+/// An in-order queue.
 pub(crate) type Stream = Owned<CUstream>;
 
 impl Stream {
+    /// A stream that does not wait for the default one.
     pub fn new(context: &Arc<Context>) -> Result<Self> {
         let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: the two functions are a pair.
         unsafe { context.create("create a stream", |out| sys::cuStreamCreate(out, flags), sys::cuStreamDestroy_v2) }
+    }
+
+    /// # Safety
+    /// The stream is valid, and outlives the result.
+    pub unsafe fn borrowed(context: &Arc<Context>, handle: CUstream) -> Result<Self> {
+        let _entered = context.enter()?;
+        // SAFETY: the driver writes the stream's context: for a default stream, the current one.
+        let found = unsafe { fetch("find a stream's context", |found| sys::cuStreamGetCtx(handle, found)) }?;
+        require!(found == context.handle, "the stream belongs to another GPU or context than the handles say");
+        Ok(context.adopt(handle))
     }
 
     pub fn wait(&self) -> Result<()> {

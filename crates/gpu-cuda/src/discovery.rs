@@ -10,7 +10,8 @@ use crate::Cuda;
 use crate::architecture::{OLDEST_SM, STATIC_SHARED_BYTES, target};
 use crate::status::{check, fetch};
 
-/// The youngest function that this crate calls on any driver, from CUDA 11.0. cudarc panics at the first call of a missing one.
+/// The youngest function that this crate calls on any driver, from CUDA 11.0. cudarc panics at the first call of a
+/// missing one, so any younger is called only where [`Gpu::cuda_version`] allows.
 const YOUNGEST_FUNCTION: &str = "cuDevicePrimaryCtxRelease_v2";
 
 const QUERY: &str = "query a device";
@@ -18,6 +19,7 @@ const QUERY: &str = "query a device";
 /// A GPU that the driver lists.
 pub(crate) struct Gpu {
     pub handle: CUdevice,
+    pub ordinal: usize,
     pub sm: u32,
     /// The driver's CUDA version: 12000 for 12.0.
     pub cuda_version: i32,
@@ -39,6 +41,23 @@ pub(crate) fn usable_gpus() -> Result<Vec<Gpu>> {
     }))
 }
 
+/// The usable GPU with this number in the driver's list.
+pub(crate) fn gpu_numbered(ordinal: usize) -> Result<Gpu> {
+    let found = usable_gpus()?.into_iter().find(|gpu| gpu.ordinal == ordinal);
+    found.ok_or_else(|| unavailable(format!("there is no usable CUDA device with the ordinal {ordinal}")))
+}
+
+/// One of the driver's functions, by its exported name.
+///
+/// # Safety
+/// The driver's library is present, and `F` is the function's type.
+pub(crate) unsafe fn function<F: Copy>(name: &str) -> Result<F> {
+    // SAFETY: the caller's promise, and the library is never unloaded.
+    let found = unsafe { sys::culib().get::<F>(name.as_bytes()) }.map(|symbol| *symbol);
+    found
+        .map_err(|_| unavailable(format!("the NVIDIA driver lacks {name}: version 450 (CUDA 11.0) or later is needed")))
+}
+
 fn unavailable(reason: impl Into<String>) -> Error {
     Error::new(ErrorKind::Unavailable, reason)
 }
@@ -52,15 +71,13 @@ fn all_gpus() -> Result<Vec<Gpu>> {
 }
 
 fn start_driver() -> Result<()> {
+    let name = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+    // cudarc panics without the library, and its own probe would load it twice.
     // SAFETY: the driver's library may be loaded from any thread.
-    if !unsafe { sys::is_culib_present() } {
-        let library = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
-        return Err(unavailable(format!("no NVIDIA driver is installed: {library} could not be loaded")));
-    }
-    // SAFETY: the library is present, and the symbol is not called.
-    if unsafe { sys::culib().get::<unsafe extern "C" fn()>(YOUNGEST_FUNCTION.as_bytes()) }.is_err() {
-        return Err(unavailable("the NVIDIA driver is too old: version 450 (CUDA 11.0) or later is needed"));
-    }
+    let _loaded = unsafe { libloading::Library::new(name) }
+        .map_err(|_| unavailable(format!("no NVIDIA driver is installed: {name} could not be loaded")))?;
+    // SAFETY: the library is present, and the function is not called.
+    unsafe { function::<unsafe extern "C" fn()>(YOUNGEST_FUNCTION) }?;
     // SAFETY: the flags must be 0.
     check(unsafe { sys::cuInit(0) }, "start")
 }
@@ -90,7 +107,7 @@ fn describe_gpu(ordinal: i32) -> Result<Gpu> {
         attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?.max(STATIC_SHARED_BYTES);
     // SAFETY: the driver writes the version.
     let cuda_version = unsafe { fetch(QUERY, |version| sys::cuDriverGetVersion(version)) }?;
-    Ok(Gpu { handle, sm, cuda_version, info })
+    Ok(Gpu { handle, ordinal: ordinal as usize, sm, cuda_version, info })
 }
 
 fn name_of(handle: CUdevice) -> Result<String> {

@@ -2,35 +2,34 @@
 
 use std::time::Duration;
 
-use cudarc::driver::sys::{self, CUdeviceptr, CUevent_flags};
-use gpu_core::internal::{Binding, Dispatch, Driver, Product};
+use cudarc::driver::sys::{self, CUevent_flags};
+use gpu_core::internal::{Addressed, Binding, Dispatch, Driver, Product};
 use gpu_core::{DeviceInfo, Result};
 use gpu_ir::code::Kernel;
 
-use crate::context::{Context, Event, Owned, Stream};
+use crate::context::{Event, Memory, Stream};
 use crate::discovery::Gpu;
-use crate::matmul::TensorCores;
+use crate::graph::Graph;
+use crate::matmul;
 use crate::program::{Program, Source};
 use crate::transfer::Staging;
 
 pub(crate) struct CudaDriver {
-    gpu: Gpu,
+    pub gpu: Gpu,
     staging: Staging,
-    tensor_cores: TensorCores,
-    stream: Stream,
+    pub stream: Stream,
 }
 
 impl CudaDriver {
-    pub fn open(gpu: Gpu) -> Result<Self> {
-        let stream = Stream::new(&Context::retain(gpu.handle)?)?;
-        Ok(Self { gpu, staging: Staging::default(), tensor_cores: TensorCores::default(), stream })
+    pub fn new(gpu: Gpu, stream: Stream) -> Self {
+        Self { gpu, staging: Staging::default(), stream }
     }
 }
 
 impl Driver for CudaDriver {
-    type Memory = Owned<CUdeviceptr>;
+    type Memory = Memory;
     type Program = Program;
-    type Recording = std::convert::Infallible;
+    type Recording = Graph;
     type Timestamp = Event;
 
     fn info(&self) -> &DeviceInfo {
@@ -64,22 +63,27 @@ impl Driver for CudaDriver {
         buffers: &[Binding<'_, Self::Memory>],
         arguments: &[u64],
     ) -> Result<()> {
-        let parameters = buffers.iter().map(|buffer| buffer.memory.handle()).chain(arguments);
-        // SAFETY: the caller matches the kernel's parameters, and keeps it within them.
-        unsafe { program.launch(&self.stream, groups, parameters.map(std::ptr::from_ref)) }
+        // SAFETY: the caller's conditions are the same.
+        unsafe { program.launch(&self.stream, groups, buffers, arguments) }
     }
 
-    unsafe fn record(&self, _: &[Dispatch<'_, Self::Program, Self::Memory>]) -> Result<Self::Recording> {
-        Err(gpu_core::Error::new(gpu_core::ErrorKind::Unsupported, "this backend cannot record"))
+    unsafe fn record(&self, dispatches: &[Dispatch<'_, Program, Memory>]) -> Result<Graph> {
+        // SAFETY: the caller's conditions are the same.
+        unsafe { Graph::new(&self.gpu, self.stream.context(), dispatches) }
     }
 
-    unsafe fn replay(&self, recording: &Self::Recording) -> Result<()> {
-        match *recording {}
+    unsafe fn replay(&self, graph: &Graph) -> Result<()> {
+        // SAFETY: the caller's conditions are the same.
+        unsafe { graph.launch(&self.stream) }
     }
 
     unsafe fn matmul(&self, product: &Product<'_>) -> Result<bool> {
         // SAFETY: the caller's conditions are the same.
-        unsafe { self.tensor_cores.multiply(&self.gpu, &self.stream, product) }
+        unsafe { matmul::multiply(&self.gpu, self.stream.context(), product) }
+    }
+
+    fn addressed(&self) -> Option<&dyn Addressed> {
+        Some(self)
     }
 
     fn wait(&self) -> Result<()> {

@@ -6,7 +6,10 @@ mod architecture;
 mod context;
 mod discovery;
 mod driver;
+mod graph;
+mod interop;
 mod matmul;
+mod pointer;
 mod program;
 mod ptx;
 mod status;
@@ -15,6 +18,8 @@ mod transfer;
 use gpu_core::internal::Runtime;
 use gpu_core::{Backend, DeviceInfo, Error, ErrorKind, Result};
 
+use crate::context::{Context, Stream};
+pub use crate::interop::Handles;
 #[doc(hidden)]
 pub use crate::{architecture::target, matmul::tensor_core_modules, ptx::emit};
 
@@ -38,6 +43,7 @@ impl Backend for Cuda {
         let gpu = gpus.into_iter().nth(index).ok_or_else(|| {
             Error::new(ErrorKind::Unavailable, format!("there is no CUDA device {index}: the last one is {last}"))
         })?;
-        Ok(Runtime::new(driver::CudaDriver::open(gpu)?))
+        let stream = Stream::new(&Context::retain(gpu.handle)?)?;
+        Ok(Runtime::new(driver::CudaDriver::new(gpu, stream)))
     }
 }

@@ -3,23 +3,37 @@
 use std::ffi::{CStr, CString, c_void};
 use std::mem::MaybeUninit;
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::sys::{self, CUfunction, CUfunction_attribute, CUjit_option, CUmodule};
+use gpu_core::internal::Binding;
 use gpu_core::{Error, ErrorKind, Result};
 use gpu_ir::code::{Kernel, MAX_ARGUMENTS};
 
 use crate::architecture::MAX_BUFFERS;
-use crate::context::{Context, Owned, Stream};
+use crate::context::{Context, Memory, Owned, Stream};
 use crate::ptx;
 use crate::status::{check, fetch};
 
 const LOG_BYTES: usize = 8 << 10;
 
+/// The 64-bit arguments that carry one tensor map.
+const TENSOR_MAP_WORDS: usize = size_of::<sys::CUtensorMap>() / 8;
+
+/// How a launch's buffers and arguments become a kernel's parameters.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Signature {
+    /// Each buffer's address, and then each argument.
+    Portable,
+    /// The arguments alone, of which the first make up so many tensor maps.
+    TensorCores { maps: usize },
+}
+
 /// A module of one kernel.
 pub(crate) struct Source {
     pub ptx: String,
     pub entry: String,
+    pub signature: Signature,
     pub workgroup_size: u32,
     pub dynamic_shared_bytes: u32,
 }
@@ -29,71 +43,117 @@ impl Source {
         Ok(Self {
             ptx: ptx::emit(kernel, sm)?,
             entry: ptx::entry_name(kernel),
+            signature: Signature::Portable,
             workgroup_size: kernel.workgroup_size,
             dynamic_shared_bytes: ptx::dynamic_shared_bytes(kernel),
         })
     }
 }
 
-/// A kernel's machine code, loaded on a device.
+/// A kernel, ready to launch.
 pub(crate) struct Program {
-    function: CUfunction,
-    workgroup_size: u32,
-    dynamic_shared_bytes: u32,
-    _module: Owned<CUmodule>,
+    pub source: Source,
+    pub function: Function,
+    early_starter: OnceLock<Function>,
 }
-
-// SAFETY: a function belongs to its module, not to a thread, and is not changed after `compile`.
-unsafe impl Send for Program {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for Program {}
 
 impl Program {
     pub fn compile(context: &Arc<Context>, source: Source) -> Result<Self> {
-        let Source { ptx, entry, workgroup_size, dynamic_shared_bytes } = source;
-        let action = format!("compile the kernel {entry}");
-        let _entered = context.enter()?;
-        let module = load_module(context, &action, &c_string(ptx)?)?;
-        let entry = c_string(entry)?;
-        // SAFETY: the module is loaded, and the driver writes the function.
-        let function =
-            unsafe { fetch(&action, |out| sys::cuModuleGetFunction(out, *module.handle(), entry.as_ptr())) }?;
+        let function = Function::load(context, &source, &source.ptx)?;
+        Ok(Self { source, function, early_starter: OnceLock::new() })
+    }
 
-        if dynamic_shared_bytes > 0 {
-            let opt_in = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-            // SAFETY: the function's module is loaded.
-            check(unsafe { sys::cuFuncSetAttribute(function, opt_in, dynamic_shared_bytes.cast_signed()) }, &action)?;
+    /// The kernel's [twin that may start early](ptx::starting_early), compiled on first use. It needs sm_90.
+    pub fn early_starter(&self) -> Result<Option<&Function>> {
+        if self.source.signature != Signature::Portable {
+            return Ok(None);
         }
-        Ok(Self { function, workgroup_size, dynamic_shared_bytes, _module: module })
+        if self.early_starter.get().is_none() {
+            let ptx = ptx::starting_early(&self.source.ptx, crate::graph::trial("GPU_CUDA_EARLY").unwrap_or(3));
+            _ = self.early_starter.set(Function::load(self.function.module.context(), &self.source, &ptx)?);
+        }
+        Ok(self.early_starter.get())
     }
 
     /// Queues the kernel.
     ///
     /// # Safety
-    /// `parameters` point to a value for each of its own, and it stays within the buffers among them.
+    /// The buffers and arguments fit its signature, and it stays within the buffers.
     #[inline]
     pub unsafe fn launch(
         &self,
         stream: &Stream,
         groups: u32,
-        parameters: impl Iterator<Item = *const u64>,
+        buffers: &[Binding<'_, Memory>],
+        arguments: &[u64],
     ) -> Result<()> {
-        // The driver reads each parameter's own size: of a 32-bit one, the low half, as CUDA hosts are little-endian.
-        let mut pointers = [MaybeUninit::<*const u64>::uninit(); MAX_BUFFERS as usize + MAX_ARGUMENTS];
-        for (pointer, parameter) in pointers.iter_mut().zip(parameters) {
-            pointer.write(parameter);
-        }
-        let pointers = pointers.as_mut_ptr().cast();
-        let Self { function, workgroup_size, dynamic_shared_bytes: shared, .. } = *self;
-        // SAFETY: there is a pointer for each parameter, whose value the driver copies before it returns.
-        stream.context().call("launch a kernel", || unsafe {
-            let (stream, extra) = (*stream.handle(), ptr::null_mut());
-            sys::cuLaunchKernel(function, groups, 1, 1, workgroup_size, 1, 1, shared, stream, pointers, extra)
+        let Source { workgroup_size, dynamic_shared_bytes: shared, .. } = self.source;
+        self.with_parameters(buffers, arguments, |parameters| {
+            // SAFETY: there is a pointer for each parameter, whose value the driver copies before it returns.
+            stream.context().call("launch a kernel", || unsafe {
+                let (function, stream, extra) = (self.function.handle, *stream.handle(), ptr::null_mut());
+                sys::cuLaunchKernel(function, groups, 1, 1, workgroup_size, 1, 1, shared, stream, parameters, extra)
+            })
         })
+    }
+
+    /// Gives `call` an array with a pointer to each parameter's value. The driver reads each parameter's own size: of
+    /// a 32-bit one, the low half, as CUDA hosts are little-endian.
+    #[inline]
+    pub fn with_parameters<R>(
+        &self,
+        buffers: &[Binding<'_, Memory>],
+        arguments: &[u64],
+        call: impl FnOnce(*mut *mut c_void) -> R,
+    ) -> R {
+        let (buffers, (maps, scalars)) = match self.source.signature {
+            Signature::Portable => (buffers, arguments.split_at(0)),
+            Signature::TensorCores { maps } => (&[][..], arguments.split_at(maps * TENSOR_MAP_WORDS)),
+        };
+        let addresses = buffers.iter().map(|buffer| ptr::from_ref(buffer.memory.handle()));
+        let maps = maps.chunks(TENSOR_MAP_WORDS).map(<[u64]>::as_ptr);
+        let parameters = addresses.chain(maps).chain(scalars.iter().map(ptr::from_ref));
+        let mut pointers = [MaybeUninit::<*const u64>::uninit(); MAX_BUFFERS as usize + MAX_ARGUMENTS];
+        parameters.enumerate().for_each(|(position, parameter)| _ = pointers[position].write(parameter));
+        call(pointers.as_mut_ptr().cast())
     }
 }
 
-fn c_string(text: String) -> Result<CString> {
+/// A kernel's machine code, loaded on a device.
+pub(crate) struct Function {
+    handle: CUfunction,
+    module: Owned<CUmodule>,
+}
+
+// SAFETY: a function belongs to its module, not to a thread, and is not changed after `load`.
+unsafe impl Send for Function {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Function {}
+
+impl Function {
+    fn load(context: &Arc<Context>, source: &Source, ptx: &str) -> Result<Self> {
+        let action = format!("compile the kernel {}", source.entry);
+        let _entered = context.enter()?;
+        let module = load_module(context, &action, &c_string(ptx)?)?;
+        let entry = c_string(&source.entry)?;
+        // SAFETY: the module is loaded, and the driver writes the function.
+        let handle = unsafe { fetch(&action, |out| sys::cuModuleGetFunction(out, *module.handle(), entry.as_ptr())) }?;
+
+        if source.dynamic_shared_bytes > 0 {
+            let opt_in = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            let bytes = source.dynamic_shared_bytes.cast_signed();
+            // SAFETY: the function's module is loaded.
+            check(unsafe { sys::cuFuncSetAttribute(handle, opt_in, bytes) }, &action)?;
+        }
+        Ok(Self { handle, module })
+    }
+
+    pub fn handle(&self) -> CUfunction {
+        self.handle
+    }
+}
+
+fn c_string(text: &str) -> Result<CString> {
     CString::new(text).map_err(|_| Error::new(ErrorKind::Compile, "a kernel's name holds a zero byte"))
 }
 

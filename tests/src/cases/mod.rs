@@ -1,5 +1,6 @@
 //! The cases. Each is a function of a device, named by its module and itself.
 
+mod cuda;
 mod dense;
 mod elementwise;
 mod index;
@@ -38,6 +39,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         random::FILES,
         train::FILES,
         wgsl::FILES,
+        cuda::FILES,
     ];
     families.iter().copied().flatten().copied().flatten()
 }

@@ -1,16 +1,17 @@
 //! A batch of matrices in global memory, in the form that the copy instructions need.
 
-use cudarc::driver::sys::{self, CUdeviceptr, CUtensorMap, CUtensorMapDataType as Element};
+use cudarc::driver::sys::{self, CUtensorMap, CUtensorMapDataType as Element};
 use gpu_core::Result;
 use gpu_core::internal::RawTensor;
 
 use super::variant::{Arithmetic, LINE, Major};
-use crate::context::{Context, Owned};
+use crate::context::Context;
+use crate::interop::address_of;
 use crate::status::fetch;
 
 /// `[batch, lines, elements]`, each line contiguous. A batch that repeats one matrix is cut to that one.
 pub(super) struct Matrices {
-    lines: RawTensor,
+    pub lines: RawTensor,
     pub major: Major,
 }
 
@@ -58,7 +59,7 @@ impl Matrices {
     }
 
     pub fn address(&self) -> u64 {
-        self.lines.memory::<Owned<CUdeviceptr>>().handle() + (self.lines.offset() * self.lines.dtype().size()) as u64
+        address_of(&self.lines)
     }
 
     /// The bytes from line to line and from batch to batch. Where there is only one, any multiple of 16 will do.

@@ -12,9 +12,7 @@ mod variant;
 mod warp;
 mod warpgroup;
 
-use std::collections::HashMap;
-use std::ptr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use gpu_core::Result;
 use gpu_core::internal::{Const, Grid, Launch, Out, Product, RawTensor};
@@ -24,82 +22,69 @@ use self::matrices::Matrices;
 pub use self::module::tensor_core_modules;
 use self::plan::Cut;
 use self::variant::{Engine, Variant};
-use crate::context::Stream;
+use crate::context::Context;
 use crate::discovery::Gpu;
 use crate::program::Program;
 
-/// The kernels that a device has compiled so far.
-#[derive(Default)]
-pub(crate) struct TensorCores {
-    programs: Mutex<HashMap<Variant, Arc<Program>>>,
+/// Queues the product, or declines it.
+///
+/// # Safety
+/// The product is as its docs say, and on this GPU.
+pub(crate) unsafe fn multiply(gpu: &Gpu, context: &Arc<Context>, product: &Product<'_>) -> Result<bool> {
+    let Some((engine, arithmetic)) = plan::choose(gpu, product) else { return Ok(false) };
+    let turns = engine.turns(arithmetic);
+    let (a, b) = (Matrices::new(product.a, turns)?, Matrices::new(&product.b.reorder(&[0, 2, 1]), turns)?);
+    let (a, b) = (a.aligned()?, b.aligned()?);
+
+    let ([batches, m, k, n], units) = (product.sizes(), gpu.info.compute_units as usize);
+    let cut = Cut::best(engine, arithmetic, product.sizes(), units, a.has_whole_sectors() && b.has_whole_sectors());
+    let sums = match cut.parts {
+        1 => product.out.clone(),
+        parts => product.out.new_uninitialized(arithmetic.accumulator(), &[parts * batches, m, n])?,
+    };
+    let out = Matrices::output(&sums);
+    let variant = Variant {
+        engine,
+        arithmetic,
+        majors: [a.major, b.major],
+        columns: cut.columns,
+        cluster: cut.cluster,
+        output: sums.dtype(),
+        aligned_output: out.is_aligned() && (n * sums.dtype().size()).is_multiple_of(16),
+        summed_slices: cut.summed_slices(engine, arithmetic),
+    };
+
+    let Cut { down, across, steps, part_steps, jobs, cluster, .. } = cut;
+    let groups = match engine {
+        Engine::Warpgroup => jobs.min(units / cluster as usize).max(1) * cluster as usize,
+        _ => jobs,
+    };
+    let sizes = [m, n, k, batches, a.batches() - 1, b.batches() - 1, down, across, steps, part_steps, jobs];
+    let mut arguments = describe_operands(context, &variant, [&a, &b, &out])?;
+    arguments.push(out.address());
+    arguments.extend(sizes.map(|size| size as u64));
+    let compile = || Program::compile(context, variant.source());
+    // SAFETY: these are the parameters that `Variant::source` declares. The operands are aligned, and the kernel clips
+    // its accesses to their sizes.
+    unsafe { sums.runtime().launch_own(&variant, compile, groups as u32, &[&a.lines, &b.lines, &sums], &arguments) }?;
+    if cut.parts > 1 {
+        add_parts(&sums, product.out)?;
+    }
+    Ok(true)
 }
 
-impl TensorCores {
-    /// Queues the product, or declines it.
-    ///
-    /// # Safety
-    /// The product is as its docs say, and on this GPU.
-    pub unsafe fn multiply(&self, gpu: &Gpu, stream: &Stream, product: &Product<'_>) -> Result<bool> {
-        let Some((engine, arithmetic)) = plan::choose(gpu, product) else { return Ok(false) };
-        let turns = engine.turns(arithmetic);
-        let (a, b) = (Matrices::new(product.a, turns)?, Matrices::new(&product.b.reorder(&[0, 2, 1]), turns)?);
-        let (a, b) = (a.aligned()?, b.aligned()?);
-
-        let ([batches, m, k, n], units) = (product.sizes(), gpu.info.compute_units as usize);
-        let cut = Cut::best(engine, arithmetic, product.sizes(), units, a.has_whole_sectors() && b.has_whole_sectors());
-        let sums = match cut.parts {
-            1 => product.out.clone(),
-            parts => product.out.new_uninitialized(arithmetic.accumulator(), &[parts * batches, m, n])?,
-        };
-        let out = Matrices::output(&sums);
-        let variant = Variant {
-            engine,
-            arithmetic,
-            majors: [a.major, b.major],
-            columns: cut.columns,
-            cluster: cut.cluster,
-            output: sums.dtype(),
-            aligned_output: out.is_aligned() && (n * sums.dtype().size()).is_multiple_of(16),
-            summed_slices: cut.summed_slices(engine, arithmetic),
-        };
-        let program = self.program(stream, variant)?;
-
-        let Cut { down, across, steps, part_steps, jobs, cluster, .. } = cut;
-        let sizes = [m, n, k, batches, a.batches() - 1, b.batches() - 1, down, across, steps, part_steps, jobs];
-        let rest: Vec<_> = [out.address()].into_iter().chain(sizes.map(|size| size as u64)).collect();
-        let launch = |groups: usize, operands: &[*const u64]| {
-            let parameters = operands.iter().copied().chain(rest.iter().map(ptr::from_ref));
-            // SAFETY: these are the parameters that `Variant::source` declares. The operands are aligned, and the
-            // kernel clips its accesses to their sizes.
-            unsafe { program.launch(stream, groups as u32, parameters) }
-        };
-        if engine == Engine::Warpgroup {
-            let read = |matrices: &Matrices, operand| {
-                matrices.tensor_map(stream.context(), warpgroup::box_lines(&variant, operand), Some(arithmetic))
-            };
-            let (a, b) = (read(&a, 0)?, read(&b, 1)?);
-            // A kernel that stores from registers ignores its third map.
-            let out = if variant.aligned_output { out.tensor_map(stream.context(), 16, None)? } else { a };
-            let clusters = jobs.min(units / cluster as usize).max(1);
-            launch(clusters * cluster as usize, &[&a, &b, &out].map(|map| map.opaque.as_ptr()))?;
-        } else {
-            let operands = [&a, &b].map(|matrices| [matrices.address(), matrices.strides()[0], matrices.strides()[1]]);
-            launch(jobs, &operands.as_flattened().iter().map(ptr::from_ref).collect::<Vec<_>>())?;
-        }
-        if cut.parts > 1 {
-            add_parts(&sums, product.out)?;
-        }
-        Ok(true)
+/// A kernel's first arguments: three tensor maps, or each operand's address and strides.
+fn describe_operands(context: &Context, variant: &Variant, [a, b, out]: [&Matrices; 3]) -> Result<Vec<u64>> {
+    if variant.engine != Engine::Warpgroup {
+        return Ok([a, b].map(|matrices| [matrices.address(), matrices.strides()[0], matrices.strides()[1]]).concat());
     }
-
-    fn program(&self, stream: &Stream, variant: Variant) -> Result<Arc<Program>> {
-        let programs = || self.programs.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(program) = programs().get(&variant) {
-            return Ok(program.clone());
-        }
-        let program = Program::compile(stream.context(), variant.source())?;
-        Ok(programs().entry(variant).or_insert_with(|| program.into()).clone())
-    }
+    let read = |matrices: &Matrices, operand| {
+        matrices.tensor_map(context, warpgroup::box_lines(variant, operand), Some(variant.arithmetic))
+    };
+    let (a, b) = (read(a, 0)?, read(b, 1)?);
+    // A kernel that stores from registers ignores its third map.
+    let out = if variant.aligned_output { out.tensor_map(context, 16, None)? } else { a };
+    Ok([a.opaque, b.opaque, out.opaque].concat())
 }
 
 /// Adds up the sums over each part of K, in f64 and in order, so that every run gives the same bits.

@@ -7,7 +7,7 @@ use super::schedule::SIZES;
 use super::tile::SLICES;
 use super::variant::{Arithmetic, Engine, Major, Variant};
 use super::{warp, warpgroup};
-use crate::program::Source;
+use crate::program::{Signature, Source};
 
 impl Variant {
     /// Its parameters are the operands, as tensor maps or as addresses, then the output's address and the sizes.
@@ -39,7 +39,9 @@ impl Variant {
              .visible .entry {entry}(\n    {parameters}\n)\n.reqntid {threads}, 1, 1\n.minnctapersm {}\n{cluster}{body}",
             self.resident_groups(),
         );
-        Source { ptx, entry, workgroup_size: threads, dynamic_shared_bytes: shared_bytes }
+        let maps = if self.engine == Engine::Warpgroup { operands.len() } else { 0 };
+        let signature = Signature::TensorCores { maps };
+        Source { ptx, entry, signature, workgroup_size: threads, dynamic_shared_bytes: shared_bytes }
     }
 
     /// Two workgroups hide each other's barriers, where their registers allow.
