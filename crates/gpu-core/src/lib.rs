@@ -35,6 +35,9 @@ pub use recording::Recording;
 pub use runtime::MemoryUsage;
 pub use tensor::{AnyTensor, Operand, Row, Tensor};
 
+/// A list of an op's operands, or of something for each, which seldom needs the heap.
+type Few<T> = smallvec::SmallVec<[T; 4]>;
+
 /// What this workspace's backends and ops need of this crate. It may change in any release.
 #[doc(hidden)]
 pub mod internal {

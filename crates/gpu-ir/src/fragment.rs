@@ -2,6 +2,8 @@
 
 use std::hash::{Hash, Hasher};
 
+use smallvec::SmallVec;
+
 use crate::Value;
 use crate::builder::{BuildError, Context, MAX_INSTRUCTIONS, fail, new_owner, within};
 use crate::code::Type;
@@ -26,16 +28,20 @@ struct Step {
 /// A traced function from values to values. The numbers that the closure used are kept apart from its steps and out
 /// of its hash, so that closures which differ only in them share a kernel.
 #[derive(Clone, Debug, Default)]
-pub struct Fragment {
-    parameters: Vec<Type>,
-    steps: Vec<Step>,
-    results: Vec<(Type, Input)>,
-    captured: Vec<(Type, u64)>,
+pub struct Fragment(Box<Lists>);
+
+/// A short closure takes one allocation, and is cheap to move.
+#[derive(Clone, Debug, Default)]
+struct Lists {
+    parameters: SmallVec<[Type; 16]>,
+    steps: SmallVec<[Step; 2]>,
+    results: SmallVec<[(Type, Input); 1]>,
+    captured: SmallVec<[(Type, u64); 2]>,
 }
 
 /// A fragment in the making.
 pub(crate) struct Trace {
-    fragment: Fragment,
+    lists: Box<Lists>,
     owner: u32,
     error: Option<String>,
 }
@@ -46,22 +52,36 @@ impl Trace {
     }
 
     pub fn record(&mut self, op: Op, inputs: &[Node], ty: Type) -> Node {
-        if self.fragment.steps.len() == MAX_INSTRUCTIONS {
+        if self.lists.steps.len() == MAX_INSTRUCTIONS {
             self.fail(format!("the closure has more than {MAX_INSTRUCTIONS} operations"));
             return Node::nothing(ty);
         }
         let inputs = std::array::from_fn(|position| inputs.get(position).map(|&node| self.input(node)));
-        let id = (self.fragment.parameters.len() + self.fragment.steps.len()) as u32;
-        self.fragment.steps.push(Step { op, inputs });
+        let id = (self.lists.parameters.len() + self.lists.steps.len()) as u32;
+        self.lists.steps.push(Step { op, inputs });
         Node { ty, source: Source::Register { owner: self.owner, id } }
+    }
+
+    fn parameter(&mut self, ty: Type) -> Value<Dyn> {
+        let id = self.lists.parameters.len() as u32;
+        self.lists.parameters.push(ty);
+        Value::new(Node { ty, source: Source::Register { owner: self.owner, id } })
+    }
+
+    fn finish(mut self, results: &[Value<Dyn>]) -> Result<Fragment, BuildError> {
+        for result in results {
+            let input = self.input(result.node);
+            self.lists.results.push((result.ty(), input));
+        }
+        self.error.map_or(Ok(Fragment(self.lists)), |message| Err(BuildError::Invalid(message)))
     }
 
     fn input(&mut self, node: Node) -> Input {
         match node.source {
             Source::Constant(bits) => Input::Constant(node.ty, bits),
             Source::Literal(bits) => {
-                self.fragment.captured.push((node.ty, bits));
-                Input::Captured(self.fragment.captured.len() as u32 - 1)
+                self.lists.captured.push((node.ty, bits));
+                Input::Captured(self.lists.captured.len() as u32 - 1)
             }
             Source::Register { owner, id } if owner == self.owner => Input::Slot(id),
             _ => {
@@ -74,33 +94,33 @@ impl Trace {
 
 impl Fragment {
     /// Runs `body` on stand-ins of the given types, and records what it does.
-    pub fn trace(parameters: &[Type], body: impl FnOnce(&[Value<Dyn>]) -> Vec<Value<Dyn>>) -> Result<Self, BuildError> {
-        let owner = new_owner();
-        let stand_in = |(id, &ty)| Value::new(Node { ty, source: Source::Register { owner, id } });
-        let inputs: Vec<_> = (0..).zip(parameters).map(stand_in).collect();
-        let trace = Trace { fragment: Self { parameters: parameters.to_vec(), ..Self::default() }, owner, error: None };
-        let mut results = Vec::new();
-        let Context::Closure(mut trace) = within(Context::Closure(trace), || results = body(&inputs)) else {
-            unreachable!("nested builds restore the context")
-        };
-        trace.fragment.results = results.iter().map(|result| (result.ty(), trace.input(result.node))).collect();
-        trace.error.map_or(Ok(trace.fragment), |message| Err(BuildError::Invalid(message)))
+    pub fn trace<R: AsRef<[Value<Dyn>]>>(
+        parameters: impl IntoIterator<Item = Type>,
+        body: impl FnOnce(&[Value<Dyn>]) -> R,
+    ) -> Result<Self, BuildError> {
+        let (mut trace, mut results) = (Trace { lists: Box::default(), owner: new_owner(), error: None }, None);
+        let mut inputs = SmallVec::<[_; 8]>::new();
+        parameters.into_iter().for_each(|ty| inputs.push(trace.parameter(ty)));
+        match (within(Context::Closure(trace), || results = Some(body(&inputs))), results) {
+            (Context::Closure(trace), Some(results)) => trace.finish(results.as_ref()),
+            _ => unreachable!("the body has run, and nested builds restore the context"),
+        }
     }
 
     /// The types of the results.
     pub fn result_types(&self) -> impl ExactSizeIterator<Item = Type> {
-        self.results.iter().map(|&(ty, _)| ty)
+        self.0.results.iter().map(|&(ty, _)| ty)
     }
 
     /// The type and bits of each number that the closure used.
     pub fn captured(&self) -> &[(Type, u64)] {
-        &self.captured
+        &self.0.captured
     }
 
     /// Adds the steps to the kernel being built, with `captured` standing for [`captured`](Self::captured).
     pub fn inline(&self, inputs: &[Value<Dyn>], captured: &[Value<Dyn>]) -> Vec<Value<Dyn>> {
-        if !inputs.iter().map(|input| input.ty()).eq(self.parameters.iter().copied()) {
-            fail(format!("a closure of {:?} is called with other types", self.parameters));
+        if !inputs.iter().map(|input| input.ty()).eq(self.0.parameters.iter().copied()) {
+            fail(format!("a closure of {:?} is called with other types", self.0.parameters));
             return self.result_types().map(|ty| Value::new(Node::nothing(ty))).collect();
         }
         let mut slots: Vec<Node> = inputs.iter().map(|input| input.node).collect();
@@ -109,17 +129,18 @@ impl Fragment {
             Input::Captured(position) => captured[position as usize].node,
             Input::Constant(ty, bits) => Node { ty, source: Source::Constant(bits) },
         };
-        for step in &self.steps {
+        for step in &self.0.steps {
             let inputs: Vec<_> = step.inputs.iter().flatten().map(|&input| resolve(&slots, input)).collect();
             slots.push(apply(step.op, &inputs));
         }
-        self.results.iter().map(|&(_, input)| Value::new(resolve(&slots, input))).collect()
+        self.0.results.iter().map(|&(_, input)| Value::new(resolve(&slots, input))).collect()
     }
 }
 
 impl Hash for Fragment {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (&self.parameters, &self.steps, &self.results, self.captured.len()).hash(state);
-        self.captured.iter().for_each(|(ty, _)| ty.hash(state));
+        let Lists { parameters, steps, results, captured } = &*self.0;
+        (parameters, steps, results, captured.len()).hash(state);
+        captured.iter().for_each(|(ty, _)| ty.hash(state));
     }
 }

@@ -1,12 +1,13 @@
 //! What can be passed to a kernel, and what the kernel sees of it.
 
-use std::hash::{Hash, Hasher};
+use std::hash::Hash;
 use std::sync::Arc;
 
 use gpu_ir::internal::{Format, Fragment, argument, buffer};
 use gpu_ir::{Scalar, Value};
 
 use super::Grid;
+use super::bound::{Bound, KeyWriter};
 use crate::internal::{Any, AnyArray};
 use crate::raw::RawTensor;
 use crate::runtime::{Block, Runtime};
@@ -38,44 +39,18 @@ pub trait Argument {
     fn trace(&self, tracer: &mut Tracer) -> Self::Traced;
 }
 
-/// A launch's key and the values of its parameters.
-pub(super) struct Bound {
-    pub key: Vec<u8>,
-    pub buffers: Vec<(Arc<Block>, usize)>,
-    pub scalars: Vec<u64>,
-    pub wide: bool,
-    pub checked: bool,
-    /// For each tensor, its place in `buffers`. Views of one buffer share a parameter, so parameters never alias.
-    positions: Vec<u32>,
-}
-
 /// Collects the arguments of a launch.
 pub struct Binder<'a> {
     pub(super) runtime: &'a Runtime,
-    bound: Bound,
+    bound: &'a mut Bound,
     error: Option<Error>,
 }
 
-/// Keeps the bytes themselves, so that keys are compared and not just their hashes.
-pub(super) struct KeyWriter<'a>(pub &'a mut Vec<u8>);
-
-impl Hasher for KeyWriter<'_> {
-    fn write(&mut self, bytes: &[u8]) {
-        self.0.extend_from_slice(bytes);
-    }
-
-    fn finish(&self) -> u64 {
-        0
-    }
-}
-
 impl<'a> Binder<'a> {
-    pub(super) fn new(runtime: &'a Runtime, grid: Grid, checked: bool) -> Self {
-        let mut scalars = Vec::with_capacity(24);
-        scalars.extend([0, grid.groups as u64]);
-        let wide = runtime.testing.wide || grid.groups.saturating_mul(grid.size as usize) >= WIDE_FROM;
-        let bound =
-            Bound { key: Vec::with_capacity(512), buffers: Vec::new(), scalars, wide, checked, positions: Vec::new() };
+    pub(super) fn new(runtime: &'a Runtime, bound: &'a mut Bound, grid: Grid, checked: bool) -> Self {
+        bound.scalars.extend([0, grid.groups as u64]);
+        bound.wide = runtime.testing.wide || grid.groups.saturating_mul(grid.size as usize) >= WIDE_FROM;
+        bound.checked = checked;
         let mut binder = Self { runtime, bound, error: None };
         binder.compile_in(&(grid.size, checked));
         binder
@@ -110,13 +85,15 @@ impl<'a> Binder<'a> {
             let message = "the tensors are on different devices; move one with `to_device`";
             return self.fail(Error::new(ErrorKind::InvalidInput, message));
         }
-        self.bound.wide |= tensor.len().max(tensor.offset() + tensor.span()) >= WIDE_FROM;
-        self.block(&buffer.block, buffer.bytes, tensor.dtype().format(), tensor.offset(), tensor.span());
+        let span = tensor.span();
+        self.bound.wide |= tensor.len().max(tensor.offset() + span) >= WIDE_FROM;
+        self.block(&buffer.block, buffer.bytes, tensor.dtype().format(), tensor.offset(), span);
     }
 
-    pub(super) fn finish(mut self) -> Result<Bound> {
-        self.bound.key.push(self.bound.wide.into());
-        self.error.map_or(Ok(self.bound), Err)
+    pub(super) fn finish(mut self) -> Result<()> {
+        let wide = self.bound.wide;
+        self.compile_in(&wide);
+        self.error.map_or(Ok(()), Err)
     }
 }
 
@@ -203,6 +180,7 @@ scalars!(bool, u32, i32, u64, i64, f32, f64);
 impl Argument for usize {
     type Traced = Value<Self>;
 
+    #[inline]
     fn bind(&self, binder: &mut Binder<'_>) {
         binder.bound.wide |= *self >= WIDE_FROM;
         binder.bound.key.push(b'#');

@@ -1,6 +1,7 @@
 //! Running a kernel: looking it up by a small key, building it on first use, and queueing it.
 
 mod argument;
+mod bound;
 mod divisor;
 mod index_check;
 mod own;
@@ -9,6 +10,7 @@ mod walk;
 use gpu_ir::internal::{Options, build};
 
 pub use self::argument::{Argument, Binder, Closure, Const, Out, Tracer};
+use self::bound::Bound;
 pub use self::divisor::{Divider, Divisor};
 pub use self::index_check::{CheckIndices, IndexChecker};
 pub use self::walk::{Offsets, Walk};
@@ -75,18 +77,28 @@ impl<'a, A: Argument> Launch<'a, A> {
         if self.site.grid.groups == 0 {
             return Ok(());
         }
-        let mut binder = Binder::new(self.site.runtime, self.site.grid, checked);
-        binder.compile_in(&(self.kernel as usize));
-        self.arguments.bind(&mut binder);
+        let bind = |binder: &mut Binder<'_>| {
+            binder.compile_in(&(self.kernel as usize));
+            self.arguments.bind(binder);
+        };
         // SAFETY: the caller's conditions are the same.
-        unsafe { self.site.queue(binder, &|tracer| (self.kernel)(self.arguments.trace(tracer))) }
+        unsafe { self.site.queue(checked, &bind, &|tracer| (self.kernel)(self.arguments.trace(tracer))) }
     }
 }
 
 impl Site<'_> {
-    unsafe fn queue(&self, binder: Binder<'_>, kernel: &dyn Fn(&mut Tracer)) -> Result<()> {
+    unsafe fn queue(&self, checked: bool, bind: &dyn Fn(&mut Binder<'_>), kernel: &dyn Fn(&mut Tracer)) -> Result<()> {
+        Bound::with_empty(|bound| {
+            let mut binder = Binder::new(self.runtime, bound, self.grid, checked);
+            bind(&mut binder);
+            binder.finish()?;
+            // SAFETY: the caller's conditions are the same.
+            unsafe { self.queue_bound(bound, kernel) }
+        })
+    }
+
+    unsafe fn queue_bound(&self, bound: &mut Bound, kernel: &dyn Fn(&mut Tracer)) -> Result<()> {
         let Self { runtime, name, grid } = *self;
-        let mut bound = binder.finish()?;
         let program = runtime.program(&bound.key, || {
             let options = Options {
                 name,
@@ -95,7 +107,7 @@ impl Site<'_> {
                 wide: bound.wide,
                 checked: bound.checked,
             };
-            Ok(build(options, || kernel(&mut Tracer::new(&bound)))?)
+            Ok(build(options, || kernel(&mut Tracer::new(bound)))?)
         })?;
         let most = runtime.info().max_workgroups as usize;
         let mut launch_from = |first: usize| {

@@ -3,7 +3,7 @@
 use std::any::TypeId;
 use std::hash::Hash;
 
-use super::argument::KeyWriter;
+use super::bound::KeyWriter;
 use crate::Result;
 use crate::raw::RawTensor;
 use crate::runtime::Runtime;

@@ -1,8 +1,10 @@
 //! Stepping through several strided tensors of one shape at once.
 
 use gpu_ir::Value;
+use smallvec::SmallVec;
 
 use super::{Argument, Binder, Divider, Divisor, Tracer};
+use crate::Few;
 use crate::raw::Dims;
 
 /// A shape and each operand's strides over it, with dims merged wherever all the operands allow.
@@ -11,31 +13,38 @@ use crate::raw::Dims;
 #[derive(Clone, Debug)]
 pub struct Walk {
     shape: Dims,
-    strides: Vec<Dims>,
+    /// One operand's after another.
+    strides: SmallVec<[usize; 6]>,
 }
 
 impl Walk {
     /// Walks `shape` in row-major order. Each operand has a stride for each dim.
     pub fn new<'a>(shape: &[usize], strides: impl IntoIterator<Item = &'a [usize]>) -> Self {
-        let given: Vec<_> = strides.into_iter().collect();
-        let mut walk = Self { shape: Dims::default(), strides: vec![Dims::default(); given.len()] };
+        let given: Few<_> = strides.into_iter().collect();
+        // The size of each merged dim, and the innermost of the dims that it is made of.
+        let (mut sizes, mut innermost) = (Dims::default(), Dims::default());
         for (dim, &size) in shape.iter().enumerate().filter(|&(_, &size)| size != 1) {
-            let continues = |(kept, given): (&Dims, &&[usize])| kept.last() == Some(&(given[dim] * size));
-            let merges = !walk.shape.is_empty() && walk.strides.iter().zip(&given).all(continues);
-            let outer = if merges { walk.shape.pop() } else { 1 };
-            walk.shape.push(outer * size);
-            for (kept, given) in walk.strides.iter_mut().zip(&given) {
-                if merges {
-                    kept.pop();
-                }
-                kept.push(given[dim]);
-            }
+            let continues = |&outer: &usize| given.iter().all(|strides| strides[outer] == strides[dim] * size);
+            let outer_size = if innermost.last().is_some_and(continues) {
+                innermost.pop();
+                sizes.pop()
+            } else {
+                1
+            };
+            sizes.push(outer_size * size);
+            innermost.push(dim);
         }
-        if walk.shape.is_empty() {
-            walk.shape.push(1);
-            walk.strides.iter_mut().for_each(|kept| kept.push(1));
+        if sizes.is_empty() {
+            return Self::contiguous(1, given.len());
         }
-        walk
+        let mut strides = SmallVec::new();
+        given.iter().for_each(|given| innermost.iter().for_each(|&dim| strides.push(given[dim])));
+        Self { shape: sizes, strides }
+    }
+
+    /// Walks operands whose `count` elements all lie side by side.
+    pub(crate) fn contiguous(count: usize, operands: usize) -> Self {
+        Self { shape: Dims::from_iter([count]), strides: SmallVec::from_elem(1, operands) }
     }
 
     /// The merged shape, which has at least one dim.
@@ -45,7 +54,7 @@ impl Walk {
 
     /// An operand's strides over the merged shape.
     pub fn strides(&self, operand: usize) -> &[usize] {
-        &self.strides[operand]
+        &self.strides[operand * self.shape.len()..][..self.shape.len()]
     }
 
     /// The number of elements.
@@ -72,7 +81,7 @@ impl Argument for Walk {
     fn bind(&self, binder: &mut Binder<'_>) {
         binder.compile_in(&(self.shape.len(), self.strides.len()));
         self.shape[1..].iter().for_each(|&size| Divisor(size).bind(binder));
-        for (dim, &stride) in self.strides.iter().flat_map(|strides| strides.iter().enumerate()) {
+        for (dim, &stride) in (0..self.shape.len()).cycle().zip(&self.strides) {
             let compiled_in = self.is_compiled_in(dim, stride).then_some(stride as u8);
             binder.compile_in(&compiled_in);
             if compiled_in.is_none() {
@@ -85,7 +94,8 @@ impl Argument for Walk {
         let inner_sizes = self.shape[1..].iter().map(|&size| Divisor(size).trace(tracer)).collect();
         let mut stride =
             |(dim, &stride)| if self.is_compiled_in(dim, stride) { stride.into() } else { stride.trace(tracer) };
-        let strides = self.strides.iter().map(|strides| strides.iter().enumerate().map(&mut stride).collect());
+        let operands = self.strides.chunks(self.shape.len());
+        let strides = operands.map(|strides| strides.iter().enumerate().map(&mut stride).collect());
         Offsets { inner_sizes, strides: strides.collect() }
     }
 }

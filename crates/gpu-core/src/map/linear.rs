@@ -3,10 +3,10 @@
 use gpu_ir::internal::Fragment;
 use gpu_ir::{Value, branch, for_range, group_id, local_id, when, workgroup_size};
 
-use crate::Result;
 use crate::internal::{Any, AnyArray};
 use crate::launch::{Closure, Const, Grid, Launch, Offsets, Out, Walk};
 use crate::raw::RawTensor;
+use crate::{Few, Result};
 
 /// Elements that an invocation has in flight, at the least.
 const ELEMENTS_IN_FLIGHT: u32 = 4;
@@ -25,7 +25,7 @@ struct Plan {
     width: u32,
     runs: u32,
     /// Outputs first, as in the walk.
-    accesses: Vec<Access>,
+    accesses: Few<Access>,
 }
 
 impl Plan {
@@ -55,11 +55,11 @@ impl Plan {
 
 pub(super) fn run(outputs: &[&RawTensor], inputs: &[&RawTensor], walk: &Walk, closure: &Fragment) -> Result<()> {
     let runtime = outputs[0].runtime();
-    let plan = Plan::new(&[outputs, inputs].concat(), walk);
+    let plan = Plan::new(&outputs.iter().chain(inputs).copied().collect::<Few<_>>(), walk);
     let size = runtime.workgroup_size();
     let grid = Grid { groups: walk.count().div_ceil((size * plan.width * plan.runs) as usize), size };
-    let outputs: Vec<_> = outputs.iter().map(|output| Out(output)).collect();
-    let arguments = (outputs, inputs, walk, walk.count(), closure, Const(plan));
+    let outputs: Few<_> = outputs.iter().map(|output| Out(output)).collect();
+    let arguments = (&*outputs, inputs, walk, walk.count(), closure, Const(plan));
     let launch = Launch::new(runtime, "map", grid, arguments, |(outputs, inputs, offsets, count, closure, plan)| {
         Kernel { outputs, inputs, offsets, closure, plan }.run(count);
     });

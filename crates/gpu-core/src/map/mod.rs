@@ -10,12 +10,11 @@ pub use self::typed::{MapInputs, MapOutputs, map, map_into};
 use crate::internal::Any;
 use crate::launch::Walk;
 use crate::raw::{Dims, RawTensor, broadcast_shapes};
-use crate::{DType, Result, refuse, require};
+use crate::{DType, Few, Result, refuse, require};
 
 /// Records a closure of one element of each input.
-pub fn trace(inputs: &[&RawTensor], body: impl FnOnce(&[Any]) -> Vec<Any>) -> Result<Fragment> {
-    let types: Vec<_> = inputs.iter().map(|input| input.dtype().register()).collect();
-    Ok(Fragment::trace(&types, body)?)
+pub fn trace<R: AsRef<[Any]>>(inputs: &[&RawTensor], body: impl FnOnce(&[Any]) -> R) -> Result<Fragment> {
+    Ok(Fragment::trace(inputs.iter().map(|input| input.dtype().register()), body)?)
 }
 
 /// New contiguous tensors of a closure's results, converted to `dtypes`, over at least one broadcast input.
@@ -29,7 +28,13 @@ pub fn map_raw(
 
 /// [`map_raw`] with one result.
 pub fn map_one(inputs: &[&RawTensor], dtype: DType, body: impl FnOnce(&[Any]) -> Any) -> Result<RawTensor> {
-    Ok(map_raw(inputs, &[dtype], |values| vec![body(values)])?.remove(0))
+    map_one_traced(inputs, dtype, &trace(inputs, |values| [body(values)])?)
+}
+
+fn map_one_traced(inputs: &[&RawTensor], dtype: DType, closure: &Fragment) -> Result<RawTensor> {
+    let output = inputs[0].new_uninitialized(dtype, &common_shape(inputs)?)?;
+    run(&[&output], inputs, closure)?;
+    Ok(output)
 }
 
 /// Writes a closure's results, converted, into at least one destination. They have one shape, to which the inputs
@@ -44,12 +49,21 @@ pub fn map_raw_into(
 
 /// [`map_raw`] with a closure that is already traced.
 pub fn map_traced(inputs: &[&RawTensor], dtypes: &[DType], closure: &Fragment) -> Result<Vec<RawTensor>> {
-    let shape =
-        inputs[1..].iter().try_fold(*inputs[0].shape(), |shape, input| broadcast_shapes(&shape, input.shape()))?;
+    let shape = common_shape(inputs)?;
     let outputs: Vec<_> =
         dtypes.iter().map(|&dtype| inputs[0].new_uninitialized(dtype, &shape)).collect::<Result<_>>()?;
-    run(&outputs.iter().collect::<Vec<_>>(), inputs, closure)?;
+    run(&outputs.iter().collect::<Few<_>>(), inputs, closure)?;
     Ok(outputs)
+}
+
+fn common_shape(inputs: &[&RawTensor]) -> Result<Dims> {
+    let mut shape = *inputs[0].shape();
+    for input in &inputs[1..] {
+        if *input.shape() != shape {
+            shape = broadcast_shapes(&shape, input.shape())?;
+        }
+    }
+    Ok(shape)
 }
 
 fn run_into(outputs: &[&RawTensor], inputs: &[&RawTensor], closure: &Fragment) -> Result<()> {
@@ -74,6 +88,9 @@ fn run_into(outputs: &[&RawTensor], inputs: &[&RawTensor], closure: &Fragment) -
     // An invocation reads its elements before it writes them, so only a partial overlap is a hazard.
     let is_hazard =
         |input: &RawTensor| outputs.iter().any(|output| output.may_overlap(input) && !same_elements(output, input));
+    if !inputs.iter().any(|input| is_hazard(input)) {
+        return run(outputs, inputs, closure);
+    }
     let copies: Vec<_> =
         inputs.iter().map(|input| is_hazard(input).then(|| input.copy()).transpose()).collect::<Result<_>>()?;
     let inputs: Vec<_> = copies.iter().zip(inputs).map(|(copy, input)| copy.as_ref().unwrap_or(input)).collect();
@@ -89,17 +106,26 @@ fn run(outputs: &[&RawTensor], inputs: &[&RawTensor], closure: &Fragment) -> Res
     if closure.result_types().len() != outputs.len() {
         refuse!("the closure gives {} results for {} outputs", closure.result_types().len(), outputs.len());
     }
-    let shape = outputs[0].shape();
-    // Following the first output through memory keeps its stores together.
-    let mut order: Dims = (0..shape.len()).collect();
-    order.sort_by_key(|&dim| std::cmp::Reverse(outputs[0].strides()[dim]));
-    let reorder = |dims: &Dims| order.iter().map(|&dim| dims[dim]).collect::<Dims>();
-    let operands = outputs.iter().chain(inputs);
-    let strides: Vec<_> =
-        operands.map(|operand| Ok(reorder(&operand.expanded_strides(shape)?))).collect::<Result<_>>()?;
-    let walk = Walk::new(&reorder(shape), strides.iter().map(|strides| &**strides));
+    let walk = walk(outputs, inputs)?;
     match tiled::Plan::new(outputs, inputs, &walk) {
         Some(plan) => plan.run(outputs, inputs, &walk, closure),
         None => linear::run(outputs, inputs, &walk, closure),
     }
+}
+
+/// Through the outputs and then the inputs. Following the first output through memory keeps its stores together.
+fn walk(outputs: &[&RawTensor], inputs: &[&RawTensor]) -> Result<Walk> {
+    let (leader, operands) = (outputs[0], outputs.iter().chain(inputs));
+    let shape = leader.shape();
+    if operands.clone().all(|operand| operand.shape() == shape && operand.is_contiguous()) {
+        return Ok(Walk::contiguous(leader.len(), outputs.len() + inputs.len()));
+    }
+    let mut order: Dims = (0..shape.len()).collect();
+    order.sort_by_key(|&dim| std::cmp::Reverse(leader.strides()[dim]));
+    let reorder = |dims: &Dims| order.iter().map(|&dim| dims[dim]).collect::<Dims>();
+    let mut strides = Few::new();
+    for operand in operands {
+        strides.push(reorder(&operand.expanded_strides(shape)?));
+    }
+    Ok(Walk::new(&reorder(shape), strides.iter().map(|strides| &**strides)))
 }

@@ -81,7 +81,8 @@ impl DerefMut for Dims {
 
 impl PartialEq for Dims {
     fn eq(&self, other: &Self) -> bool {
-        **self == **other
+        // For so few, a loop is quicker than the call that comparing slices makes.
+        self.len == other.len && self.iter().zip(&**other).all(|(a, b)| a == b)
     }
 }
 

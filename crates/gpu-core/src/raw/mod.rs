@@ -149,8 +149,9 @@ impl RawTensor {
 
     /// Whether the elements lie side by side in row-major order.
     pub fn is_contiguous(&self) -> bool {
-        let expected = self.shape.contiguous_strides();
-        self.is_empty() || (0..self.rank()).all(|dim| self.shape[dim] == 1 || self.strides[dim] == expected[dim])
+        let mut outward = self.shape.iter().zip(&*self.strides).rev();
+        let whole = outward.try_fold(1, |inner, (&size, &stride)| (size == 1 || stride == inner).then(|| inner * size));
+        whole.is_some() || self.is_empty()
     }
 
     /// The most elements, up to 16 bytes, of a vector access that is aligned at the first element and at any
@@ -175,10 +176,8 @@ impl RawTensor {
 
     /// The elements from the first to the last, with the gaps between them.
     pub fn span(&self) -> usize {
-        if self.is_empty() {
-            return 0;
-        }
-        self.shape.iter().zip(&*self.strides).map(|(size, stride)| (size - 1) * stride).sum::<usize>() + 1
+        let mut dims = self.shape.iter().zip(&*self.strides);
+        dims.try_fold(1, |span, (size, stride)| Some(span + size.checked_sub(1)? * stride)).unwrap_or(0)
     }
 
     pub(crate) fn buffer(&self) -> &Buffer {

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::time::Duration;
 
 use gpu_ir::code::Kernel;
+use smallvec::SmallVec;
 
 use crate::backend::{Binding, Dispatch, Driver};
 use crate::dlpack::Addressed;
@@ -12,6 +13,9 @@ use crate::{DeviceInfo, Result};
 
 /// One of a driver's associated types.
 pub(crate) type Opaque = dyn Any + Send + Sync;
+
+/// A launch's buffers, which seldom need the heap.
+pub(crate) type Bindings<'a, M> = SmallVec<[Binding<'a, M>; 8]>;
 
 /// [`Driver`], method for method and with the same safety conditions.
 pub(crate) trait ErasedDriver: Any + Send + Sync {
@@ -40,7 +44,7 @@ pub(crate) fn typed<T: 'static>(object: &Opaque) -> &T {
     object.downcast_ref().expect("the runtime gives a driver only what that driver made")
 }
 
-fn typed_bindings<'a, M: 'static>(buffers: &[Binding<'a, Opaque>]) -> Vec<Binding<'a, M>> {
+fn typed_bindings<'a, M: 'static>(buffers: &[Binding<'a, Opaque>]) -> Bindings<'a, M> {
     buffers.iter().map(|bound| Binding { memory: typed(bound.memory), bytes: bound.bytes }).collect()
 }
 
@@ -83,7 +87,7 @@ impl<D: Driver> ErasedDriver for D {
             .map(|&Dispatch { program, groups, ref buffers, arguments }| Dispatch {
                 program: typed(program),
                 groups,
-                buffers: typed_bindings(buffers),
+                buffers: typed_bindings(buffers).into_vec(),
                 arguments,
             })
             .collect();

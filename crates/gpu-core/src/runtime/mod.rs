@@ -12,13 +12,14 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use foldhash::fast::RandomState;
 use gpu_ir::Target;
 use gpu_ir::code::Kernel;
 
 pub(crate) use self::buffer::Buffer;
 pub(crate) use self::capture::{Capture, capture, is_recording};
 pub use self::capture::{forbid, unrecorded};
-pub(crate) use self::erased::{ErasedDriver, Opaque, typed};
+pub(crate) use self::erased::{Bindings, ErasedDriver, Opaque, typed};
 pub(crate) use self::faults::FAULT_BYTES;
 pub(crate) use self::pool::Block;
 pub use self::pool::MemoryUsage;
@@ -45,7 +46,7 @@ pub struct Runtime {
     releasing: Mutex<()>,
     faults: Mutex<faults::Faults>,
     lost: OnceLock<Error>,
-    programs: Mutex<HashMap<Vec<u8>, Arc<Opaque>>>,
+    programs: Mutex<HashMap<Vec<u8>, Arc<Opaque>, RandomState>>,
     deterministic: AtomicBool,
     precision: Mutex<Precision>,
     pub(crate) testing: Testing,
@@ -173,7 +174,7 @@ impl Runtime {
         if update::hold_back(self, (program, groups, buffers, arguments)) {
             return Ok(());
         }
-        let bindings: Vec<_> =
+        let bindings: Bindings<_> =
             buffers.iter().map(|(block, bytes)| Binding { memory: &*block.memory, bytes: *bytes }).collect();
         // SAFETY: the caller's conditions are the same.
         let queue = || self.with_room(|| unsafe { self.driver.launch(&**program, groups, &bindings, arguments) });

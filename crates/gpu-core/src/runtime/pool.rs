@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use std::mem;
 use std::sync::{Arc, Mutex};
 
+use foldhash::fast::RandomState;
+
 use super::{Opaque, Runtime, lock};
 use crate::{DeviceKind, Error, ErrorKind, Result};
 
@@ -69,7 +71,7 @@ impl Drop for Block {
 
 #[derive(Default)]
 pub(super) struct Pool {
-    free: HashMap<usize, Vec<Box<Opaque>>>,
+    free: HashMap<usize, Vec<Box<Opaque>>, RandomState>,
     /// Blocks count as cached until the driver has them back.
     usage: MemoryUsage,
     /// Bytes that are being allocated, so that threads cannot pass the limit together.

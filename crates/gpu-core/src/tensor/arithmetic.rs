@@ -9,7 +9,7 @@ use gpu_ir::{IntoValue, Value};
 use crate::internal::Any;
 use crate::map::map_one;
 use crate::raw::{RawTensor, common_dtype};
-use crate::{Backend, DType, Element, Number, Result, Tensor};
+use crate::{Backend, DType, Element, Few, Number, Result, Tensor};
 
 mod sealed {
     pub trait Sealed {}
@@ -39,13 +39,16 @@ impl RawTensor {
         dtype: DType,
         function: impl FnOnce(&[Any]) -> Any,
     ) -> Result<Self> {
-        let mut tensors = vec![self];
-        tensors.extend(
-            others.iter().filter_map(|other| if let RawOperand::Tensor(tensor) = other { Some(*tensor) } else { None }),
-        );
+        let mut tensors = Few::new();
+        tensors.push(self);
+        for other in others {
+            if let RawOperand::Tensor(tensor) = other {
+                tensors.push(tensor);
+            }
+        }
         common_dtype(self, &tensors)?;
         map_one(&tensors, dtype, |elements| {
-            let mut operands = elements.to_vec();
+            let mut operands = Few::from_slice(elements);
             for (position, other) in (1..).zip(others) {
                 if let RawOperand::Number(number) = other {
                     operands.insert(position, *number);

@@ -31,8 +31,7 @@ impl LastStep {
         body: impl FnOnce(Any, &[Any]) -> Any,
     ) -> Result<Self> {
         let types = std::iter::once(factors).chain(inputs.iter().map(|input| input.dtype()));
-        let types: Vec<_> = types.map(DType::register).collect();
-        let closure = Fragment::trace(&types, |x| vec![body(x[0], &x[1..]).cast_to(dtype.register())])?;
+        let closure = Fragment::trace(types.map(DType::register), |x| [body(x[0], &x[1..]).cast_to(dtype.register())])?;
         Ok(Self { inputs: inputs.iter().map(|&input| input.clone()).collect(), closure: Some(closure), dtype })
     }
 

@@ -46,7 +46,7 @@ impl Draw {
         shape: &[usize],
         convert: impl FnOnce(&[Value<u32>]) -> Vec<Any>,
     ) -> Result<RawTensor> {
-        let closure = Fragment::trace(&[U32.register(); BLOCK_WORDS], |words| {
+        let closure = Fragment::trace([U32.register(); BLOCK_WORDS], |words| {
             convert(&words.iter().map(|word| word.assume()).collect::<Vec<_>>())
         })?;
         self.run(RawTensor::uninitialized(self.0.runtime(), dtype, shape)?, None, &closure)
@@ -55,8 +55,12 @@ impl Draw {
     /// A function of each element and a word of its own, which depends on its row-major position alone.
     pub(super) fn map(&self, x: &RawTensor, convert: impl Fn(Any, Value<u32>) -> Any) -> Result<RawTensor> {
         let types = [[U32.register(); BLOCK_WORDS], [x.dtype().register(); BLOCK_WORDS]].concat();
-        let closure = Fragment::trace(&types, |values| {
-            values[BLOCK_WORDS..].iter().zip(values).map(|(&element, word)| convert(element, word.assume())).collect()
+        let closure = Fragment::trace(types, |values| {
+            values[BLOCK_WORDS..]
+                .iter()
+                .zip(values)
+                .map(|(&element, word)| convert(element, word.assume()))
+                .collect::<Vec<_>>()
         })?;
         let is_aligned = x.is_contiguous() && x.offset().is_multiple_of(BLOCK_WORDS);
         let x = if is_aligned { x.clone() } else { x.copy()? };

@@ -1,0 +1,60 @@
+//! A launch's key and the values of its parameters, in storage that each thread uses again and again.
+
+use std::cell::Cell;
+use std::hash::Hasher;
+use std::sync::Arc;
+
+use crate::runtime::Block;
+
+thread_local! {
+    static SPARE: Cell<Option<Box<Bound>>> = const { Cell::new(None) };
+}
+
+#[derive(Default)]
+pub(super) struct Bound {
+    pub key: Vec<u8>,
+    pub buffers: Vec<(Arc<Block>, usize)>,
+    pub scalars: Vec<u64>,
+    pub wide: bool,
+    pub checked: bool,
+    /// For each tensor, its place in `buffers`. Views of one buffer share a parameter, so parameters never alias.
+    pub positions: Vec<u32>,
+}
+
+impl Bound {
+    /// Lends one whose lists are empty, and still have the room of this thread's earlier launches.
+    pub fn with_empty<R>(body: impl FnOnce(&mut Self) -> R) -> R {
+        // There may be no spare one while a thread's destructors run.
+        let mut bound = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default();
+        let result = body(&mut bound);
+        bound.key.clear();
+        bound.buffers.clear();
+        bound.scalars.clear();
+        bound.positions.clear();
+        _ = SPARE.try_with(|spare| spare.set(Some(bound)));
+        result
+    }
+}
+
+/// Keeps the bytes themselves, so that keys are compared and not just their hashes.
+pub(super) struct KeyWriter<'a>(pub &'a mut Vec<u8>);
+
+impl Hasher for KeyWriter<'_> {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    /// Lengths and the tags of enums are most of a key, and nearly all take one byte.
+    #[inline]
+    fn write_usize(&mut self, number: usize) {
+        self.0.push(number.min(u8::MAX.into()) as u8);
+        if number >= u8::MAX.into() {
+            self.write(&number.to_ne_bytes());
+        }
+    }
+
+    fn finish(&self) -> u64 {
+        0
+    }
+}
