@@ -18,6 +18,7 @@ mod product;
 mod raw;
 mod recording;
 mod runtime;
+mod staging;
 mod tensor;
 
 pub use backend::{Backend, DeviceInfo, DeviceKind};
@@ -53,6 +54,7 @@ pub mod internal {
     pub use crate::product::Product;
     pub use crate::raw::{Dims, Placement, RawTensor, broadcast_shapes, common_dtype, resolve_dim};
     pub use crate::runtime::{Runtime, Testing, forbid, unrecorded};
+    pub use crate::staging::{STAGE_BYTES, in_parallel, share_of};
     pub use crate::tensor::RawOperand;
 
     /// A value whose type is chosen at run time.
