@@ -155,7 +155,13 @@ impl Builder {
         let name = options.name.chars().take(64).map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
         let arguments = vec![index_type; 2];
         Self {
-            kernel: Kernel { name, workgroup_size: options.workgroup_size, arguments, ..Kernel::default() },
+            kernel: Kernel {
+                name,
+                workgroup_size: options.workgroup_size,
+                superlinear: options.checked,
+                arguments,
+                ..Kernel::default()
+            },
             target: options.target.clone(),
             checked: options.checked,
             owner: new_owner(),

@@ -354,6 +354,8 @@ pub struct Kernel {
     pub rough_division: bool,
     /// A hint: leave room in registers for this many workgroups on each compute unit.
     pub resident_groups: Option<u32>,
+    /// A hint: its loops may take far longer than a pass over its buffers, as a product's or a user's may.
+    pub superlinear: bool,
     /// The buffer parameters, in launch order. Some may be unused.
     pub buffers: Vec<BufferParameter>,
     /// The scalar arguments, in launch order: numbers only, at most [`MAX_ARGUMENTS`]. Some may be unused.

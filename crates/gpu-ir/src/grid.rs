@@ -55,6 +55,11 @@ pub fn hint_resident_groups(count: u32) {
     with_builder(|builder| builder.kernel.resident_groups = Some(count));
 }
 
+/// Warns that the kernel's work grows faster than its buffers, so that drivers put few such into one submission.
+pub fn hint_superlinear() {
+    with_builder(|builder| builder.kernel.superlinear = true);
+}
+
 /// Settles for Vulkan's f32 division and square root on every device, from before the first of them.
 pub fn allow_rough_division() {
     with_builder(|builder| {
