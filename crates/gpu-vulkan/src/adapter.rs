@@ -2,12 +2,14 @@
 
 use std::ffi::CStr;
 
+use ash::vk::Handle;
 use ash::{amd, ext, khr, nv, vk};
 use gpu_core::{Backend, DeviceInfo, DeviceKind, Result};
 use gpu_ir::Target;
 
 use crate::error::{During, unavailable};
-use crate::{Vulkan, instance};
+use crate::instance::Instance;
+use crate::{Features, Handles, Vulkan};
 
 /// The push descriptors that every device with the extension has: a kernel's buffers, and its spilled arguments.
 pub const MAX_DESCRIPTORS: usize = 32;
@@ -31,18 +33,48 @@ pub struct Adapter {
     pub matrix_side: Option<u32>,
 }
 
+impl Adapter {
+    /// What its target and its cooperative matrices need enabled.
+    pub fn features(&self) -> Features {
+        let target = &self.info.target;
+        Features {
+            shader_float64: target.f64,
+            shader_float16: target.f16_conversion || self.matrix_side.is_some(),
+            storage_buffer_16bit_access: target.half_access,
+            storage_buffer_8bit_access: target.byte_access,
+            shader_buffer_int64_atomics: target.atomics64,
+            shader_shared_int64_atomics: target.workgroup_atomics64,
+            shader_subgroup_extended_types: target.subgroup_arithmetic,
+            subgroup_size_control: target.subgroup_size > 1,
+            shader_buffer_float32_atomic_add: target.f32_atomic_add,
+            cooperative_matrix: self.matrix_side.is_some(),
+        }
+    }
+}
+
+/// The physical device behind a user's device, as if it had only the features that they declare.
+///
+/// # Safety
+/// The physical device is the instance's.
+pub unsafe fn declared(instance: &Instance, handles: &Handles) -> Result<Adapter> {
+    let handle = vk::PhysicalDevice::from_raw(handles.physical_device);
+    let mut report = Report::query(&instance.functions, handle)?;
+    report.keep_only(handles.features);
+    report.adapter(instance, handle, Some(handles.queue_family))
+}
+
 /// The devices that can serve, best first and never none.
 pub fn usable() -> Result<Vec<Adapter>> {
-    let instance = instance::get()?;
+    let instance = Instance::own()?;
     // SAFETY: the instance is never destroyed.
-    let handles = match unsafe { instance.enumerate_physical_devices() } {
+    let handles = match unsafe { instance.functions.enumerate_physical_devices() } {
         // The loader's answer when drivers are installed, but none finds its hardware.
         Err(vk::Result::ERROR_INITIALIZATION_FAILED) => Vec::new(),
         handles => handles.during("list its devices")?,
     };
     let (mut adapters, mut refusals) = (Vec::new(), Vec::new());
     for handle in handles {
-        match Report::query(instance, handle).and_then(|report| report.adapter(instance, handle)) {
+        match Report::query(&instance.functions, handle).and_then(|report| report.adapter(instance, handle, None)) {
             Ok(adapter) => adapters.push(adapter),
             Err(refusal) => refusals.push(refusal.to_string()),
         }
@@ -123,7 +155,24 @@ impl Report {
         Ok(report)
     }
 
-    fn adapter(&self, instance: &ash::Instance, handle: vk::PhysicalDevice) -> Result<Adapter> {
+    fn keep_only(&mut self, enabled: Features) {
+        let flags = [
+            (&mut self.features.shader_float64, enabled.shader_float64),
+            (&mut self.features12.shader_float16, enabled.shader_float16),
+            (&mut self.features11.storage_buffer16_bit_access, enabled.storage_buffer_16bit_access),
+            (&mut self.features12.storage_buffer8_bit_access, enabled.storage_buffer_8bit_access),
+            (&mut self.features12.shader_buffer_int64_atomics, enabled.shader_buffer_int64_atomics),
+            (&mut self.features12.shader_shared_int64_atomics, enabled.shader_shared_int64_atomics),
+            (&mut self.features12.shader_subgroup_extended_types, enabled.shader_subgroup_extended_types),
+            (&mut self.subgroup_control.subgroup_size_control, enabled.subgroup_size_control),
+            (&mut self.float_atomics.shader_buffer_float32_atomic_add, enabled.shader_buffer_float32_atomic_add),
+            (&mut self.cooperative.cooperative_matrix, enabled.cooperative_matrix),
+        ];
+        flags.into_iter().for_each(|(flag, is_enabled)| *flag &= vk::Bool32::from(is_enabled));
+    }
+
+    /// With the queue family that is `wanted`, or else the first that can serve.
+    fn adapter(&self, instance: &Instance, handle: vk::PhysicalDevice, wanted: Option<u32>) -> Result<Adapter> {
         let refuse = |reason: &str| unavailable(format!("{} {reason}", self.name));
         if let Some(reason) = self.shortcoming() {
             return Err(refuse(&reason));
@@ -131,14 +180,21 @@ impl Report {
         // SAFETY: the handle is this instance's.
         let (families, memory) = unsafe {
             (
-                instance.get_physical_device_queue_family_properties(handle),
-                instance.get_physical_device_memory_properties(handle),
+                instance.functions.get_physical_device_queue_family_properties(handle),
+                instance.functions.get_physical_device_memory_properties(handle),
             )
         };
         let (queue_family, family) = (0..)
             .zip(families)
+            .filter(|&(index, _)| wanted.is_none_or(|wanted| wanted == index))
+            .filter(|(_, family)| {
+                crate::tune("ASYNC", 0) == 0 || !family.queue_flags.contains(vk::QueueFlags::GRAPHICS)
+            })
             .find(|(_, family)| family.queue_flags.contains(vk::QueueFlags::COMPUTE) && family.timestamp_valid_bits > 0)
-            .ok_or_else(|| refuse("lacks a compute queue with timestamps"))?;
+            .ok_or_else(|| {
+                let place = wanted.map_or_else(String::new, |family| format!(" in family {family}"));
+                refuse(&format!("lacks a compute queue with timestamps{place}"))
+            })?;
         let local = (memory.memory_types_as_slice().iter())
             .find(|ty| ty.property_flags.contains(vk::MemoryPropertyFlags::DEVICE_LOCAL))
             .ok_or_else(|| refuse("lacks memory of its own"))?;
@@ -150,11 +206,11 @@ impl Report {
             queue_family,
             timestamp_bits: family.timestamp_valid_bits,
             several_subgroup_sizes: self.several_subgroup_sizes(),
-            matrix_side: self.matrix_side(handle)?,
+            matrix_side: self.matrix_side(instance, handle)?,
         })
     }
 
-    fn matrix_side(&self, handle: vk::PhysicalDevice) -> Result<Option<u32>> {
+    fn matrix_side(&self, instance: &Instance, handle: vk::PhysicalDevice) -> Result<Option<u32>> {
         let (target, features12) = (self.target(), &self.features12);
         // Once the memory model is on, the other kernels' atomics need its device scope.
         let memory_model = all([features12.vulkan_memory_model, features12.vulkan_memory_model_device_scope]);
@@ -163,7 +219,7 @@ impl Report {
         if !(all([self.cooperative.cooperative_matrix]) && memory_model && has_halves && target.subgroup_size > 1) {
             return Ok(None);
         }
-        let extension = khr::cooperative_matrix::Instance::new(instance::entry()?, instance::get()?);
+        let extension = khr::cooperative_matrix::Instance::new(&instance.entry, &instance.functions);
         // SAFETY: the device has the extension.
         let kinds = unsafe { extension.get_physical_device_cooperative_matrix_properties(handle) }
             .during("list a device's cooperative matrices")?;

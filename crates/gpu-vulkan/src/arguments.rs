@@ -1,12 +1,9 @@
 //! How a kernel's scalar arguments lie in memory.
 
-use gpu_ir::code::{Expression, Instruction, Kernel, MAX_ARGUMENTS, Type};
+use gpu_ir::code::{Expression, Instruction, Kernel, Type};
 
 /// The room for push constants on every device.
 pub const GUARANTEED_PUSH_BYTES: u32 = 128;
-
-/// The size of the largest layout.
-pub const MAX_BYTES: usize = MAX_ARGUMENTS * 8;
 
 /// The arguments that a kernel reads, as one struct without padding.
 pub struct ArgumentLayout {
@@ -31,14 +28,13 @@ impl ArgumentLayout {
         Self { members, bytes, spilled: bytes > push_bytes }
     }
 
-    /// Lays out a launch's arguments at the start of `space`.
-    pub fn pack<'a>(&self, arguments: &[u64], space: &'a mut [u8; MAX_BYTES]) -> &'a [u8] {
-        let mut end = 0;
+    /// Appends a launch's arguments to `space`.
+    pub fn pack(&self, arguments: &[u64], space: &mut Vec<u8>) {
         for &(position, ty) in &self.members {
-            // The next member overwrites the upper half of a narrow one.
-            space[end..end + 8].copy_from_slice(&arguments[position].to_le_bytes());
-            end += ty.bytes() as usize;
+            match ty.bytes() {
+                8 => space.extend_from_slice(&arguments[position].to_le_bytes()),
+                _ => space.extend_from_slice(&(arguments[position] as u32).to_le_bytes()),
+            }
         }
-        &space[..end]
     }
 }

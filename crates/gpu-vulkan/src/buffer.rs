@@ -8,6 +8,7 @@ use gpu_core::{Error, ErrorKind, Result};
 
 use crate::context::Context;
 use crate::error::During;
+use crate::memory::Region;
 
 pub struct Buffer {
     context: Arc<Context>,
@@ -17,9 +18,14 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    /// A buffer for kernels, in the device's own memory.
+    /// A buffer for kernels, in the device's own memory. A renderer that it is lent to can draw from it.
     pub fn on_device(context: &Arc<Context>, bytes: u64) -> Result<Self> {
-        Self::new(context, bytes, Usage::STORAGE_BUFFER, &[Property::DEVICE_LOCAL])
+        let usage = Usage::STORAGE_BUFFER | Usage::VERTEX_BUFFER | Usage::INDEX_BUFFER | Usage::INDIRECT_BUFFER;
+        Self::new(context, bytes, usage, &[Property::DEVICE_LOCAL])
+    }
+
+    pub fn region(&self) -> Region {
+        Region { buffer: self.handle, offset: 0, bytes: self.bytes }
     }
 
     /// Takes the first of `choices` that the device has memory of.
@@ -66,6 +72,8 @@ pub struct Staging {
 
 // SAFETY: the mapping belongs to this value, and to no thread.
 unsafe impl Send for Staging {}
+// SAFETY: only `&mut self` writes through it.
+unsafe impl Sync for Staging {}
 
 impl Staging {
     pub fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {

@@ -2,79 +2,126 @@
 
 use std::sync::Arc;
 
+use ash::vk::Handle;
 use ash::{ext, khr, vk};
 use gpu_core::Result;
 
 use crate::adapter::Adapter;
-use crate::error::During;
-use crate::instance;
+use crate::error::{During, unavailable};
+use crate::instance::Instance;
 use crate::validation::Reporter;
+use crate::{Features, Handles};
 
 pub struct Context {
     pub device: ash::Device,
     pub push_descriptor: khr::push_descriptor::Device,
+    pub queue: vk::Queue,
     pub adapter: Adapter,
+    pub handles: Handles,
+    /// Whether the device is the user's, and so theirs to destroy.
+    is_borrowed: bool,
     pub validation: Reporter,
 }
 
 impl Context {
     /// Opens a device with the features that its target promises.
     pub fn open(adapter: Adapter) -> Result<Arc<Self>> {
-        let target = &adapter.info.target;
-        let features = vk::PhysicalDeviceFeatures::default().shader_int64(true).shader_float64(target.f64);
-        let mut features11 =
-            vk::PhysicalDeviceVulkan11Features::default().storage_buffer16_bit_access(target.half_access);
-        let mut features12 = vk::PhysicalDeviceVulkan12Features::default()
-            .timeline_semaphore(true)
-            .host_query_reset(true)
-            .vulkan_memory_model(adapter.matrix_side.is_some())
-            .vulkan_memory_model_device_scope(adapter.matrix_side.is_some())
-            .storage_buffer8_bit_access(target.byte_access)
-            .shader_float16(target.f16_conversion || adapter.matrix_side.is_some())
-            .shader_subgroup_extended_types(target.subgroup_arithmetic)
-            .shader_buffer_int64_atomics(target.atomics64)
-            .shader_shared_int64_atomics(target.workgroup_atomics64);
-        let mut subgroup_control = vk::PhysicalDeviceSubgroupSizeControlFeatures::default()
-            .subgroup_size_control(true)
-            .compute_full_subgroups(true);
-        let mut float_atomics =
-            vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT::default().shader_buffer_float32_atomic_add(true);
-        let mut cooperative = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default().cooperative_matrix(true);
-
-        let queues =
-            [vk::DeviceQueueCreateInfo::default().queue_family_index(adapter.queue_family).queue_priorities(&[1.0])];
-        let mut info = vk::DeviceCreateInfo::default()
-            .queue_create_infos(&queues)
-            .enabled_features(&features)
-            .push_next(&mut features11)
-            .push_next(&mut features12);
-        let mut extensions = vec![khr::push_descriptor::NAME.as_ptr()];
-        if target.subgroup_size > 1 {
-            extensions.push(ext::subgroup_size_control::NAME.as_ptr());
-            info = info.push_next(&mut subgroup_control);
-        }
-        if target.f32_atomic_add {
-            extensions.push(ext::shader_atomic_float::NAME.as_ptr());
-            info = info.push_next(&mut float_atomics);
-        }
-        if adapter.matrix_side.is_some() {
-            extensions.push(khr::cooperative_matrix::NAME.as_ptr());
-            info = info.push_next(&mut cooperative);
-        }
-
-        let instance = instance::get()?;
-        // SAFETY: the target holds only what the device reported, and all that `info` points to outlives the call.
-        let device =
-            unsafe { instance.create_device(adapter.handle, &info.enabled_extension_names(&extensions), None) }
-                .during("open the device")?;
-        let push_descriptor = khr::push_descriptor::Device::new(instance, &device);
-        Ok(Arc::new(Self { device, push_descriptor, adapter, validation: Reporter::default() }))
+        let (instance, features) = (Instance::own()?, adapter.features());
+        let device = create_device(instance, &adapter, features)?;
+        let handles = Handles {
+            instance: instance.functions.handle().as_raw(),
+            physical_device: adapter.handle.as_raw(),
+            device: device.handle().as_raw(),
+            // SAFETY: the device was opened with one queue of this family.
+            queue: unsafe { device.get_device_queue(adapter.queue_family, 0) }.as_raw(),
+            queue_family: adapter.queue_family,
+            features,
+            get_instance_proc_addr: instance.entry.static_fn().get_instance_proc_addr as usize as u64,
+        };
+        Ok(Self::new(instance, device, adapter, handles, false))
     }
+
+    /// # Safety
+    /// As for [`Vulkan::open_with`](crate::Vulkan::open_with), and the instance and the adapter are those of `handles`.
+    pub unsafe fn borrowed(instance: &Instance, adapter: Adapter, handles: Handles) -> Result<Arc<Self>> {
+        let handle = vk::Device::from_raw(handles.device);
+        for (function, source) in
+            [(c"vkWaitSemaphores", "Vulkan 1.2"), (c"vkCmdPushDescriptorSetKHR", "VK_KHR_push_descriptor")]
+        {
+            // SAFETY: the caller's promise.
+            if unsafe { instance.functions.get_device_proc_addr(handle, function.as_ptr()) }.is_none() {
+                return Err(unavailable(format!("the device was not created with {source}")));
+            }
+        }
+        // SAFETY: the caller's promise.
+        let device = unsafe { ash::Device::load(instance.functions.fp_v1_0(), handle) };
+        Ok(Self::new(instance, device, adapter, handles, true))
+    }
+
+    fn new(
+        instance: &Instance,
+        device: ash::Device,
+        adapter: Adapter,
+        handles: Handles,
+        is_borrowed: bool,
+    ) -> Arc<Self> {
+        let push_descriptor = khr::push_descriptor::Device::new(&instance.functions, &device);
+        let (queue, validation) = (vk::Queue::from_raw(handles.queue), Reporter::default());
+        Arc::new(Self { device, push_descriptor, queue, adapter, handles, is_borrowed, validation })
+    }
+}
+
+fn create_device(instance: &Instance, adapter: &Adapter, wanted: Features) -> Result<ash::Device> {
+    let features = vk::PhysicalDeviceFeatures::default().shader_int64(true).shader_float64(wanted.shader_float64);
+    let mut features11 =
+        vk::PhysicalDeviceVulkan11Features::default().storage_buffer16_bit_access(wanted.storage_buffer_16bit_access);
+    let mut features12 = vk::PhysicalDeviceVulkan12Features::default()
+        .timeline_semaphore(true)
+        .host_query_reset(true)
+        .vulkan_memory_model(wanted.cooperative_matrix)
+        .vulkan_memory_model_device_scope(wanted.cooperative_matrix)
+        .storage_buffer8_bit_access(wanted.storage_buffer_8bit_access)
+        .shader_float16(wanted.shader_float16)
+        .shader_subgroup_extended_types(wanted.shader_subgroup_extended_types)
+        .shader_buffer_int64_atomics(wanted.shader_buffer_int64_atomics)
+        .shader_shared_int64_atomics(wanted.shader_shared_int64_atomics);
+    let mut subgroup_control = vk::PhysicalDeviceSubgroupSizeControlFeatures::default()
+        .subgroup_size_control(true)
+        .compute_full_subgroups(true);
+    let mut float_atomics =
+        vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT::default().shader_buffer_float32_atomic_add(true);
+    let mut cooperative = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default().cooperative_matrix(true);
+
+    let queues =
+        [vk::DeviceQueueCreateInfo::default().queue_family_index(adapter.queue_family).queue_priorities(&[1.0])];
+    let mut info = vk::DeviceCreateInfo::default()
+        .queue_create_infos(&queues)
+        .enabled_features(&features)
+        .push_next(&mut features11)
+        .push_next(&mut features12);
+    let mut extensions = vec![khr::push_descriptor::NAME.as_ptr()];
+    if wanted.subgroup_size_control {
+        extensions.push(ext::subgroup_size_control::NAME.as_ptr());
+        info = info.push_next(&mut subgroup_control);
+    }
+    if wanted.shader_buffer_float32_atomic_add {
+        extensions.push(ext::shader_atomic_float::NAME.as_ptr());
+        info = info.push_next(&mut float_atomics);
+    }
+    if wanted.cooperative_matrix {
+        extensions.push(khr::cooperative_matrix::NAME.as_ptr());
+        info = info.push_next(&mut cooperative);
+    }
+    // SAFETY: the features are among those that the device reported, and all that `info` points to outlives the call.
+    unsafe { instance.functions.create_device(adapter.handle, &info.enabled_extension_names(&extensions), None) }
+        .during("open the device")
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: each of the device's objects holds the context, so all are gone.
-        unsafe { self.device.destroy_device(None) };
+        if !self.is_borrowed {
+            // SAFETY: each of the device's objects holds the context, so all are gone.
+            unsafe { self.device.destroy_device(None) };
+        }
     }
 }

@@ -1,76 +1,57 @@
 //! An open device, as the runtime sees it.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
-use ash::vk;
 use gpu_core::internal::{Binding, Dispatch, Driver, Product};
 use gpu_core::{DeviceInfo, Error, ErrorKind, Result};
 use gpu_ir::code::Kernel;
 
-use crate::adapter::Adapter;
-use crate::arguments;
-use crate::batch::{STAGING_BYTES, Ticks};
-use crate::buffer::Staging;
+use crate::batch::Batch;
+use crate::commands::{Commands, Ticks};
 use crate::context::Context;
-use crate::error::lock;
-use crate::matmul::Multiplier;
+use crate::matmul;
 use crate::memory::{Allocator, Memory};
 use crate::program::Program;
-use crate::queue::{Queue, Timeline};
+use crate::queue::Queue;
+use crate::transfer::Transfers;
 
+/// The most launches in one submission of a recording, since even the least of them takes some microseconds.
+const MAX_RECORDED_LAUNCHES: u32 = 4096;
+
+/// The runtime waits before it drops this.
 pub struct VulkanDriver {
-    /// Declared first, so that its work ends before the rest is dropped.
-    queue: Mutex<Queue>,
-    timeline: Arc<Timeline>,
-    /// Two halves: the device fills one while the host empties the other.
-    readback: Mutex<Staging>,
-    allocator: Allocator,
-    multiplier: Multiplier,
-    context: Arc<Context>,
+    pub queue: Queue,
+    transfers: Transfers,
+    pub allocator: Allocator,
+    pub context: Arc<Context>,
 }
 
 pub struct Timestamp {
-    batch: u64,
+    submission: u64,
     ticks: Ticks,
 }
 
 impl VulkanDriver {
-    pub fn open(adapter: Adapter) -> Result<Self> {
-        let context = Context::open(adapter)?;
-        let timeline = Arc::new(Timeline::new(&context)?);
-        Ok(Self {
-            queue: Mutex::new(Queue::new(&context, &timeline)),
-            timeline,
-            readback: Mutex::new(Staging::new(&context, 2 * STAGING_BYTES)?),
-            allocator: Allocator::new(&context),
-            multiplier: Multiplier::new(&context),
-            context,
-        })
-    }
-
-    /// Waits for a submitted batch, while other threads go on queueing.
-    fn finish(&self, batch: u64) -> Result<()> {
-        let waited = self.timeline.wait(batch);
-        let mut queue = lock(&self.queue);
-        waited.map_err(|error| queue.fail(&error))?;
-        queue.retire()
+    pub fn new(context: Arc<Context>) -> Result<Self> {
+        let queue = Queue::new(&context)?;
+        Ok(Self { queue, transfers: Transfers::new(&context), allocator: Allocator::new(&context), context })
     }
 
     fn ticks(&self, timestamp: &Timestamp) -> Result<u64> {
         if timestamp.ticks.get().is_none() {
-            let submitted = lock(&self.queue).submit()?;
-            self.finish(timestamp.batch.min(submitted))?;
+            self.queue.finish(timestamp.submission)?;
         }
-        let foreign = || Error::new(ErrorKind::InvalidInput, "the timestamp is from another device");
-        timestamp.ticks.get().copied().ok_or_else(foreign)
+        let unwritten = || Error::new(ErrorKind::Driver, "Vulkan finished the work, but not its timestamp");
+        timestamp.ticks.get().copied().ok_or_else(unwritten)
     }
 }
 
 impl Driver for VulkanDriver {
     type Memory = Memory;
     type Program = Program;
-    type Recording = std::convert::Infallible;
+    /// A batch for each submission.
+    type Recording = Vec<Batch>;
     type Timestamp = Timestamp;
 
     fn info(&self) -> &DeviceInfo {
@@ -82,34 +63,13 @@ impl Driver for VulkanDriver {
     }
 
     unsafe fn upload(&self, to: &Memory, offset: usize, bytes: &[u8]) -> Result<()> {
-        let mut queue = lock(&self.queue);
-        for (number, piece) in bytes.chunks(STAGING_BYTES).enumerate() {
-            // SAFETY: the piece is part of the caller's range.
-            unsafe { queue.upload(to, offset + number * STAGING_BYTES, piece) }?;
-        }
-        Ok(())
+        // SAFETY: the caller's promise, and the runtime waits before it drops the memory.
+        unsafe { self.transfers.upload(&self.queue, to.region.part(offset, bytes.len()), bytes) }
     }
 
     unsafe fn download(&self, from: &Memory, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        let readback = lock(&self.readback);
-        let total = bytes.len();
-        let half = |piece: usize| piece % 2 * STAGING_BYTES;
-        let request = |piece: usize| {
-            let start = piece * STAGING_BYTES;
-            let size = STAGING_BYTES.min(total - start) as u64;
-            let region = vk::BufferCopy { src_offset: (offset + start) as u64, dst_offset: half(piece) as u64, size };
-            // SAFETY: the piece is part of the caller's range, and the previous one in its half has been read.
-            unsafe { lock(&self.queue).download(from, &readback.buffer, region) }
-        };
-        let mut batch = request(0)?;
-        for (number, piece) in bytes.chunks_mut(STAGING_BYTES).enumerate() {
-            let is_last = (number + 1) * STAGING_BYTES >= total;
-            let next = if is_last { Ok(batch) } else { request(number + 1) };
-            self.finish(batch)?;
-            // SAFETY: the copy to this half is done, and the next goes to the other.
-            unsafe { readback.read(half(number), piece) };
-            batch = next?;
-        }
+        // SAFETY: the caller's promise, and the runtime waits before it drops the memory.
+        unsafe { self.transfers.download(&self.queue, from.region.part(offset, bytes.len()), bytes) }?;
         self.context.validation.check()
     }
 
@@ -124,34 +84,47 @@ impl Driver for VulkanDriver {
         buffers: &[Binding<'_, Memory>],
         arguments: &[u64],
     ) -> Result<()> {
-        let mut space = [0; arguments::MAX_BYTES];
-        let packed = program.arguments.pack(arguments, &mut space);
-        // SAFETY: the caller's promise.
-        unsafe { lock(&self.queue).launch(program, groups, buffers, packed) }
+        // SAFETY: the caller's promise, and the runtime waits before it drops the program or the memory.
+        unsafe { self.queue.push(|commands| commands.dispatch(program, groups, buffers, arguments)) }.map(drop)
     }
 
-    unsafe fn record(&self, _: &[Dispatch<'_, Self::Program, Self::Memory>]) -> Result<Self::Recording> {
-        Err(gpu_core::Error::new(gpu_core::ErrorKind::Unsupported, "this backend cannot record"))
+    unsafe fn record(&self, dispatches: &[Dispatch<'_, Program, Memory>]) -> Result<Vec<Batch>> {
+        // New commands start with a barrier, which orders them after all earlier work and their own earlier runs.
+        let (mut commands, mut batches) = (Commands::default(), Vec::new());
+        for (number, Dispatch { program, groups, buffers, arguments }) in (1..).zip(dispatches) {
+            commands.dispatch(program, *groups, buffers, arguments);
+            if number == dispatches.len()
+                || commands.count == MAX_RECORDED_LAUNCHES
+                || commands.is_long_for(self.info())
+            {
+                // SAFETY: the caller's promise.
+                batches.push(unsafe { Batch::reusable(&self.context, &commands) }?);
+                commands.clear();
+            }
+        }
+        Ok(batches)
     }
 
-    unsafe fn replay(&self, recording: &Self::Recording) -> Result<()> {
-        match *recording {}
+    unsafe fn replay(&self, recording: &Vec<Batch>) -> Result<()> {
+        // SAFETY: the caller's promise, and the runtime waits before it drops the recording.
+        unsafe { self.queue.replay(recording) }
     }
 
     unsafe fn matmul(&self, product: &Product<'_>) -> Result<bool> {
         // SAFETY: the caller's promise.
-        unsafe { self.multiplier.multiply(self, product) }
+        unsafe { matmul::multiply(&self.context, product) }
     }
 
     fn wait(&self) -> Result<()> {
-        let last = lock(&self.queue).submit()?;
-        self.finish(last)?;
+        self.queue.finish_all()?;
         self.context.validation.check()
     }
 
     fn timestamp(&self) -> Result<Timestamp> {
-        let (batch, ticks) = lock(&self.queue).timestamp()?;
-        Ok(Timestamp { batch, ticks })
+        let ticks = Ticks::default();
+        // SAFETY: a timestamp names nothing.
+        let submission = unsafe { self.queue.push(|commands| commands.timestamp(ticks.clone())) }?;
+        Ok(Timestamp { submission, ticks })
     }
 
     fn elapsed(&self, start: &Timestamp, end: &Timestamp) -> Result<Duration> {

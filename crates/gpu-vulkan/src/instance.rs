@@ -1,29 +1,53 @@
-//! The process's one Vulkan instance.
+//! The process's one Vulkan instance, and those that users bring.
 
 use std::sync::LazyLock;
 
+use ash::vk::Handle;
 use ash::{ext, vk};
 use gpu_core::{Error, ErrorKind, Result};
 
 use crate::error::{During, unavailable};
-use crate::validation;
+use crate::{Handles, validation};
+
+static LOADER: LazyLock<Result<ash::Entry>> = LazyLock::new(|| {
+    // SAFETY: this loads the system's Vulkan loader, which then stays loaded.
+    unsafe { ash::Entry::load() }.map_err(|error| unavailable(format!("the Vulkan loader is not installed ({error})")))
+});
 
 /// Never destroyed: loading the drivers is the slow part of opening a device, and not all of them survive unloading.
-static INSTANCE: LazyLock<Result<(ash::Entry, ash::Instance)>> = LazyLock::new(create);
+static OWN: LazyLock<Result<Instance>> = LazyLock::new(create);
 
-pub fn get() -> Result<&'static ash::Instance> {
-    INSTANCE.as_ref().map(|(_, instance)| instance).map_err(Clone::clone)
+pub struct Instance {
+    pub entry: ash::Entry,
+    pub functions: ash::Instance,
 }
 
-pub fn entry() -> Result<&'static ash::Entry> {
-    INSTANCE.as_ref().map(|(entry, _)| entry).map_err(Clone::clone)
+impl Instance {
+    pub fn own() -> Result<&'static Self> {
+        OWN.as_ref().map_err(Clone::clone)
+    }
+
+    /// # Safety
+    /// The handles are valid for as long as the result is used.
+    pub unsafe fn borrowed(handles: &Handles) -> Result<Self> {
+        // SAFETY: the caller's promise, and an address that is not 0 is that of such a function.
+        unsafe {
+            let address = handles.get_instance_proc_addr as usize;
+            let entry = match std::mem::transmute::<usize, Option<vk::PFN_vkGetInstanceProcAddr>>(address) {
+                Some(get_instance_proc_addr) => ash::Entry::from_static_fn(ash::StaticFn { get_instance_proc_addr }),
+                None => LOADER.clone()?,
+            };
+            let handle = vk::Instance::from_raw(handles.instance);
+            if entry.get_instance_proc_addr(handle, c"vkGetPhysicalDeviceFeatures2".as_ptr()).is_none() {
+                return Err(unavailable("the instance was not created for Vulkan 1.2"));
+            }
+            Ok(Self { functions: ash::Instance::load(entry.static_fn(), handle), entry })
+        }
+    }
 }
 
-fn create() -> Result<(ash::Entry, ash::Instance)> {
-    // SAFETY: this loads the system's Vulkan loader, which then stays loaded.
-    let entry = unsafe { ash::Entry::load() }
-        .map_err(|error| unavailable(format!("the Vulkan loader is not installed ({error})")))?;
-
+fn create() -> Result<Instance> {
+    let entry = LOADER.clone()?;
     let application = vk::ApplicationInfo::default().api_version(vk::API_VERSION_1_2);
     let mut info = vk::InstanceCreateInfo::default().application_info(&application);
     let (layers, extensions) = ([validation::LAYER.as_ptr()], [ext::debug_utils::NAME.as_ptr()]);
@@ -46,5 +70,5 @@ fn create() -> Result<(ash::Entry, ash::Instance)> {
         // SAFETY: the extension is enabled, and the callback is a plain function.
         unsafe { debug.create_debug_utils_messenger(&validation::messenger(), None) }.during("start validating")?;
     }
-    Ok((entry, instance))
+    Ok(Instance { entry, functions: instance })
 }

@@ -8,15 +8,20 @@ mod adapter;
 mod arguments;
 mod batch;
 mod buffer;
+mod commands;
 mod context;
 mod driver;
 mod error;
+mod features;
 mod instance;
+mod interop;
 mod matmul;
 mod memory;
 mod program;
 mod queue;
 mod spirv;
+mod timeline;
+mod transfer;
 mod validation;
 mod wgsl;
 
@@ -25,8 +30,11 @@ use gpu_core::{Backend, DeviceInfo, Result};
 use gpu_ir::code::Kernel;
 
 use crate::arguments::ArgumentLayout;
+use crate::context::Context;
 use crate::driver::VulkanDriver;
 use crate::error::unavailable;
+pub use crate::features::Features;
+pub use crate::interop::{BufferOffset, Handles};
 
 /// GPUs with a Vulkan 1.2 driver, and software drivers after them.
 #[derive(Clone, Copy, Debug)]
@@ -45,7 +53,7 @@ impl Backend for Vulkan {
         let last = adapters.len() - 1;
         let missing = || unavailable(format!("there is no Vulkan device {index}: the last is {last}"));
         let adapter = adapters.into_iter().nth(index).ok_or_else(missing)?;
-        Ok(Runtime::new(VulkanDriver::open(adapter)?))
+        Ok(Runtime::new(VulkanDriver::new(Context::open(adapter)?)?))
     }
 }
 
@@ -60,4 +68,9 @@ pub fn emit(kernel: &Kernel) -> Result<String> {
 pub fn emit_spirv(kernel: &Kernel) -> Result<Vec<u32>> {
     let shader = wgsl::emit(kernel, &ArgumentLayout::new(kernel, arguments::GUARANTEED_PUSH_BYTES))?;
     spirv::compile(&shader).map_err(|log| gpu_core::Error::new(gpu_core::ErrorKind::Compile, log))
+}
+
+/// A setting that is being measured.
+fn tune(name: &str, default: u32) -> u32 {
+    std::env::var(format!("GPU_VULKAN_TUNE_{name}")).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
 }

@@ -1,7 +1,6 @@
 //! Device memory. A device may allow only 4,096 allocations, so small ones share blocks.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, Weak};
 
 use ash::vk;
@@ -14,31 +13,54 @@ use crate::error::lock;
 /// The largest alignment that a device may ask of a binding, and a whole number of cache lines.
 pub const ALIGNMENT: u64 = 256;
 
-const SHARED_BLOCK_BYTES: u64 = 64 << 20;
-const LARGEST_SHARER: u64 = SHARED_BLOCK_BYTES / 4;
+/// The largest request that shares a block of each size. Small tensors have blocks of their own, so that one that
+/// lives long keeps little memory from the driver.
+const SHARED_BLOCKS: [(u64, u64); 2] = [(256 << 10, 4 << 20), (16 << 20, 64 << 20)];
 
 /// The allocations left for staging, of those that a device allows.
 const RESERVED_ALLOCATIONS: usize = 64;
 
-/// A range of a block, which is freed with its last range.
+/// Some bytes of a buffer.
+#[derive(Clone, Copy)]
+pub struct Region {
+    pub buffer: vk::Buffer,
+    pub offset: u64,
+    pub bytes: u64,
+}
+
+impl Region {
+    pub fn part(self, offset: usize, bytes: usize) -> Self {
+        Self { buffer: self.buffer, offset: self.offset + offset as u64, bytes: bytes as u64 }
+    }
+
+    pub fn overlaps(self, other: Self) -> bool {
+        self.buffer == other.buffer
+            && self.offset < other.offset + other.bytes
+            && other.offset < self.offset + self.bytes
+    }
+
+    pub fn descriptor(self) -> vk::DescriptorBufferInfo {
+        vk::DescriptorBufferInfo { buffer: self.buffer, offset: self.offset, range: self.bytes }
+    }
+}
+
+/// A region of a block, which is freed with its last region, or of a user's buffer.
 pub struct Memory {
-    block: Arc<Block>,
-    offset: u64,
-    bytes: u64,
-    /// The queue's epoch at the latest access, and at the latest write. Used under the queue's lock.
-    pub accessed: AtomicU64,
-    pub written: AtomicU64,
+    pub region: Region,
+    block: Option<Arc<Block>>,
 }
 
 impl Memory {
-    pub fn range(&self) -> vk::DescriptorBufferInfo {
-        vk::DescriptorBufferInfo { buffer: self.block.buffer.handle, offset: self.offset, range: self.bytes }
+    pub fn borrowed(region: Region) -> Self {
+        Self { region, block: None }
     }
 }
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        lock(&self.block.free).give(self.offset, self.bytes.next_multiple_of(ALIGNMENT));
+        if let Some(block) = &self.block {
+            lock(&block.free).give(self.region.offset, self.region.bytes.next_multiple_of(ALIGNMENT));
+        }
     }
 }
 
@@ -50,7 +72,11 @@ struct Block {
 impl Block {
     fn carve(self: Arc<Self>, bytes: u64) -> Option<Memory> {
         let offset = lock(&self.free).take(bytes.next_multiple_of(ALIGNMENT))?;
-        Some(Memory { block: self, offset, bytes, accessed: AtomicU64::new(0), written: AtomicU64::new(0) })
+        Some(self.memory_at(offset, bytes))
+    }
+
+    fn memory_at(self: Arc<Self>, offset: u64, bytes: u64) -> Memory {
+        Memory { region: Region { buffer: self.buffer.handle, offset, bytes }, block: Some(self) }
     }
 }
 
@@ -67,13 +93,14 @@ impl Allocator {
     pub fn allocate(&self, bytes: u64) -> Result<Memory> {
         let mut blocks = lock(&self.blocks);
         blocks.retain(|block| block.strong_count() > 0);
+        let block_bytes = SHARED_BLOCKS.iter().find(|&&(largest, _)| bytes <= largest).map(|&(_, size)| size);
         let mut shared =
-            blocks.iter().filter_map(Weak::upgrade).filter(|block| block.buffer.bytes == SHARED_BLOCK_BYTES);
+            blocks.iter().filter_map(Weak::upgrade).filter(|block| Some(block.buffer.bytes) == block_bytes);
         if let Some(memory) = shared.find_map(|block| block.carve(bytes)) {
             return Ok(memory);
         }
         // A device that is nearly full may have room for the request, but not for a whole block.
-        let whole = (bytes <= LARGEST_SHARER).then(|| self.new_buffer(&blocks, SHARED_BLOCK_BYTES).ok()).flatten();
+        let whole = block_bytes.and_then(|size| self.new_buffer(&blocks, size).ok());
         let buffer = whole.map_or_else(|| self.new_buffer(&blocks, bytes), Ok)?;
 
         let mut free = FreeRanges::default();
@@ -83,7 +110,7 @@ impl Allocator {
         }
         let block = Arc::new(Block { buffer, free: Mutex::new(free) });
         blocks.push(Arc::downgrade(&block));
-        Ok(Memory { block, offset: 0, bytes, accessed: AtomicU64::new(0), written: AtomicU64::new(0) })
+        Ok(block.memory_at(0, bytes))
     }
 
     /// Keeps to the device's limits, as drivers may not: some would go on into the host's memory.

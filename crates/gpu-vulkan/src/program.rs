@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ash::vk;
 use gpu_core::{Error, ErrorKind, Result};
-use gpu_ir::code::Kernel;
+use gpu_ir::code::{Instruction, Kernel};
 
 use crate::arguments::ArgumentLayout;
 use crate::context::Context;
@@ -14,11 +14,20 @@ use crate::{spirv, wgsl};
 pub struct Program {
     context: Arc<Context>,
     set_layout: vk::DescriptorSetLayout,
-    pub layout: vk::PipelineLayout,
-    pub pipeline: vk::Pipeline,
+    pub pipeline: Pipeline,
     pub arguments: ArgumentLayout,
     /// Whether the kernel writes each of its buffers.
     pub writes: Vec<bool>,
+    superlinear: bool,
+}
+
+/// What a command needs of its program.
+#[derive(Clone, Copy, Default)]
+pub struct Pipeline {
+    pub handle: vk::Pipeline,
+    pub layout: vk::PipelineLayout,
+    /// Whether its arguments are in a uniform buffer.
+    pub spills: bool,
 }
 
 /// What a pipeline needs to know of its shader.
@@ -28,16 +37,21 @@ pub struct Signature<'a> {
     pub subgroup_size: Option<u32>,
     /// Whether it has such a size, and its workgroup is a whole number of subgroups.
     pub full_subgroups: bool,
+    /// Whether it may take far longer than one pass over its buffers.
+    pub superlinear: bool,
     pub writes: Vec<bool>,
 }
 
 impl Program {
     pub fn compile(context: &Arc<Context>, kernel: &Kernel) -> Result<Self> {
         let arguments = ArgumentLayout::new(kernel, context.adapter.limits.max_push_constants_size);
+        let mut has_loop = false;
+        kernel.for_each_instruction(|instruction| has_loop |= matches!(instruction, Instruction::Loop(_)));
         let signature = Signature {
             name: &kernel.name,
             subgroup_size: kernel.subgroup_size,
             full_subgroups: kernel.subgroup_size.is_some_and(|size| kernel.workgroup_size.is_multiple_of(size)),
+            superlinear: kernel.superlinear && has_loop,
             writes: kernel.buffers.iter().map(|buffer| buffer.written).collect(),
         };
         let shader = wgsl::emit(kernel, &arguments)?;
@@ -55,19 +69,24 @@ impl Program {
         let mut program = Self {
             context: context.clone(),
             set_layout: vk::DescriptorSetLayout::null(),
-            layout: vk::PipelineLayout::null(),
-            pipeline: vk::Pipeline::null(),
+            pipeline: Pipeline { spills: arguments.spilled, ..Pipeline::default() },
             arguments,
             writes: signature.writes.clone(),
+            superlinear: signature.superlinear,
         };
         program.set_layout = program.create_set_layout()?;
-        program.layout = program.create_layout()?;
-        program.pipeline = program.create_pipeline(&signature, &code)?;
+        program.pipeline.layout = program.create_layout()?;
+        program.pipeline.handle = program.create_pipeline(&signature, &code)?;
         Ok(program)
     }
 
+    /// A high guess at a launch's time, in passes of the whole device over its buffers.
+    pub fn passes(&self, groups: u32) -> u32 {
+        if self.superlinear { groups.max(self.context.adapter.info.compute_units) } else { 1 }
+    }
+
     /// The type of each binding.
-    pub fn descriptor_types(&self) -> impl Iterator<Item = vk::DescriptorType> {
+    fn descriptor_types(&self) -> impl Iterator<Item = vk::DescriptorType> {
         let spill = self.arguments.spilled.then_some(vk::DescriptorType::UNIFORM_BUFFER);
         std::iter::repeat_n(vk::DescriptorType::STORAGE_BUFFER, self.writes.len()).chain(spill)
     }
@@ -116,7 +135,7 @@ impl Program {
                 stage = stage.push_next(&mut pinned);
             }
         }
-        let info = vk::ComputePipelineCreateInfo::default().stage(stage).layout(self.layout);
+        let info = vk::ComputePipelineCreateInfo::default().stage(stage).layout(self.pipeline.layout);
         // SAFETY: the layout matches the code, and a pipeline does not need its module once made.
         let pipelines = unsafe {
             let pipelines = device.create_compute_pipelines(vk::PipelineCache::null(), &[info], None);
@@ -140,8 +159,8 @@ impl Drop for Program {
         let device = &self.context.device;
         // SAFETY: the runtime has waited for the last launch, and null handles are ignored.
         unsafe {
-            device.destroy_pipeline(self.pipeline, None);
-            device.destroy_pipeline_layout(self.layout, None);
+            device.destroy_pipeline(self.pipeline.handle, None);
+            device.destroy_pipeline_layout(self.pipeline.layout, None);
             device.destroy_descriptor_set_layout(self.set_layout, None);
         }
     }

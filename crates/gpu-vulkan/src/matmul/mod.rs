@@ -2,19 +2,15 @@
 
 mod shader;
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use gpu_core::internal::{Binding, Driver, Product, RawTensor, knob};
+use gpu_core::internal::{Product, RawTensor, knob};
 use gpu_core::{DType, DeviceKind, Result};
 use gpu_ir::code::Type;
 
 use self::shader::{CHUNK, Tile, Variant};
 use crate::arguments::ArgumentLayout;
 use crate::context::Context;
-use crate::driver::VulkanDriver;
-use crate::error::lock;
-use crate::memory::Memory;
 use crate::program::{Program, Signature};
 
 /// Tensor cores may truncate as they add, which over more terms would show in `f16`.
@@ -22,69 +18,49 @@ const MOST_TERMS: usize = 1 << 16;
 /// With a tile for fewer than one in so many compute units, the portable kernel's smaller tiles and split sums win.
 const BREAK_EVEN: usize = 8;
 
-/// The kernels that a device has compiled.
-pub struct Multiplier {
-    context: Arc<Context>,
-    programs: Mutex<HashMap<Variant, Arc<Program>>>,
+/// As [`Driver::matmul`](gpu_core::internal::Driver::matmul).
+pub unsafe fn multiply(context: &Arc<Context>, product: &Product<'_>) -> Result<bool> {
+    let (adapter, [batch, m, k, n]) = (&context.adapter, product.sizes());
+    let info = &adapter.info;
+    let tile = adapter.matrix_side.and_then(|side| Tile::fitting(side, &info.target));
+    let (Some(tile), DType::F16) = (tile, product.a.dtype()) else { return Ok(false) };
+    let groups = batch * m.div_ceil(tile.extent(0) as usize) * n.div_ceil(tile.extent(1) as usize);
+    let fills = groups * BREAK_EVEN >= info.compute_units as usize && 4 * m.min(n) >= tile.extent(0) as usize;
+    let pays = fills && info.kind != DeviceKind::Software;
+    let padded_bytes = 2 * batch * (m.max(n) + CHUNK as usize) * (k + CHUNK as usize);
+    let fits = groups <= info.max_workgroups as usize && padded_bytes as u64 <= info.max_allocation;
+    if !fits || k > MOST_TERMS || !(pays || knob("matmul_cooperative").is_some()) {
+        return Ok(false);
+    }
+    if product.out.dtype() == DType::F16 && !info.target.f16_conversion {
+        // The IR rounds exactly where the device does not.
+        let sums = product.out.new_uninitialized(DType::F32, product.out.shape())?;
+        // SAFETY: a new tensor of `f32` may stand for the result.
+        let taken = unsafe { multiply(context, &Product { out: &sums, ..*product })? };
+        return product.out.copy_from(&sums).map(|()| taken);
+    }
+    let (a, b, out) = (Operand::new(product.a)?, Operand::new(product.b)?, product.out);
+    let terms_are_near = [!a.transposed, b.transposed];
+    let variant = Variant { tile, terms_are_near, stores_f32: out.dtype() == DType::F32 };
+    let arguments = [&[m, k, n, out.offset()][..], &a.layout(), &b.layout()].concat();
+    let arguments: Vec<_> = arguments.into_iter().map(|argument| argument as u64).collect();
+    let (runtime, tensors) = (out.runtime(), [&a.rows, &b.rows, out]);
+    // SAFETY: the shader reads only chunks that `Operand` has made whole and aligned, and writes only `out`.
+    unsafe { runtime.launch_own(&variant, || compile(context, variant), groups as u32, &tensors, &arguments)? };
+    Ok(true)
 }
 
-impl Multiplier {
-    pub fn new(context: &Arc<Context>) -> Self {
-        Self { context: context.clone(), programs: Mutex::default() }
-    }
-
-    /// As [`Driver::matmul`].
-    pub unsafe fn multiply(&self, driver: &VulkanDriver, product: &Product<'_>) -> Result<bool> {
-        let (adapter, [batch, m, k, n]) = (&self.context.adapter, product.sizes());
-        let info = &adapter.info;
-        let tile = adapter.matrix_side.and_then(|side| Tile::fitting(side, &info.target));
-        let (Some(tile), DType::F16) = (tile, product.a.dtype()) else { return Ok(false) };
-        let groups = batch * m.div_ceil(tile.extent(0) as usize) * n.div_ceil(tile.extent(1) as usize);
-        let fills = groups * BREAK_EVEN >= info.compute_units as usize && 4 * m.min(n) >= tile.extent(0) as usize;
-        let pays = fills && info.kind != DeviceKind::Software;
-        let padded_bytes = 2 * batch * (m.max(n) + CHUNK as usize) * (k + CHUNK as usize);
-        let fits = groups <= info.max_workgroups as usize && padded_bytes as u64 <= info.max_allocation;
-        if !fits || k > MOST_TERMS || !(pays || knob("matmul_cooperative").is_some()) {
-            return Ok(false);
-        }
-        if product.out.dtype() == DType::F16 && !info.target.f16_conversion {
-            // The IR rounds exactly where the device does not.
-            let sums = product.out.new_uninitialized(DType::F32, product.out.shape())?;
-            // SAFETY: a new tensor of `f32` may stand for the result.
-            let taken = unsafe { self.multiply(driver, &Product { out: &sums, ..*product })? };
-            return product.out.copy_from(&sums).map(|()| taken);
-        }
-        let (a, b, out) = (Operand::new(product.a)?, Operand::new(product.b)?, product.out);
-        let terms_are_near = [!a.transposed, b.transposed];
-        let program = self.program(Variant { tile, terms_are_near, stores_f32: out.dtype() == DType::F32 })?;
-        let arguments = [&[m, k, n, out.offset()][..], &a.layout(), &b.layout()].concat();
-        let arguments: Vec<_> = arguments.into_iter().map(|argument| argument as u64).collect();
-        // SAFETY: the shader reads only chunks that `Operand` has made whole and aligned, and writes only `out`.
-        unsafe { driver.launch(&program, groups as u32, &[&a.rows, &b.rows, out].map(bind), &arguments) }.map(|()| true)
-    }
-
-    fn program(&self, variant: Variant) -> Result<Arc<Program>> {
-        if let Some(program) = lock(&self.programs).get(&variant) {
-            return Ok(program.clone());
-        }
-        let signature = Signature {
-            name: "cooperative_matmul",
-            full_subgroups: true,
-            subgroup_size: Some(variant.tile.lanes),
-            writes: vec![false, false, true],
-        };
-        let members: Vec<_> = (0..shader::ARGUMENTS.len()).map(|position| (position, Type::U32)).collect();
-        let arguments = ArgumentLayout { bytes: 4 * members.len() as u32, members, spilled: false };
-        let program = Program::new(&self.context, signature, arguments, &variant.shader())?;
-        Ok(lock(&self.programs).entry(variant).or_insert_with(|| program.into()).clone())
-    }
-}
-
-fn bind(tensor: &RawTensor) -> Binding<'_, Memory> {
-    Binding {
-        memory: tensor.memory(),
-        bytes: ((tensor.offset() + tensor.span()) * tensor.dtype().size()).next_multiple_of(4),
-    }
+fn compile(context: &Arc<Context>, variant: Variant) -> Result<Program> {
+    let signature = Signature {
+        name: "cooperative_matmul",
+        full_subgroups: true,
+        subgroup_size: Some(variant.tile.lanes),
+        superlinear: true,
+        writes: vec![false, false, true],
+    };
+    let members: Vec<_> = (0..shader::ARGUMENTS.len()).map(|position| (position, Type::U32)).collect();
+    let arguments = ArgumentLayout { bytes: 4 * members.len() as u32, members, spilled: false };
+    Program::new(context, signature, arguments, &variant.shader())
 }
 
 /// A batch of matrices as rows of whole, aligned chunks.
