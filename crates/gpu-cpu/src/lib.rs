@@ -23,7 +23,7 @@ mod validate;
 
 use std::sync::LazyLock;
 
-use gpu_core::internal::Runtime;
+use gpu_core::internal::{Driver, Runtime};
 use gpu_core::{Backend, DeviceInfo, DeviceKind, Error, ErrorKind, Result};
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
@@ -49,8 +49,14 @@ impl Backend for Cpu {
         if index != 0 {
             return Err(Error::new(ErrorKind::Unavailable, format!("there is no cpu device {index}, only device 0")));
         }
-        Ok(Runtime::new(Interpreter::new(HOST.clone(), false)))
+        Ok(Runtime::new(driver()))
     }
+}
+
+/// The driver of a new device, for a test to wrap.
+#[doc(hidden)]
+pub fn driver() -> impl Driver {
+    Interpreter::new(HOST.clone(), false)
 }
 
 /// A stand-in for a GPU with the given limits and capabilities, and workgroups of at most 1,024.

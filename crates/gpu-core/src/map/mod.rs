@@ -106,6 +106,7 @@ fn run(outputs: &[&RawTensor], inputs: &[&RawTensor], closure: &Fragment) -> Res
     if closure.result_types().len() != outputs.len() {
         refuse!("the closure gives {} results for {} outputs", closure.result_types().len(), outputs.len());
     }
+    outputs.iter().chain(inputs).try_for_each(|operand| operand.require_on(outputs[0].runtime()))?;
     let walk = walk(outputs, inputs)?;
     match tiled::Plan::new(outputs, inputs, &walk) {
         Some(plan) => plan.run(outputs, inputs, &walk, closure),

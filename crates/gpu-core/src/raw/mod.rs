@@ -97,6 +97,13 @@ impl RawTensor {
         Ok(())
     }
 
+    /// Refuses any other device. A launch checks this too, but an op may have nothing to launch.
+    pub fn require_on(&self, runtime: &Runtime) -> Result<()> {
+        let is_there = std::ptr::eq(&**self.runtime(), runtime);
+        require!(is_there, "the tensors are on different devices; move one with `to_device`");
+        Ok(())
+    }
+
     /// The device.
     pub fn runtime(&self) -> &Arc<Runtime> {
         &self.buffer.runtime
@@ -198,11 +205,12 @@ fn require_device_has(runtime: &Runtime, dtype: DType) -> Result<()> {
     Ok(())
 }
 
-/// The element type that operands share. A mix is refused.
+/// The element type that operands share. A mix is refused, and so is a mix of devices.
 pub fn common_dtype(first: &RawTensor, others: &[&RawTensor]) -> Result<DType> {
     for other in others {
         let (a, b) = (first.dtype, other.dtype);
         require!(a == b, "the operands are {a} and {b}; convert one with `cast`");
+        other.require_on(first.runtime())?;
     }
     Ok(first.dtype)
 }

@@ -26,6 +26,9 @@ pub use self::pool::MemoryUsage;
 use crate::backend::{Binding, Driver};
 use crate::{DeviceInfo, Error, Precision, Result};
 
+/// Far more kernels than a program has, unless it compiles in a number that keeps changing.
+const MAX_PROGRAMS: usize = 4096;
+
 /// Settings that make a test run stricter.
 #[derive(Default)]
 pub struct Testing {
@@ -156,7 +159,17 @@ impl Runtime {
         }
         // Compiling takes long, so threads that race here each compile, and the first to finish wins.
         let program = compile()?;
+        if self.compiled_kernels() >= MAX_PROGRAMS {
+            self.forget_programs()?;
+        }
         Ok(lock(&self.programs).entry(key.to_vec()).or_insert_with(|| program.into()).clone())
+    }
+
+    /// Drops every program that no launch or recording has in hand.
+    fn forget_programs(&self) -> Result<()> {
+        let _idle: Vec<_> = lock(&self.programs).extract_if(|_, program| Arc::get_mut(program).is_some()).collect();
+        // Queued work may still use them, so they are dropped after this.
+        self.driver.wait()
     }
 
     /// The one way by which a kernel reaches the driver, so that a recording sees them all.

@@ -40,6 +40,7 @@ pub(super) fn report_bad(op: &'static str, index: &RawTensor, size: usize) -> Re
 
 fn read(op: &'static str, x: &RawTensor, dim: usize, index: &RawTensor) -> Result<RawTensor> {
     require_type("index", index, INDICES)?;
+    index.require_on(x.runtime())?;
     if index.is_empty() {
         return x.new_uninitialized(x.dtype(), index.shape());
     }

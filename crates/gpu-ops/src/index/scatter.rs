@@ -62,6 +62,7 @@ impl Scatter<'_> {
     /// Updates `out`, whose elements start as those of `from` if that is given.
     fn run(self, from: Option<&RawTensor>, out: &RawTensor) -> Result<()> {
         require_type("index", self.index, INDICES)?;
+        self.index.require_on(out.runtime())?;
         common_dtype(out, tensor_of(self.src).as_slice())?;
         let is_mean_of_truths = out.dtype() == DType::Bool && self.update.reduce() == Some(Reduce::Mean);
         require!(!is_mean_of_truths, "bool has no mean; convert it with `cast`");

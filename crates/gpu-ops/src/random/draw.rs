@@ -1,7 +1,9 @@
 //! One use of a generator, and the kernel that turns its words into a tensor.
 
 use gpu_core::DType::{I64, U32};
-use gpu_core::internal::{Any, AnyArray, Argument, Binder, Closure, Const, Grid, Launch, Out, RawTensor, Tracer};
+use gpu_core::internal::{
+    Any, AnyArray, Argument, Binder, Closure, Const, Grid, Launch, Out, RawTensor, Runtime, Tracer,
+};
 use gpu_core::{DType, ErrorKind, Result};
 use gpu_ir::internal::Fragment;
 use gpu_ir::{Value, branch, global_id, when};
@@ -39,6 +41,10 @@ impl Draw {
         .run()
     }
 
+    pub(crate) fn require_on(&self, runtime: &Runtime) -> Result<()> {
+        self.0.require_on(runtime)
+    }
+
     /// A new tensor, filled in row-major order with the elements that `convert` makes of each block: 1, 2 or 4.
     pub(super) fn fill(
         &self,
@@ -54,6 +60,7 @@ impl Draw {
 
     /// A function of each element and a word of its own, which depends on its row-major position alone.
     pub(super) fn map(&self, x: &RawTensor, convert: impl Fn(Any, Value<u32>) -> Any) -> Result<RawTensor> {
+        self.require_on(x.runtime())?;
         let types = [[U32.register(); BLOCK_WORDS], [x.dtype().register(); BLOCK_WORDS]].concat();
         let closure = Fragment::trace(types, |values| {
             values[BLOCK_WORDS..]

@@ -37,6 +37,7 @@ impl Source {
     /// A closure's results, as `dtype`, over at least one broadcast input.
     pub(crate) fn mapped(inputs: &[&RawTensor], dtype: DType, body: impl FnOnce(&[Any]) -> Any) -> Result<Self> {
         let shape = inputs.iter().try_fold(Dims::default(), |shape, input| broadcast_shapes(&shape, input.shape()))?;
+        inputs.iter().try_for_each(|input| input.require_on(inputs[0].runtime()))?;
         let closure = trace(inputs, |values| vec![body(values).cast_to(dtype.register())])?;
         let inputs = inputs.iter().map(|input| input.expand(&shape)).collect::<Result<_>>()?;
         Ok(Self { inputs, closure: Some(closure), dtype })

@@ -42,6 +42,7 @@ pub(crate) fn nonzero(x: &RawTensor) -> Result<RawTensor> {
 
 /// The elements where a mask is true, once the two are broadcast.
 pub(crate) fn masked_select(x: &RawTensor, mask: &RawTensor) -> Result<RawTensor> {
+    mask.require_on(x.runtime())?;
     let shape = broadcast_shapes(x.shape(), mask.shape())?;
     let (x, marks) = (x.expand(&shape)?, Marks::new(&mask.expand(&shape)?)?);
     let out = x.new_uninitialized(x.dtype(), &[marks.count])?;

@@ -69,6 +69,7 @@ fn checked_ends(ends: [(&str, &RawTensor, usize, &str); 2]) -> Result<(RawTensor
         ids::require_size("entries", list.len())?;
         ids::checked(name, list, end, &format!("{end} {what}"))
     };
+    ends[1].1.require_on(ends[0].1.runtime())?;
     let (first, second) = (check(ends[0])?, check(ends[1])?);
     require_shape(ends[1].0, &second, &[Some(first.len())], "entries")?;
     Ok((first, second))

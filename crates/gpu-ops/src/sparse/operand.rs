@@ -64,6 +64,7 @@ impl Matrix {
         };
         let fits = count.is_some() && shape.first() == count.as_ref() && width.is_multiple_of(features);
         require!(fits, "an operand of shape {shape:?} does not fit the sparse matrix");
+        operand.tensor.require_on(pattern.runtime())?;
         let mut tensor = operand.tensor.reshape(&[shape[0], features])?;
         if features == width && features > 1 && tensor.strides()[1] != 1 {
             tensor = tensor.copy()?;

@@ -25,6 +25,7 @@ pub(crate) struct Pattern {
 impl Pattern {
     /// Checks a user's lists, of any index type.
     pub fn new(indptr: &RawTensor, indices: &RawTensor, cols: usize) -> Result<Self> {
+        indices.require_on(indptr.runtime())?;
         ids::require_size("columns", cols)?;
         ids::require_size("entries", indices.len())?;
         let indices = ids::checked("indices", indices, cols, &format!("{cols} columns"))?;

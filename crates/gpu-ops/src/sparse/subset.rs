@@ -51,6 +51,7 @@ impl<B: Backend, T: Float> Csr<B, T> {
     ) -> Result<(Self, Tensor<B, i64>)> {
         let sample = |draw: &Draw| {
             self.part("sample_neighbors", |pattern| {
+                draw.require_on(pattern.runtime())?;
                 let rows = checked_rows("rows", rows.raw(), pattern)?;
                 Subset::of_rows(pattern, &rows, Some((fanout.min(pattern.entries()) as u32, draw)))
             })
@@ -70,6 +71,7 @@ impl<B: Backend, T: Float> Csr<B, T> {
 }
 
 fn checked_rows(name: &str, rows: &RawTensor, pattern: &Pattern) -> Result<RawTensor> {
+    rows.require_on(pattern.runtime())?;
     ids::require_size("rows", rows.len())?;
     ids::checked(name, rows, pattern.rows(), &format!("{} {name}", pattern.rows()))
 }

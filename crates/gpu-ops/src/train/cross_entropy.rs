@@ -45,6 +45,7 @@ fn cross_entropy(logits: &RawTensor, labels: &RawTensor) -> Result<[RawTensor; 2
         refuse!("`logits` has shape {:?}, and must be [rows, classes]", logits.shape())
     };
     require!(**labels.shape() == [rows], "`labels` has shape {:?}, and must be [{rows}]: one a row", labels.shape());
+    labels.require_on(runtime)?;
     if rows == 0 {
         return Ok([RawTensor::full(runtime, dtype, &[], Any::number(dtype.register(), f64::NAN))?, logits.copy()?]);
     }
