@@ -31,7 +31,7 @@ enum Task {
         #[arg(required = true, trailing_var_arg = true)]
         command: Vec<OsString>,
     },
-    /// Builds gpuops, conformance and scoreboard for a GPU machine that has no Rust
+    /// Builds gpuops, conformance, endurance and scoreboard for a GPU machine that has no Rust
     Bundle {
         /// Where the programs go
         dir: PathBuf,
@@ -85,7 +85,7 @@ fn bundle(workspace: &Workspace, dir: &Path) -> Result<ExitCode> {
     fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
     workspace.build("--release --bins --package gpu-cli --package gpu-conformance --package gpu-benches")?;
     let mut bytes = 0;
-    for program in ["gpuops", "conformance", "scoreboard"] {
+    for program in ["gpuops", "conformance", "endurance", "scoreboard"] {
         let file = format!("{program}{EXE_SUFFIX}");
         bytes += fs::copy(workspace.target.join("release").join(&file), dir.join(&file))
             .with_context(|| format!("cannot copy {file} to {}", dir.display()))?;
