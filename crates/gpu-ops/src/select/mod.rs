@@ -11,7 +11,7 @@ use gpu_core::{Backend, Element, Index, Number, Result, Tensor};
 
 pub(crate) use self::compact::{masked_select, nonzero, unique};
 pub(crate) use self::count::{bincount, histogram};
-pub(crate) use self::search::searchsorted;
+pub(crate) use self::search::{partition_point, searchsorted};
 use crate::registry::Op;
 use crate::types::{ALL, BOOL, INDICES, NUMBERS};
 

@@ -3,7 +3,7 @@
 use gpu_core::internal::{Divisor, Grid, Launch, Out, RawTensor, common_dtype};
 use gpu_core::{DType, Result, refuse, require};
 use gpu_ir::internal::Type;
-use gpu_ir::{Var, exit_if, global_id, repeat_while};
+use gpu_ir::{Value, Var, exit_if, global_id, repeat_while};
 
 use crate::sort::Order;
 
@@ -26,20 +26,28 @@ pub(crate) fn searchsorted(sorted: &RawTensor, x: &RawTensor, right: bool) -> Re
             let (sorted, len, x, count, per_row, coder, right, out) = arguments;
             exit_if(global_id().ge(count));
             let (row, key) = (sorted.skip(per_row.div_rem(global_id()).0 * len), coder.key(x.load(global_id())));
-            let (low, high) = (Var::<usize>::new(0usize), Var::<usize>::new(len));
-            repeat_while(
-                || low.get().lt(high.get()),
-                || {
-                    let middle = (low.get() + high.get()) / 2;
-                    let other = coder.key(row.load(middle));
-                    let is_before = other.lt(key) | (right & other.eq(key));
-                    low.set(is_before.select(middle + 1, low.get()));
-                    high.set(is_before.select(high.get(), middle));
-                },
-            );
-            out.store(global_id(), low.get().cast_to(Type::I64));
+            let position = partition_point(len, |middle| {
+                let other = coder.key(row.load(middle));
+                other.lt(key) | (right & other.eq(key))
+            });
+            out.store(global_id(), position.cast_to(Type::I64));
         });
     // SAFETY: the search stays within its row whatever that holds, and `out` has the shape of `x`.
     unsafe { launch.run_unchecked()? };
     Ok(out)
+}
+
+/// The first of `len` positions that is not before the one sought, or `len`. Only positions below `len` are tried.
+pub(crate) fn partition_point(len: Value<usize>, is_before: impl FnOnce(Value<usize>) -> Value<bool>) -> Value<usize> {
+    let (low, high) = (Var::<usize>::new(0usize), Var::<usize>::new(len));
+    repeat_while(
+        || low.get().lt(high.get()),
+        || {
+            let middle = (low.get() + high.get()) / 2;
+            let is_before = is_before(middle);
+            low.set(is_before.select(middle + 1, low.get()));
+            high.set(is_before.select(high.get(), middle));
+        },
+    );
+    low.get()
 }

@@ -3,9 +3,10 @@
 use gpu_core::DType::{I64, U32};
 use gpu_core::internal::{Grid, IndexChecker, Launch, Out, RawTensor};
 use gpu_core::{Error, ErrorKind, Result, require};
-use gpu_ir::{Array, Value, Var, branch, exit_if, global_id, repeat_while, when};
+use gpu_ir::{Array, Value, exit_if, global_id, when};
 
 use crate::index::index_select;
+use crate::select::partition_point;
 use crate::sort::{bits_for, sort_keys};
 use crate::types::{INDICES, require_type};
 
@@ -89,18 +90,11 @@ pub(super) fn owners(indptr: &RawTensor, count: usize) -> Result<RawTensor> {
 /// `searchsorted` of the numbers from `first` on, which would take four times the memory for its queries and i64 results.
 fn ranks(sorted: &RawTensor, first: u32, count: usize) -> Result<RawTensor> {
     let (runtime, out) = (sorted.runtime(), sorted.new_uninitialized(U32, &[count])?);
-    let arguments = (sorted, sorted.len() as u32, first, Out(&out));
+    let arguments = (sorted, sorted.len(), first, Out(&out));
     Launch::new(runtime, "ranks", Grid::covering(runtime, count), arguments, |(sorted, len, first, out)| {
         let number = global_id().cast::<u32>() + first;
-        let (low, high) = (Var::new(0u32), Var::new(len));
-        repeat_while(
-            || low.get().lt(high.get()),
-            || {
-                let middle = low.get() + (high.get() - low.get()) / 2;
-                branch(sorted.assume::<u32>().load(middle).lt(number), || low.set(middle + 1), || high.set(middle));
-            },
-        );
-        out.assume::<u32>().store(global_id(), low.get());
+        let rank = partition_point(len, |middle| sorted.assume::<u32>().load(middle).lt(number));
+        out.assume::<u32>().store(global_id(), rank.cast::<u32>());
     })
     .run()?;
     Ok(out)
