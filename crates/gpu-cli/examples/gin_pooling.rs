@@ -1,6 +1,6 @@
 //! A graph isomorphism layer (Xu and others, 2019) and then top-k pooling (Gao and Ji, 2019), on a random graph.
 //!
-//! `cargo run --example gin_pooling`
+//! `cargo run --release --example gin_pooling`
 
 use gpu_auto::Auto;
 use gpu_ops::prelude::*;
@@ -22,7 +22,7 @@ impl<B: Backend> Graph<B> {
     /// The `k` nodes that lie furthest along `direction`, scaled by their scores, and the edges between them.
     fn pool(self, k: usize, direction: &Tensor<B, f32>) -> Result<Self> {
         let (scores, kept) = self.x.topk_score(direction)?.topk(k, 0)?;
-        Ok(Self { edges: self.edges.subgraph(&kept)?.0, x: (&self.x.index_select(0, &kept)? * &scores.unsqueeze(1)?)? })
+        Ok(Self { edges: self.edges.subgraph(&kept)?.0, x: (self.x.index_select(0, &kept)? * scores.unsqueeze(1)?)? })
     }
 }
 
@@ -30,7 +30,7 @@ fn main() -> Result<()> {
     const NODES: usize = 1000;
     let generator = Generator::new(&Device::<Auto>::open(0)?, 0)?;
     let ends = || generator.randint(&[8 * NODES], 0..NODES as i64);
-    let weights = |shape: &[usize]| &generator.normal::<f32>(shape)? * 0.1;
+    let weights = |shape: &[usize]| generator.normal::<f32>(shape)? * 0.1;
 
     let graph = Graph { edges: Csr::from_edges(&ends()?, &ends()?, NODES)?, x: generator.normal(&[NODES, 16])? };
     let pooled = graph.gin(0.1, [&weights(&[16, 32])?, &weights(&[32, 8])?])?.pool(NODES / 4, &weights(&[8])?)?;

@@ -1,6 +1,6 @@
 //! PageRank of the graph in a Matrix Market file, whose entry `(i, j)` is a link from page `i` to page `j`.
 //!
-//! `cargo run --example pagerank -- graph.mtx`
+//! `cargo run --release --example pagerank -- graph.mtx`
 
 use anyhow::{Context, ensure};
 use gpu_auto::Auto;
@@ -14,8 +14,7 @@ const STEPS: usize = 100;
 fn pagerank<B: Backend>(device: &Device<B>, file: &SparseMatrix) -> anyhow::Result<Tensor<B, f32>> {
     let pages = file.rows();
     ensure!(pages == file.cols(), "the matrix is {pages} by {}, and must be square", file.cols());
-    let list = |ids: &[i64]| Tensor::from_slice(device, &[ids.len()], ids);
-    let links = Csr::new(&list(file.indptr())?, &list(file.indices())?, None, pages)?;
+    let links = Csr::new(&Tensor::new(device, file.indptr())?, &Tensor::new(device, file.indices())?, None, pages)?;
     let (incoming, degrees) = (links.transpose()?, links.degrees()?.cast::<f32>()?);
 
     let share = 1.0 / pages as f32;

@@ -98,7 +98,11 @@ impl<B: Backend, T: Float> Csr<B, T> {
 
     /// Wraps an op's result, and names the op in its error.
     pub(super) fn from_op(name: &'static str, result: Result<RawCsr>) -> Result<Self> {
-        op(name, || result).map(|raw| Self { raw, types: PhantomData })
+        op(name, || result).map(Self::from_raw)
+    }
+
+    pub(super) fn from_raw(raw: RawCsr) -> Self {
+        Self { raw, types: PhantomData }
     }
 }
 

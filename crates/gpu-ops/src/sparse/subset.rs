@@ -9,6 +9,7 @@ use super::ids::{self, FirstFault};
 use super::{Csr, Pattern, RawCsr};
 use crate::random::{Draw, Generator};
 use crate::scan::cumsum;
+use crate::select::unique;
 
 /// The new number of a node that a subgraph leaves out.
 const ABSENT: u32 = u32::MAX;
@@ -59,6 +60,13 @@ impl<B: Backend, T: Float> Csr<B, T> {
         op("sample_neighbors", || generator.draw(sample))
     }
 
+    /// The same entries without the columns that have none, and the number that each remaining column had, in rising
+    /// order. After [`sample_neighbors`](Self::sample_neighbors), those are the nodes whose features a mini-batch needs.
+    pub fn compact_columns(&self) -> Result<(Self, Tensor<B, i64>)> {
+        let (matrix, columns) = op("compact_columns", || self.raw.compact_columns())?;
+        Ok((Self::from_raw(matrix), Tensor::from_raw(columns)))
+    }
+
     fn part(
         &self,
         name: &'static str,
@@ -67,6 +75,15 @@ impl<B: Backend, T: Float> Csr<B, T> {
         let subset = op(name, || pick(&self.raw.pattern))?;
         let entries = Tensor::from_op(name, subset.entries.cast(I64))?;
         Ok((Self::from_op(name, subset.into_matrix(self.raw.values.as_ref()))?, entries))
+    }
+}
+
+impl RawCsr {
+    fn compact_columns(&self) -> Result<(Self, RawTensor)> {
+        let [columns, indices, _] = unique(self.pattern.indices())?;
+        // SAFETY: `indptr` is a checked pattern's, and the new indices are positions in `columns`.
+        let pattern = unsafe { Pattern::trusted(self.pattern.indptr().clone(), indices.cast(U32)?, columns.len())? };
+        Ok((Self { pattern: pattern.into(), values: self.values.clone() }, columns.cast(I64)?))
     }
 }
 

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_ops::Generator;
 
@@ -47,6 +47,12 @@ fn rows_and_subgraphs(device: &Device) -> Result<()> {
             "{} rows differ",
             nodes.len()
         );
+        let (compact, columns) = selected.0.compact_columns()?;
+        let columns = read(&columns)?;
+        let used: BTreeSet<_> =
+            nodes.iter().flat_map(|&row| graph.row(row)).map(|entry| graph.indices[entry]).collect();
+        ensure!(compact.cols() == used.len() && columns.iter().eq(&used), "the columns of {} rows differ", nodes.len());
+        ensure!(rows_of(&(compact, selected.1))? == want(&repeated, &|old| columns.binary_search(&old).ok()));
         let induced = matrix.subgraph(&ids(device, nodes)?.cast::<i32>()?)?;
         let renumbered = want(nodes, &|old| nodes.iter().position(|&node| node == old));
         ensure!(induced.0.cols() == nodes.len() && rows_of(&induced)? == renumbered, "{} nodes differ", nodes.len());
