@@ -2,20 +2,37 @@
 //!
 //! A kernel is a closure over [`Value`]s and [`Array`]s. It runs once on the host, to build the code for a device, so
 //! a Rust loop unrolls and a Rust `if` chooses while building. [`when`], [`for_range`] and their relatives run on the
-//! device. `docs/custom-ops.md` is the tutorial.
+//! device. The repository's `docs/custom-ops.md` is the tutorial.
 //!
 //! ```
-//! use gpu_core::kernel::{Output, Workgroups, global_id, launch};
-//! # use gpu_core::{Device, Tensor};
+//! # use gpu_core::{Device, Tensor, kernel::*};
 //! # let device = Device::<gpu_cpu::Cpu>::open(0)?;
-//!
-//! let x = Tensor::from_slice(&device, &[4], &[1.0f32, 4.0, 9.0, 16.0])?;
+//! let x = Tensor::new(&device, &[1.0f32, 4.0, 9.0, 16.0])?;
 //! let steps = Tensor::<_, f32>::zeros(&device, &[3])?;
 //! launch(&device, "steps", Workgroups::covering(3, 64), (&x, Output(&steps)), |(x, steps)| {
 //!     let i = global_id();
 //!     steps.store(i, x.load(i + 1) - x.load(i));
 //! })?;
 //! assert_eq!(steps.to_vec()?, [3.0, 5.0, 7.0]);
+//! # Ok::<(), gpu_core::Error>(())
+//! ```
+//!
+//! Invocations work together through their [`subgroup`], [workgroup memory](Array::workgroup) and atomics. This kernel
+//! counts the positive elements, with one atomic for each subgroup:
+//!
+//! ```
+//! # use gpu_core::{Device, Tensor, kernel::*};
+//! # let device = Device::<gpu_cpu::Cpu>::open(0)?;
+//! let (x, total) = (Tensor::<_, f32>::arange(&device, 1000)?, Tensor::<_, u32>::zeros(&device, &[])?);
+//! launch(&device, "count", Workgroups::new(2, 128), (&x, x.len(), Output(&total)), |(x, len, total)| {
+//!     let own = Var::new(0u32);
+//!     for_range(global_id(), len, group_count() * workgroup_size(), |i| {
+//!         when(x.load(i).gt(0.0), || own.update(|own| own + 1));
+//!     });
+//!     let sum = subgroup::sum(own.get());
+//!     when(subgroup::lane().eq(0), || _ = total.atomic_add(0, sum));
+//! })?;
+//! assert_eq!(total.item()?, 999);
 //! # Ok::<(), gpu_core::Error>(())
 //! ```
 

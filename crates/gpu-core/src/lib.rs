@@ -1,8 +1,10 @@
 //! Devices, strided tensors and fused elementwise kernels over any GPU backend.
 //!
 //! Open a [`Device`] of some [`Backend`], put [`Tensor`]s on it, and compute with [`map`] and the arithmetic
-//! operators. The `gpu-ops` crate adds the other ops. Work is asynchronous and runs in order; reading a tensor waits
-//! for it.
+//! operators. Work is asynchronous and runs in order; reading a tensor waits for it.
+//!
+//! Most programs depend on `gpu-ops` in place of this crate: it re-exports all that is here, and adds the other ops.
+//! The backends are crates of their own: `gpu-cuda`, `gpu-vulkan`, `gpu-levelzero`, `gpu-cpu` and `gpu-auto`.
 
 mod backend;
 mod device;

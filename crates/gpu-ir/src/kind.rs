@@ -50,7 +50,7 @@ mod sealed {
     pub trait Sealed {}
 }
 
-/// Anything that can be the `T` of a [`Value<T>`].
+/// Anything that can be the `T` of a [`Value<T>`]. It is sealed, as are the traits that build on it.
 pub trait Kind: sealed::Sealed + Copy + Send + Sync + 'static {}
 
 /// A [`Kind`] with arithmetic and an order.

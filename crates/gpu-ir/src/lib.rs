@@ -9,6 +9,9 @@
 //! [`Target`] lacks is rewritten here as the kernel is built, so a kernel is written once for all devices.
 //!
 //! A mistake, such as using a value outside the block that made it, never panics: the launch returns it as an error.
+//!
+//! Programs need not depend on this crate. The module `kernel` of `gpu-ops` re-exports it, launches kernels, and has
+//! the examples.
 
 mod array;
 mod atomic;

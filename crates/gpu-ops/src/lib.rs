@@ -1,7 +1,57 @@
-//! Dense, indexing, sparse and graph ops, written once for every backend.
+//! Dense, indexing, sparse and graph ops, written once for CUDA, Vulkan, Level Zero and the CPU. There is no autograd.
 //!
-//! The ops are methods of [`Tensor`], in traits that the [`prelude`] brings into scope. The [`registry`] runs them by
-//! name.
+//! Depend on this crate and on a backend: `gpu-cuda`, `gpu-vulkan`, `gpu-levelzero`, `gpu-cpu`, or `gpu-auto` to choose
+//! at run time. Open a [`Device`] of it, and put [`Tensor`]s there.
+//!
+//! ```
+//! use gpu_ops::prelude::*;
+//!
+//! /// One layer of a network, on any backend.
+//! fn layer<B: Backend>(x: &Tensor<B, f32>, weights: &Tensor<B, f32>) -> Result<Tensor<B, f32>> {
+//!     map(&x.matmul(weights)?, |sum| (sum - 4.0).relu()) // any closure is one fused kernel
+//! }
+//!
+//! let device = Device::<gpu_cpu::Cpu>::open(0)?; // or gpu_auto::Auto, gpu_cuda::Cuda, ...
+//! let x = Tensor::new(&device, &[[1.0, 2.0], [3.0, 4.0]])?;
+//! let y = layer(&x, &Tensor::ones(&device, &[2, 1])?)?;
+//! assert_eq!((y * 2.0)?.to_vec()?, [0.0, 6.0]);
+//! # Ok::<(), gpu_ops::Error>(())
+//! ```
+//!
+//! # Where things are
+//!
+//! Most ops are methods of [`Tensor`], in sealed traits that the [`prelude`] brings into scope. Their names and
+//! meanings are PyTorch's.
+//!
+//! | to | see |
+//! |---|---|
+//! | make, view, convert and read tensors | [`Tensor`], and [`AnyTensor`] for a type known only at run time |
+//! | compute each element | `+ - * /`, [`Arithmetic`], [`FloatFunctions`], [`Comparisons`], [`Logic`] |
+//! | fuse a formula into one kernel | [`map`], [`map_into`], [`lazy_map`], [`Matmul::matmul_map`] |
+//! | reduce and scan | [`Reductions`], [`BoolReductions`], [`Softmax`], [`Scans`] |
+//! | multiply matrices, and find neighbours | [`Matmul`], [`Distances`] |
+//! | gather, scatter, sort and count | [`Indexing`], [`Sorting`], [`Selection`] |
+//! | use sparse matrices and graphs | [`Csr`], [`GraphFeatures`] |
+//! | train | [`Losses`], [`Optimizer`], [`Dropout`], [`Generator`] |
+//! | run the same ops many times, at the cost of one call | [`Device::record`] |
+//! | write a kernel of your own | [`kernel`], or the crate `gpu-wgsl` |
+//! | run ops by name | [`registry`] |
+//! | share memory with other libraries | [`DlPack`], and the functions of each backend's type |
+//! | read and write files | the crate `gpu-io` |
+//!
+//! # What holds for all ops
+//!
+//! - **Work is asynchronous.** An op returns at once, and runs in order on its device. Reading a tensor waits.
+//! - **Tensors are handles.** Clones and views share elements. An op gives a new tensor, unless it returns `()`.
+//! - **Shapes** are `&[usize]`, and broadcast as in NumPy. A `dim` is an `isize`, and counts from the end if negative.
+//! - **Types** do not mix: convert with [`Tensor::cast`]. `f16` and `bf16` compute in `f32`, and round once. Indices
+//!   are taken as any [`Index`], and given as `i64`.
+//! - **Mistakes are [`Error`]s.** A bad shape is one at the call. A bad index is found on the device, touches no
+//!   memory, and is reported by the calling thread's next read or wait.
+//! - **Threads** can share devices, tensors and matrices.
+//!
+//! The repository has whole programs in `crates/gpu-cli/examples`: a perceptron, k-means, conjugate gradient, GraphSAGE
+//! and others.
 
 mod collective;
 mod dense;
@@ -38,6 +88,8 @@ pub use crate::sparse::{Csr, GatGradients, GraphFeatures};
 pub use crate::train::{Adam, Losses, Optimizer, Sgd};
 
 /// What most programs need: `use gpu_ops::prelude::*;`.
+///
+/// Its [`Result`] defaults to this library's error, and still takes any other.
 pub mod prelude {
     pub use gpu_core::{Backend, Device, Element, Float, Number, Result, Tensor, Value, map, map_into};
 
@@ -60,3 +112,25 @@ mod sealed {
 
     impl<B, T> Sealed for gpu_core::Tensor<B, T> {}
 }
+
+/// What the types promise beyond their methods.
+///
+/// ```
+/// use gpu_cpu::Cpu;
+/// use gpu_ops::*;
+///
+/// fn shared<T: Send + Sync + std::fmt::Debug + 'static>() {}
+/// fn handle<T: Send + Sync + std::fmt::Debug + Clone + 'static>() {}
+/// fn generic<B: Backend, T: Float>(x: &Tensor<B, T>, factor: T) -> Result<Tensor<B, T>> {
+///     shared::<(Optimizer<B, T>, Recording, Timestamp, registry::Op)>();
+///     handle::<(Device<B>, Tensor<B, T>, AnyTensor<B>, Csr<B, T>, Generator<B>, DropoutMask<B>, LazyMap<B, T>)>();
+///     handle::<(Unique<B, T>, GatGradients<B, T>, DeviceInfo, MemoryUsage, Over, Adam, Sgd, Error)>();
+///     (x * factor)? + 0.5
+/// }
+///
+/// let x = Tensor::new(&Device::<Cpu>::open(0)?, &[bf16::ONE])?;
+/// assert_eq!((1.0 / generic(&x, bf16::from_f32(1.5))?)?.item()?.to_f32(), 0.5);
+/// # Ok::<(), Box<dyn std::error::Error + Send + Sync>>(())
+/// ```
+#[cfg(doctest)]
+struct Promises;

@@ -19,8 +19,8 @@ use crate::{Backend, DType, Element, Result, Tensor};
 /// ```
 /// # use gpu_core::{Device, Tensor, map};
 /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
-/// let x = Tensor::from_slice(&device, &[2, 2], &[1.0f32, -2.0, 3.0, -4.0])?;
-/// let bias = Tensor::from_slice(&device, &[2], &[0.5f32, 3.0])?;
+/// let x = Tensor::new(&device, &[[1.0f32, -2.0], [3.0, -4.0]])?;
+/// let bias = Tensor::new(&device, &[0.5f32, 3.0])?;
 /// let y = map((&x, &bias), |x, bias| (x + bias).relu())?;
 /// assert_eq!(y.to_vec()?, [1.5, 1.0, 3.5, 0.0]);
 /// # Ok::<(), gpu_core::Error>(())
@@ -37,8 +37,8 @@ pub fn map<B: Backend, F, R: MapOutputs>(inputs: impl MapInputs<B, F, R>, closur
 /// ```
 /// # use gpu_core::{Device, Tensor, map_into};
 /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
-/// let weights = Tensor::from_slice(&device, &[2], &[1.0f32, 2.0])?;
-/// let gradient = Tensor::from_slice(&device, &[2], &[4.0f32, -4.0])?;
+/// let weights = Tensor::new(&device, &[1.0f32, 2.0])?;
+/// let gradient = Tensor::new(&device, &[4.0f32, -4.0])?;
 /// map_into(&weights, (&weights, &gradient), |w, g| w - g * 0.25)?;
 /// assert_eq!(weights.to_vec()?, [0.0, 3.0]);
 /// # Ok::<(), gpu_core::Error>(())

@@ -7,6 +7,16 @@ use crate::raw::RawTensor;
 use crate::{Backend, DType, Device, Element, Result, Tensor};
 
 /// A [`Tensor`] of any element type, as files hold them and as ops that are run by name take them.
+///
+/// ```
+/// # use gpu_core::{AnyTensor, DType, Device, Tensor};
+/// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
+/// let any = AnyTensor::from(Tensor::new(&device, &[true, false])?);
+/// assert_eq!((any.dtype(), any.to_bytes()?), (DType::Bool, vec![1, 0]));
+/// assert!(any.typed::<f32>().is_err());
+/// assert_eq!(any.cast::<f32>()?.to_vec()?, [1.0, 0.0]);
+/// # Ok::<(), gpu_core::Error>(())
+/// ```
 #[must_use]
 pub struct AnyTensor<B> {
     raw: RawTensor,

@@ -44,8 +44,28 @@ pub struct Tensor<B, T> {
     types: PhantomData<(B, T)>,
 }
 
+/// # Reading and copying
+///
+/// ```
+/// # use gpu_core::{Device, Tensor};
+/// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
+/// let x = Tensor::new(&device, &[[1.5f32, 2.5], [3.5, 4.5]])?.t()?;
+/// assert_eq!((x.shape(), x.strides(), x.rank(), x.len()), (&[2, 2][..], &[1, 2][..], 2, 4));
+/// assert!(x.device() == device && x.dtype().is_float() && !x.is_empty());
+/// assert!(!x.is_contiguous() && x.contiguous()?.is_contiguous());
+/// assert_eq!(x.cast::<i32>()?.to_device(&Device::<gpu_cpu::Cpu>::open(0)?)?.to_vec()?, [1, 3, 2, 4]);
+///
+/// let (before, first) = (x.copy()?, x.select(0, 0)?.select(0, 0)?);
+/// x.fill(0.0)?;
+/// assert_eq!(first.item()?, 0.0);
+/// x.copy_from_slice(&[5.0, 6.0, 7.0, 8.0])?;
+/// assert_eq!(first.item()?, 5.0);
+/// x.copy_from(&before)?;
+/// assert_eq!(first.item()?, 1.5);
+/// # Ok::<(), gpu_core::Error>(())
+/// ```
 impl<B: Backend, T: Element> Tensor<B, T> {
-    /// Waits for the device, and gives the elements in row-major order.
+    /// Waits for the device, and gives the elements in row-major order. [Example](Self#reading-and-copying)
     ///
     /// # Errors
     /// Reports a bad index that an op called from this thread has met since its last read or wait.
@@ -53,85 +73,87 @@ impl<B: Backend, T: Element> Tensor<B, T> {
         self.raw.to_vec()
     }
 
-    /// As [`to_vec`](Self::to_vec), for a tensor of one element.
+    /// As [`to_vec`](Self::to_vec), for a tensor of one element. [Example](Self#reading-and-copying)
     pub fn item(&self) -> Result<T> {
         require!(self.len() == 1, "`item` needs one element, and the shape is {:?}", self.shape());
         Ok(self.to_vec()?[0])
     }
 
-    /// The device that holds the elements.
+    /// The device that holds the elements. [Example](Self#reading-and-copying)
     pub fn device(&self) -> Device<B> {
         Device::from_runtime(self.raw.runtime().clone())
     }
 
-    /// The element type, as a value.
+    /// The element type, as a value. [Example](Self#reading-and-copying)
     pub fn dtype(&self) -> DType {
         T::DTYPE
     }
 
-    /// The size of each dim.
+    /// The size of each dim. [Example](Self#reading-and-copying)
     pub fn shape(&self) -> &[usize] {
         self.raw.shape()
     }
 
-    /// The step between neighbours in each dim, in elements.
+    /// The step between neighbours in each dim, in elements. [Example](Self#reading-and-copying)
     pub fn strides(&self) -> &[usize] {
         self.raw.strides()
     }
 
-    /// The number of dims.
+    /// The number of dims. [Example](Self#reading-and-copying)
     pub fn rank(&self) -> usize {
         self.raw.rank()
     }
 
-    /// The number of elements.
+    /// The number of elements. [Example](Self#reading-and-copying)
     pub fn len(&self) -> usize {
         self.raw.len()
     }
 
-    /// Whether there are no elements.
+    /// Whether there are no elements. [Example](Self#reading-and-copying)
     pub fn is_empty(&self) -> bool {
         self.raw.is_empty()
     }
 
-    /// Whether the elements lie side by side in row-major order.
+    /// Whether the elements lie side by side in row-major order. [Example](Self#reading-and-copying)
     pub fn is_contiguous(&self) -> bool {
         self.raw.is_contiguous()
     }
 
-    /// The same elements in new, contiguous memory.
+    /// The same elements in new, contiguous memory. [Example](Self#reading-and-copying)
     pub fn copy(&self) -> Result<Self> {
         Self::from_op("copy", self.raw.copy())
     }
 
-    /// This tensor if it is contiguous, and otherwise a [`copy`](Self::copy).
+    /// This tensor if it is contiguous, and otherwise a [`copy`](Self::copy). [Example](Self#reading-and-copying)
     pub fn contiguous(&self) -> Result<Self> {
         Self::from_op("contiguous", self.raw.contiguous())
     }
 
     /// A copy in another type, converted as Rust's `as` does: float to integer saturates, and NaN becomes 0. To `bool`
-    /// it is `x != 0`.
+    /// it is `x != 0`. [Example](Self#reading-and-copying)
     pub fn cast<U: Element>(&self) -> Result<Tensor<B, U>> {
         Tensor::from_op("cast", self.raw.cast(U::DTYPE))
     }
 
     /// A contiguous copy on a device of any backend. Unless that is its own, it waits as a read does, and passes
-    /// through the host 32 MiB at a time.
+    /// through the host 32 MiB at a time. [Example](Self#reading-and-copying)
     pub fn to_device<C: Backend>(&self, device: &Device<C>) -> Result<Tensor<C, T>> {
         Tensor::from_op("to_device", self.raw.copy_to(device.runtime()))
     }
 
     /// Overwrites this tensor or view with `source`, which broadcasts and may overlap it.
+    /// [Example](Self#reading-and-copying)
     pub fn copy_from(&self, source: &Self) -> Result<()> {
         op("copy_from", || self.raw.copy_from(&source.raw))
     }
 
     /// Overwrites this tensor or view with elements from the host, in row-major order.
+    /// [Example](Self#reading-and-copying)
     pub fn copy_from_slice(&self, data: &[T]) -> Result<()> {
         op("copy_from_slice", || self.raw.copy_from_slice(data))
     }
 
-    /// Sets every element of this tensor or view.
+    /// Sets every element of this tensor or view. [Example](Self#reading-and-copying)
     pub fn fill(&self, value: T) -> Result<()> {
         op("fill", || self.raw.fill(Value::from(value).erase()))
     }

@@ -9,33 +9,37 @@ use super::{LastStep, dot, gemm, matmul, matmul_then};
 
 /// Matrix products. A transposed or sliced view is multiplied where it lies, with no copy by the caller.
 ///
-/// `f16` and `bf16` add up in `f32` and round once. [`Device::set_matmul_precision`](crate::Device) says how `f32` is
-/// multiplied.
+/// `f16` and `bf16` add up in `f32` and round once.
+/// [`Device::set_matmul_precision`](crate::Device::set_matmul_precision) says how `f32` is multiplied.
+///
+/// # Example
 ///
 /// ```
-/// use gpu_ops::prelude::*;
-///
+/// # use gpu_ops::prelude::*;
 /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
-/// let x = Tensor::from_slice(&device, &[2, 2], &[1.0f32, 2.0, 3.0, 4.0])?;
-/// assert_eq!(x.matmul(&x.transpose(0, 1)?)?.to_vec()?, [5.0, 11.0, 11.0, 25.0]);
+/// let x = Tensor::new(&device, &[[1.0f32, 2.0], [3.0, 4.0]])?;
+/// let bias = Tensor::new(&device, &[-8.0f32, 1.0])?;
+/// assert_eq!(x.matmul(&x.t()?)?.to_vec()?, [5.0, 11.0, 11.0, 25.0]);
+/// assert_eq!(bias.dot(&bias)?.item()?, 65.0);
+/// assert_eq!(x.gemm(&x, &bias, 2.0, 1.0)?.to_vec()?, [6.0, 21.0, 22.0, 45.0]);
 ///
-/// let bias = Tensor::from_slice(&device, &[2], &[-8.0f32, 1.0])?;
 /// let layer = x.matmul_map(&x, &bias, |product, bias| (product + bias).relu())?;
 /// assert_eq!(layer.to_vec()?, [0.0, 11.0, 7.0, 23.0]);
 /// # Ok::<(), gpu_ops::Error>(())
 /// ```
 pub trait Matmul<B: Backend, T: Float>: crate::sealed::Sealed + Sized {
     /// `[.., m, k]` by `[.., k, n]` gives `[.., m, n]`, and the batch dims broadcast. A vector is one row on the left
-    /// and one column on the right, and that dim is left out of the result.
+    /// and one column on the right, and that dim is left out of the result. [Example](Self#example)
     fn matmul(&self, other: &Self) -> Result<Self>;
 
-    /// The sum of the products of two vectors' elements, as a scalar on the device.
+    /// The sum of the products of two vectors' elements, as a scalar on the device. [Example](Self#example)
     fn dot(&self, other: &Self) -> Result<Self>;
 
     /// `alpha * self.matmul(b) + beta * c`. `c` broadcasts to the product, and is not read if `beta` is 0.
+    /// [Example](Self#example)
     fn gemm(&self, b: &Self, c: &Self, alpha: f64, beta: f64) -> Result<Self>;
 
-    /// [`matmul`](Self::matmul) with a closure as its last step, as in [`map`](crate::map).
+    /// [`matmul`](Self::matmul) with a closure as its last step, as in [`map`](crate::map). [Example](Self#example)
     ///
     /// The closure takes an element of the product, not yet rounded to 16 bits, and one of each input. The inputs are
     /// `()`, a tensor or a tuple of up to four, and broadcast to the product.
@@ -74,23 +78,25 @@ impl<B: Backend, T: Float> Matmul<B, T> for Tensor<B, T> {
 /// Squared Euclidean distances between the rows of two matrices. They are never negative, and stay accurate for close
 /// points far from the origin.
 ///
-/// ```
-/// use gpu_ops::prelude::*;
+/// # Example
 ///
+/// ```
+/// # use gpu_ops::prelude::*;
 /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
-/// let points = Tensor::from_slice(&device, &[3, 2], &[0.0f32, 0.0, 3.0, 4.0, 1.0, 1.0])?;
-/// let query = Tensor::from_slice(&device, &[1, 2], &[3.0f32, 3.0])?;
+/// let points = Tensor::new(&device, &[[0.0f32, 0.0], [3.0, 4.0], [1.0, 1.0]])?;
+/// let query = Tensor::new(&device, &[[3.0f32, 3.0]])?;
 /// assert_eq!(query.pairwise_sq_distance(&points)?.to_vec()?, [18.0, 1.0, 8.0]);
 /// let (distances, indices) = query.knn(&points, 2)?;
 /// assert_eq!((distances.to_vec()?, indices.to_vec()?), (vec![1.0, 8.0], vec![1, 2]));
 /// # Ok::<(), gpu_ops::Error>(())
 /// ```
 pub trait Distances<B: Backend, T: Float>: crate::sealed::Sealed + Sized {
-    /// `[n, d]` and `[m, d]` give `[n, m]`.
+    /// `[n, d]` and `[m, d]` give `[n, m]`. [Example](Self#example)
     fn pairwise_sq_distance(&self, other: &Self) -> Result<Self>;
 
     /// For each row, the squared distances to its `k` nearest `points`, nearest first, and their indices. The lower
     /// index wins among equals, and NaN is the farthest. Its temporaries stay small however many rows there are.
+    /// [Example](Self#example)
     fn knn(&self, points: &Self, k: usize) -> Result<(Self, Tensor<B, i64>)>;
 }
 

@@ -10,15 +10,36 @@ use crate::registry::Op;
 use crate::types::{ALL, NUMBERS};
 
 formulas! {
-    /// Elementwise ops on floats and integers, beside the operators `+ - * /`. Each further operand is a `&Tensor`,
-    /// which broadcasts, or a number. In the formulas, `self` is `x`, `a` or `grad`.
+    /// Elementwise ops on floats and integers, beside the operators `+ - * /`. Each further [`Operand`](crate::Operand)
+    /// is a tensor, which broadcasts, or a number. In the formulas, `self` is `x`, `a` or `grad`.
+    ///
+    /// # Example
     ///
     /// ```
     /// # use gpu_ops::prelude::*;
     /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
-    /// let x = Tensor::from_slice(&device, &[3], &[-7, 2, 9])?;
-    /// assert_eq!(x.remainder(4)?.to_vec()?, [1, 2, 1]);
-    /// assert_eq!(x.abs()?.minimum(&x.square()?)?.to_vec()?, [7, 2, 9]);
+    /// let x = Tensor::new(&device, &[-1.5f32, 2.5])?;
+    /// for (y, want) in [
+    ///     (x.abs()?, [1.5, 2.5]),
+    ///     (x.sign()?, [-1.0, 1.0]),
+    ///     (x.floor()?, [-2.0, 2.0]),
+    ///     (x.ceil()?, [-1.0, 3.0]),
+    ///     (x.round()?, [-2.0, 2.0]),
+    ///     (x.trunc()?, [-1.0, 2.0]),
+    ///     (x.square()?, [2.25, 6.25]),
+    ///     (x.relu()?, [0.0, 2.5]),
+    ///     (Tensor::ones(&device, &[2])?.relu_backward(&x)?, [0.0, 1.0]),
+    ///     (x.scale_offset(2.0, 1.0)?, [-2.0, 6.0]),
+    ///     (x.step(2.5)?, [0.0, 1.0]),
+    ///     (x.minimum(0.0)?, [-1.5, 0.0]),
+    ///     (x.maximum(-&x)?, [1.5, 2.5]),
+    ///     (x.clamp(-1.0, 1.0)?, [-1.0, 1.0]),
+    /// ] {
+    ///     assert_eq!(y.to_vec()?, want);
+    /// }
+    /// let n = Tensor::new(&device, &[-7, 2])?;
+    /// assert_eq!(n.pow(3)?.to_vec()?, [-343, 8]);
+    /// assert_eq!(n.remainder(4)?.to_vec()?, [1, 2]);
     /// # Ok::<(), gpu_ops::Error>(())
     /// ```
     pub trait Arithmetic<B, T: Number> for NUMBERS {

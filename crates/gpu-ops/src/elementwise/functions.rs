@@ -7,15 +7,29 @@ use super::formulas;
 use crate::types::FLOATS;
 
 formulas! {
-    /// Elementwise functions of floats. Each further operand is a `&Tensor`, which broadcasts, or a number. In the
-    /// formulas, `self` is `x`, `a` or `grad`. To run several as one kernel, use [`map`](crate::map).
+    /// Elementwise functions of floats. Each further [`Operand`](crate::Operand) is a tensor, which broadcasts, or a
+    /// number. In the formulas, `self` is `x`, `a` or `grad`. To run several as one kernel, use [`map`](crate::map).
+    ///
+    /// # Example
     ///
     /// ```
     /// # use gpu_ops::prelude::*;
     /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
-    /// let x = Tensor::from_slice(&device, &[2], &[-4.0f32, 3.0])?;
-    /// assert_eq!(x.leaky_relu(0.25)?.to_vec()?, [-1.0, 3.0]);
-    /// assert_eq!(x.exp2()?.to_vec()?, [0.0625, 8.0]);
+    /// let x = Tensor::new(&device, &[0.25f32])?;
+    /// for (y, want) in [
+    ///     (x.reciprocal()?, 4.0), (x.sqrt()?, 0.5), (x.rsqrt()?, 2.0), (x.cbrt()?, 0.630),
+    ///     (x.exp()?, 1.284), (x.exp2()?, 1.189), (x.expm1()?, 0.284),
+    ///     (x.log()?, -1.386), (x.log2()?, -2.0), (x.log10()?, -0.602), (x.log1p()?, 0.223),
+    ///     (x.sin()?, 0.247), (x.cos()?, 0.969), (x.tan()?, 0.255),
+    ///     (x.asin()?, 0.253), (x.acos()?, 1.318), (x.atan()?, 0.245), (x.atan2(-0.25)?, 2.356),
+    ///     (x.sinh()?, 0.253), (x.cosh()?, 1.031), (x.tanh()?, 0.245), (x.erf()?, 0.276),
+    ///     (x.sigmoid()?, 0.562), (x.gelu()?, 0.150), (x.silu()?, 0.141), ((-&x)?.leaky_relu(0.1)?, -0.025),
+    ///     ((-&x)?.fract()?, 0.75), (x.normalize_sign()?, 1.0), (x.smoothstep(0.0, 1.0)?, 0.156),
+    ///     (x.hypot(0.6)?, 0.65), (x.lerp(1.25, 0.5)?, 0.75), (x.ema(1.25, 0.1)?, 0.35), (x.pct_change(0.5)?, 1.0),
+    ///     (x.sigmoid_backward(0.5)?, 0.0625), (x.tanh_backward(0.5)?, 0.1875),
+    /// ] {
+    ///     assert!((y.item()? - want).abs() < 1e-3);
+    /// }
     /// # Ok::<(), gpu_ops::Error>(())
     /// ```
     pub trait FloatFunctions<B, T: Float> for FLOATS {

@@ -28,23 +28,31 @@ fn select(condition: &RawTensor, a: &RawTensor, b: RawOperand<'_>) -> Result<Raw
 
 macro_rules! comparisons {
     ($($name:ident $summary:literal),*) => {
-        /// Elementwise tests. `b` is a `&Tensor`, which broadcasts, or a number. With a NaN, only `ne` holds.
+        /// Elementwise tests. `b` is a tensor, which broadcasts, or a number. With a NaN, only `ne` holds.
+        ///
+        /// # Example
         ///
         /// ```
         /// # use gpu_ops::prelude::*;
         /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
-        /// let x = Tensor::from_slice(&device, &[3], &[-1.0, f32::NAN, 2.0])?;
-        /// assert_eq!(x.gt(0.0)?.to_vec()?, [false, false, true]);
-        /// assert_eq!(x.is_nan()?.logical_not()?.where_cond(&x, 0.0)?.to_vec()?, [-1.0, 0.0, 2.0]);
+        /// let x = Tensor::new(&device, &[1.0, 2.0, f32::NAN])?;
+        /// assert_eq!(x.eq(&x)?.to_vec()?, [true, true, false]);
+        /// assert_eq!(x.ne(1.0)?.to_vec()?, [false, true, true]);
+        /// assert_eq!(x.lt(2.0)?.to_vec()?, [true, false, false]);
+        /// assert_eq!(x.le(2.0)?.to_vec()?, [true, true, false]);
+        /// assert_eq!(x.gt(1.0)?.to_vec()?, [false, true, false]);
+        /// assert_eq!(x.ge(1.0)?.to_vec()?, [true, true, false]);
+        /// assert_eq!(x.is_nan()?.to_vec()?, [false, false, true]);
         /// # Ok::<(), gpu_ops::Error>(())
         /// ```
         pub trait Comparisons<B: Backend, T: Element>: Sealed {
             $(
                 #[doc = $summary]
+                /// [Example](Self#example)
                 fn $name(&self, b: impl Operand<B, T>) -> Result<Tensor<B, bool>>;
             )*
 
-            /// Whether each element is NaN.
+            /// Whether each element is NaN. [Example](Self#example)
             fn is_nan(&self) -> Result<Tensor<B, bool>>;
         }
 
@@ -77,18 +85,32 @@ comparisons!(
     ge "Whether each element is at least `b`."
 );
 
-/// Elementwise ops on `bool` tensors, which broadcast. [`Comparisons`] has an example.
+/// Elementwise ops on `bool` tensors, which broadcast.
+///
+/// # Example
+///
+/// ```
+/// # use gpu_ops::prelude::*;
+/// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
+/// let x = Tensor::new(&device, &[1, 2, 3])?;
+/// let (low, high) = (x.le(2)?, x.ge(2)?);
+/// assert_eq!(low.logical_not()?.to_vec()?, [false, false, true]);
+/// assert_eq!(low.logical_and(&high)?.to_vec()?, [false, true, false]);
+/// assert_eq!(low.logical_or(&high)?.to_vec()?, [true, true, true]);
+/// assert_eq!(high.where_cond(&x, 0)?.to_vec()?, [0, 2, 3]);
+/// # Ok::<(), gpu_ops::Error>(())
+/// ```
 pub trait Logic<B: Backend>: Sealed {
-    /// The opposite of each element.
+    /// The opposite of each element. [Example](Self#example)
     fn logical_not(&self) -> Result<Tensor<B, bool>>;
 
-    /// Whether both hold.
+    /// Whether both hold. [Example](Self#example)
     fn logical_and(&self, b: impl Operand<B, bool>) -> Result<Tensor<B, bool>>;
 
-    /// Whether either holds.
+    /// Whether either holds. [Example](Self#example)
     fn logical_or(&self, b: impl Operand<B, bool>) -> Result<Tensor<B, bool>>;
 
-    /// `a` where this holds, and `b` elsewhere: PyTorch's `where`.
+    /// `a` where this holds, and `b` elsewhere: PyTorch's `where`. [Example](Self#example)
     fn where_cond<T: Element>(&self, a: &Tensor<B, T>, b: impl Operand<B, T>) -> Result<Tensor<B, T>>;
 }
 

@@ -56,6 +56,7 @@ macro_rules! methods {
         $(#[$docs])*
         pub trait $trait<B: gpu_core::Backend, T: $bound>: $crate::sealed::Sealed {$(
             #[doc = $summary]
+            /// [Example](Self#example)
             fn $name(
                 &self $(, $second: impl gpu_core::Operand<B, T>)? $($(, $parameter: impl gpu_core::Operand<B, T>)+)?
             ) -> gpu_core::Result<gpu_core::Tensor<B, T>>;

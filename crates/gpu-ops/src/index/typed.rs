@@ -14,44 +14,60 @@ use crate::Reduce;
 /// An index that is negative or too large is skipped, and this thread's next read or wait returns an error that names
 /// it. The `_in_place` forms refuse an expanded view, and read `index` and `src` as they were before the call.
 ///
-/// ```
-/// use gpu_ops::prelude::*;
+/// # Example
 ///
+/// ```
+/// # use gpu_ops::prelude::*;
 /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
-/// let nodes = Tensor::from_slice(&device, &[3, 2], &[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0])?;
-/// let senders = Tensor::from_slice(&device, &[3], &[0i64, 2, 1])?;
-/// let receivers = Tensor::from_slice(&device, &[3], &[1i64, 1, 0])?;
-/// let received = nodes.index_select(0, &senders)?.segment_reduce(&receivers, 3, Reduce::Sum)?;
-/// assert_eq!(received.to_vec()?, [3.0, 4.0, 6.0, 8.0, 0.0, 0.0]);
+/// let x = Tensor::new(&device, &[[1, 2], [3, 4], [5, 6]])?;
+/// let rows = Tensor::new(&device, &[1, 1, 0])?;
+/// assert_eq!(x.index_select(0, &rows)?.to_vec()?, [3, 4, 3, 4, 1, 2]);
+/// assert_eq!(x.gather(1, &rows.unsqueeze(1)?)?.to_vec()?, [2, 4, 5]);
+/// assert_eq!(x.segment_reduce(&rows, 3, Reduce::Sum)?.to_vec()?, [5, 6, 4, 6, 0, 0]);
+///
+/// let y = Tensor::new(&device, &[10, 20, 30])?;
+/// let (index, src) = (Tensor::new(&device, &[2, 0])?, Tensor::new(&device, &[7, 15])?);
+/// assert_eq!(y.scatter(0, &index, &src)?.to_vec()?, [15, 20, 7]);
+/// assert_eq!(y.scatter_value(0, &index, 0)?.to_vec()?, [0, 20, 0]);
+/// assert_eq!(y.scatter_add(0, &index, &src)?.to_vec()?, [25, 20, 37]);
+/// assert_eq!(y.scatter_reduce(0, &index, &src, Reduce::Max, true)?.to_vec()?, [15, 20, 30]);
+///
+/// y.scatter_in_place(0, &index, &src)?;
+/// y.scatter_add_in_place(0, &index, &src)?;
+/// y.scatter_reduce_in_place(0, &index, &src, Reduce::Prod, true)?;
+/// assert_eq!(y.to_vec()?, [450, 20, 98]);
+/// y.scatter_value_in_place(0, &index, -1)?;
+/// assert_eq!(y.to_vec()?, [-1, 20, -1]);
 /// # Ok::<(), gpu_ops::Error>(())
 /// ```
 pub trait Indexing<B: Backend, T: Element>: crate::sealed::Sealed + Sized {
-    /// `out[i][j] = self[i][index[i][j]]`, in the shape of `index`.
+    /// `out[i][j] = self[i][index[i][j]]`, in the shape of `index`. [Example](Self#example)
     fn gather<I: Index>(&self, dim: isize, index: &Tensor<B, I>) -> Result<Self>;
 
-    /// `out[i][j] = self[i][index[j]]`, for a list of indices.
+    /// `out[i][j] = self[i][index[j]]`, for a list of indices. [Example](Self#example)
     fn index_select<I: Index>(&self, dim: isize, index: &Tensor<B, I>) -> Result<Self>;
 
     /// A copy with `out[i][index[i][j]] = src[i][j]`. Of duplicates one wins: the last, in deterministic mode.
+    /// [Example](Self#example)
     fn scatter<I: Index>(&self, dim: isize, index: &Tensor<B, I>, src: &Self) -> Result<Self>;
 
-    /// [`scatter`](Self::scatter) into this tensor.
+    /// [`scatter`](Self::scatter) into this tensor. [Example](Self#example)
     fn scatter_in_place<I: Index>(&self, dim: isize, index: &Tensor<B, I>, src: &Self) -> Result<()>;
 
-    /// A copy with `out[i][index[i][j]] = value`.
+    /// A copy with `out[i][index[i][j]] = value`. [Example](Self#example)
     fn scatter_value<I: Index>(&self, dim: isize, index: &Tensor<B, I>, value: T) -> Result<Self>;
 
-    /// [`scatter_value`](Self::scatter_value) into this tensor.
+    /// [`scatter_value`](Self::scatter_value) into this tensor. [Example](Self#example)
     fn scatter_value_in_place<I: Index>(&self, dim: isize, index: &Tensor<B, I>, value: T) -> Result<()>;
 
-    /// A copy with `out[i][index[i][j]] += src[i][j]`.
+    /// A copy with `out[i][index[i][j]] += src[i][j]`. [Example](Self#example)
     fn scatter_add<I: Index>(&self, dim: isize, index: &Tensor<B, I>, src: &Self) -> Result<Self>;
 
-    /// [`scatter_add`](Self::scatter_add) into this tensor.
+    /// [`scatter_add`](Self::scatter_add) into this tensor. [Example](Self#example)
     fn scatter_add_in_place<I: Index>(&self, dim: isize, index: &Tensor<B, I>, src: &Self) -> Result<()>;
 
     /// A copy in which each element that `index` names is the reduction of the values that go to it, and of itself if
-    /// `include_self`. The mean of integers rounds down.
+    /// `include_self`. The mean of integers rounds down. [Example](Self#example)
     fn scatter_reduce<I: Index>(
         &self,
         dim: isize,
@@ -61,7 +77,7 @@ pub trait Indexing<B: Backend, T: Element>: crate::sealed::Sealed + Sized {
         include_self: bool,
     ) -> Result<Self>;
 
-    /// [`scatter_reduce`](Self::scatter_reduce) into this tensor.
+    /// [`scatter_reduce`](Self::scatter_reduce) into this tensor. [Example](Self#example)
     fn scatter_reduce_in_place<I: Index>(
         &self,
         dim: isize,
@@ -72,7 +88,7 @@ pub trait Indexing<B: Backend, T: Element>: crate::sealed::Sealed + Sized {
     ) -> Result<()>;
 
     /// Reduces the rows of this tensor into `segments` rows: row `i` goes to row `index[i]`, in any order. An empty
-    /// segment is 0. [`Reduce::Prod`] is refused.
+    /// segment is 0. [`Reduce::Prod`] is refused. [Example](Self#example)
     fn segment_reduce<I: Index>(&self, index: &Tensor<B, I>, segments: usize, reduce: Reduce) -> Result<Self>;
 }
 

@@ -44,21 +44,24 @@ impl Mask {
 
 /// Dropout and its gradient.
 ///
+/// # Example
+///
 /// ```
 /// # use gpu_ops::prelude::*;
 /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
 /// let generator = Generator::new(&device, 7)?;
-/// let ones = Tensor::full(&device, &[100], 1.0f32)?;
+/// let ones = Tensor::<_, f32>::ones(&device, &[100])?;
 /// let (y, mask) = ones.dropout(0.5, &generator)?;
 /// assert!(y.to_vec()?.iter().all(|&y| y == 0.0 || y == 2.0));
 /// assert_eq!(ones.dropout_backward(&mask)?.to_vec()?, y.to_vec()?);
 /// # Ok::<(), gpu_ops::Error>(())
 /// ```
 pub trait Dropout<B: Backend, T: Float>: Sealed + Sized {
-    /// Multiplies each element by 0 with probability `p`, and otherwise by `1 / (1 - p)`.
+    /// Multiplies each element by 0 with probability `p`, and otherwise by `1 / (1 - p)`. [Example](Self#example)
     fn dropout(&self, p: f64, generator: &Generator<B>) -> Result<(Self, DropoutMask<B>)>;
 
     /// The gradient by the input of the call that gave `mask`, from this gradient by its result.
+    /// [Example](Self#example)
     fn dropout_backward(&self, mask: &DropoutMask<B>) -> Result<Self>;
 }
 

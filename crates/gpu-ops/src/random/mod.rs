@@ -20,11 +20,15 @@ pub use self::dropout::{Dropout, DropoutMask};
 /// backend. Each call that succeeds advances the counter by one, whatever its size, and clones share the counter. It
 /// is not for cryptography.
 ///
+/// # Example
+///
 /// ```
 /// # use gpu_ops::prelude::*;
 /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
 /// let generator = Generator::new(&device, 42)?;
-/// let weights = generator.normal::<f32>(&[16, 4])?.scale_offset(0.02, 0.0)?;
+/// assert!(generator.uniform::<f32>(&[100])?.lt(1.0)?.all(..)?.item()?);
+/// assert!(generator.normal::<f32>(&[100, 100])?.mean(..)?.item()?.abs() < 0.05);
+/// assert_eq!(generator.randperm(4)?.sort(0)?.0.to_vec()?, [0, 1, 2, 3]);
 ///
 /// let saved = generator.state().copy()?;
 /// let dice = generator.randint(&[10], 1..7)?.to_vec()?;
@@ -37,32 +41,33 @@ pub struct Generator<B> {
 }
 
 impl<B: Backend> Generator<B> {
-    /// A generator that has drawn nothing yet.
+    /// A generator that has drawn nothing yet. [Example](Self#example)
     pub fn new(device: &Device<B>, seed: u64) -> Result<Self> {
         Ok(Self { state: Tensor::from_slice(device, &[2], &[seed.cast_signed(), 0])? })
     }
 
     /// The seed and the number of draws so far. Copy it to save the generator, and copy into it to restore one.
+    /// [Example](Self#example)
     pub fn state(&self) -> &Tensor<B, i64> {
         &self.state
     }
 
-    /// Uniform numbers from 0 up to and without 1.
+    /// Uniform numbers from 0 up to and without 1. [Example](Self#example)
     pub fn uniform<T: Float>(&self, shape: &[usize]) -> Result<Tensor<B, T>> {
         self.sample("uniform", |draw| draw.uniform(T::DTYPE, shape))
     }
 
-    /// Normal numbers with mean 0 and variance 1. Backends agree on them within rounding.
+    /// Normal numbers with mean 0 and variance 1. Backends agree on them within rounding. [Example](Self#example)
     pub fn normal<T: Float>(&self, shape: &[usize]) -> Result<Tensor<B, T>> {
         self.sample("normal", |draw| draw.normal(T::DTYPE, shape))
     }
 
-    /// Uniform integers from a range that is not empty.
+    /// Uniform integers from a range that is not empty. [Example](Self#example)
     pub fn randint<T: Index>(&self, shape: &[usize], range: Range<T>) -> Result<Tensor<B, T>> {
         self.sample("randint", |draw| draw.randint(T::DTYPE, shape, range.start.into()..range.end.into()))
     }
 
-    /// The numbers below `count`, in a uniformly random order. There are at most 2³¹ − 1.
+    /// The numbers below `count`, in a uniformly random order. There are at most 2³¹ − 1. [Example](Self#example)
     pub fn randperm(&self, count: usize) -> Result<Tensor<B, i64>> {
         self.sample("randperm", |draw| draw.randperm(count))
     }

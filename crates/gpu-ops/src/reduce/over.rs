@@ -9,8 +9,7 @@ use gpu_core::{Result, require};
 /// a list such as `[0, 2]`. An empty list reduces no dim.
 ///
 /// ```
-/// use gpu_ops::prelude::*;
-///
+/// # use gpu_ops::prelude::*;
 /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
 /// let x = Tensor::<_, f32>::zeros(&device, &[2, 3, 4])?;
 /// assert_eq!(x.sum([0, 2])?.shape(), [3]);

@@ -12,11 +12,10 @@ use super::{Over, Reducer, SoftmaxOutput, Source, softmax};
 /// it reads the inputs, so memory is read once and no tensor is made in between.
 ///
 /// ```
-/// use gpu_ops::prelude::*;
-///
+/// # use gpu_ops::prelude::*;
 /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
-/// let points = Tensor::from_slice(&device, &[3, 2], &[0.0f32, 0.0, 3.0, 4.0, 1.0, 1.0])?;
-/// let query = Tensor::from_slice(&device, &[2], &[3.0f32, 3.0])?;
+/// let points = Tensor::new(&device, &[[0.0f32, 0.0], [3.0, 4.0], [1.0, 1.0]])?;
+/// let query = Tensor::new(&device, &[3.0f32, 3.0])?;
 /// let dots = lazy_map((&points, &query), |p, q| p * q)?.sum(1)?;
 /// assert_eq!(dots.to_vec()?, [0.0, 21.0, 6.0]);
 /// assert!(lazy_map(&points, |p| p.is_finite())?.all(..)?.item()?);
@@ -67,48 +66,57 @@ impl<B, T> Elements<B, T> for LazyMap<B, T> {
 ///
 /// Each gives the same bits on every run. `f16` and `bf16` accumulate in `f32`.
 ///
-/// ```
-/// use gpu_ops::prelude::*;
+/// # Example
 ///
+/// ```
+/// # use gpu_ops::prelude::*;
 /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
-/// let x = Tensor::from_slice(&device, &[2, 3], &[1.0f32, 5.0, 3.0, 4.0, 2.0, 6.0])?;
+/// let x = Tensor::new(&device, &[[1.0f32, 5.0, 3.0], [4.0, 2.0, 6.0]])?;
 /// assert_eq!(x.sum(..)?.item()?, 21.0);
+/// assert_eq!(x.prod(1)?.to_vec()?, [15.0, 48.0]);
+/// assert_eq!(x.min(0)?.to_vec()?, [1.0, 2.0, 3.0]);
+/// assert_eq!(x.max([0, 1])?.item()?, 6.0);
+/// assert_eq!(x.argmin(-1)?.to_vec()?, [0, 1]);
+/// assert_eq!(x.argmax(..)?.item()?, 5);
 /// assert_eq!(x.mean(0)?.to_vec()?, [2.5, 3.5, 4.5]);
-/// assert_eq!(x.argmax(-1)?.to_vec()?, [1, 2]);
+/// assert_eq!(x.var(0, 1.0)?.to_vec()?, [4.5, 4.5, 4.5]);
+/// assert!((x.logsumexp(..)?.item()? - 6.456).abs() < 1e-3);
 /// # Ok::<(), gpu_ops::Error>(())
 /// ```
 pub trait Reductions<B: Backend, T: Number>: Elements<B, T> {
-    /// The sum. Integers keep their type, and wrap.
+    /// The sum. Integers keep their type, and wrap. [Example](Self#example)
     fn sum(&self, over: impl Into<Over>) -> Result<Tensor<B, T>> {
         Tensor::from_op("sum", self.source().reduce(Reducer::Sum, over))
     }
 
-    /// The product. Integers keep their type, and wrap.
+    /// The product. Integers keep their type, and wrap. [Example](Self#example)
     fn prod(&self, over: impl Into<Over>) -> Result<Tensor<B, T>> {
         Tensor::from_op("prod", self.source().reduce(Reducer::Prod, over))
     }
 
-    /// The least element, or NaN if any is. An empty dim is refused.
+    /// The least element, or NaN if any is. An empty dim is refused. [Example](Self#example)
     fn min(&self, over: impl Into<Over>) -> Result<Tensor<B, T>> {
         Tensor::from_op("min", self.source().reduce(Reducer::Extreme(Least), over))
     }
 
-    /// The greatest element, or NaN if any is. An empty dim is refused.
+    /// The greatest element, or NaN if any is. An empty dim is refused. [Example](Self#example)
     fn max(&self, over: impl Into<Over>) -> Result<Tensor<B, T>> {
         Tensor::from_op("max", self.source().reduce(Reducer::Extreme(Greatest), over))
     }
 
     /// The index of the first [`min`](Self::min). Over several dims it counts through them in row-major order.
+    /// [Example](Self#example)
     fn argmin(&self, over: impl Into<Over>) -> Result<Tensor<B, i64>> {
         Tensor::from_op("argmin", self.source().reduce(Reducer::IndexOf(Least), over))
     }
 
     /// The index of the first [`max`](Self::max). Over several dims it counts through them in row-major order.
+    /// [Example](Self#example)
     fn argmax(&self, over: impl Into<Over>) -> Result<Tensor<B, i64>> {
         Tensor::from_op("argmax", self.source().reduce(Reducer::IndexOf(Greatest), over))
     }
 
-    /// The mean; NaN of no elements.
+    /// The mean; NaN of no elements. [Example](Self#example)
     fn mean(&self, over: impl Into<Over>) -> Result<Tensor<B, T>>
     where
         T: Float,
@@ -117,7 +125,7 @@ pub trait Reductions<B: Backend, T: Number>: Elements<B, T> {
     }
 
     /// The sum of squared distances from the mean, divided by the count less `correction`: 1 for a sample, 0 for a
-    /// population.
+    /// population. [Example](Self#example)
     fn var(&self, over: impl Into<Over>, correction: f64) -> Result<Tensor<B, T>>
     where
         T: Float,
@@ -125,7 +133,7 @@ pub trait Reductions<B: Backend, T: Number>: Elements<B, T> {
         Tensor::from_op("var", self.source().reduce_corrected(Reducer::Var, &over.into(), correction))
     }
 
-    /// `log(sum(exp(x)))`, without overflow.
+    /// `log(sum(exp(x)))`, without overflow. [Example](Self#example)
     fn logsumexp(&self, over: impl Into<Over>) -> Result<Tensor<B, T>>
     where
         T: Float,
@@ -139,21 +147,23 @@ impl<B: Backend, T: Number> Reductions<B, T> for LazyMap<B, T> {}
 
 /// Reductions of a [`Tensor`] or a [`LazyMap`] of `bool`, [`Over`] some dims.
 ///
-/// ```
-/// use gpu_ops::prelude::*;
+/// # Example
 ///
+/// ```
+/// # use gpu_ops::prelude::*;
 /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
-/// let mask = Tensor::from_slice(&device, &[2, 2], &[true, false, false, false])?;
-/// assert_eq!(mask.any(1)?.to_vec()?, [true, false]);
+/// let mask = Tensor::new(&device, &[[true, false], [true, true]])?;
+/// assert_eq!(mask.any(1)?.to_vec()?, [true, true]);
+/// assert_eq!(mask.all(1)?.to_vec()?, [false, true]);
 /// # Ok::<(), gpu_ops::Error>(())
 /// ```
 pub trait BoolReductions<B: Backend>: Elements<B, bool> {
-    /// Whether some element is true.
+    /// Whether some element is true. [Example](Self#example)
     fn any(&self, over: impl Into<Over>) -> Result<Tensor<B, bool>> {
         Tensor::from_op("any", self.source().reduce(Reducer::Extreme(Greatest), over))
     }
 
-    /// Whether every element is true, as all of none are.
+    /// Whether every element is true, as all of none are. [Example](Self#example)
     fn all(&self, over: impl Into<Over>) -> Result<Tensor<B, bool>> {
         Tensor::from_op("all", self.source().reduce(Reducer::Extreme(Least), over))
     }
@@ -164,19 +174,21 @@ impl<B: Backend> BoolReductions<B> for LazyMap<B, bool> {}
 
 /// Softmax along a dim of any length. A line that holds NaN or +∞, or only -∞, gives NaN throughout.
 ///
-/// ```
-/// use gpu_ops::prelude::*;
+/// # Example
 ///
+/// ```
+/// # use gpu_ops::prelude::*;
 /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
-/// let scores = Tensor::from_slice(&device, &[3], &[1000.0f32, f32::NEG_INFINITY, 1000.0])?;
-/// assert_eq!(scores.softmax(0)?.to_vec()?, [0.5, 0.0, 0.5]);
+/// let scores = Tensor::new(&device, &[1000.0f32, 0.0])?;
+/// assert_eq!(scores.softmax(0)?.to_vec()?, [1.0, 0.0]);
+/// assert_eq!(scores.log_softmax(0)?.to_vec()?, [0.0, -1000.0]);
 /// # Ok::<(), gpu_ops::Error>(())
 /// ```
 pub trait Softmax<B: Backend, T: Float>: crate::sealed::Sealed + Sized {
-    /// `exp(x) / sum(exp(x))`, without overflow.
+    /// `exp(x) / sum(exp(x))`, without overflow. [Example](Self#example)
     fn softmax(&self, dim: isize) -> Result<Self>;
 
-    /// The logarithm of [`softmax`](Self::softmax), which stays finite where that rounds to 0.
+    /// The logarithm of [`softmax`](Self::softmax), which stays finite where that rounds to 0. [Example](Self#example)
     fn log_softmax(&self, dim: isize) -> Result<Self>;
 }
 

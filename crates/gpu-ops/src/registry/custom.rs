@@ -33,6 +33,19 @@ static REGISTERED: RwLock<Vec<(&'static Op, &'static Function)>> = RwLock::new(V
 /// The [`signature`](Op::signature) names it. `run` is called with the inputs and parameters in the signature's order,
 /// once their names and the inputs' `types` are checked, and gives the outputs in that order too.
 ///
+/// ```
+/// # use gpu_ops::prelude::*;
+/// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
+/// use gpu_ops::{DType, registry};
+///
+/// let double = registry::register("double(x)", &[DType::I32], "Twice `x`.", |_device, inputs, _parameters| {
+///     Ok(vec![(inputs[0].1.typed::<i32>()? * 2)?.into()])
+/// })?;
+/// let outputs = double.run(&device, &[("x", &Tensor::new(&device, &[21])?.into())], &[])?;
+/// assert_eq!(outputs[0].typed::<i32>()?.item()?, 42);
+/// # Ok::<(), gpu_ops::Error>(())
+/// ```
+///
 /// # Errors
 /// A malformed signature, or a name that is taken.
 pub fn register(

@@ -5,7 +5,7 @@
 //! use gpu_ops::registry;
 //!
 //! # let device = Device::<gpu_cpu::Cpu>::open(0)?;
-//! let x = Tensor::from_slice(&device, &[2], &[1.9f32, -1.9])?;
+//! let x = Tensor::new(&device, &[1.9f32, -1.9])?;
 //! let outputs = registry::find("cast")?.run(&device, &[("x", &x.into())], &[("dtype", "i32")])?;
 //! assert_eq!(outputs[0].typed::<i32>()?.to_vec()?, [1, -1]);
 //! # Ok::<(), gpu_ops::Error>(())

@@ -26,20 +26,21 @@ pub(crate) const OPS: &[Op] = &[Op::new(
 /// Running sums along a dim of any length, with the same bits on every run. Integers keep their type, and wrap; `f16`
 /// and `bf16` accumulate in `f32`.
 ///
-/// ```
-/// use gpu_ops::prelude::*;
+/// # Example
 ///
+/// ```
+/// # use gpu_ops::prelude::*;
 /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
-/// let counts = Tensor::from_slice(&device, &[4], &[3i64, 1, 0, 2])?;
+/// let counts = Tensor::new(&device, &[3, 1, 0, 2])?;
 /// assert_eq!(counts.cumsum(0)?.to_vec()?, [3, 4, 4, 6]);
 /// assert_eq!(counts.cumsum_exclusive(0)?.to_vec()?, [0, 3, 4, 4]);
 /// # Ok::<(), gpu_ops::Error>(())
 /// ```
 pub trait Scans<B: Backend, T: Number>: crate::sealed::Sealed + Sized {
-    /// The sum of the elements up to and including each.
+    /// The sum of the elements up to and including each. [Example](Self#example)
     fn cumsum(&self, dim: isize) -> Result<Self>;
 
-    /// The sum of the elements before each.
+    /// The sum of the elements before each. [Example](Self#example)
     fn cumsum_exclusive(&self, dim: isize) -> Result<Self>;
 }
 

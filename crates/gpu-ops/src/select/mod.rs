@@ -76,44 +76,50 @@ pub struct Unique<B, T> {
 /// Counting, finding and keeping elements by their values. The methods whose output's length depends on the values
 /// wait for the device: `nonzero`, `masked_select` and `unique`.
 ///
-/// ```
-/// use gpu_ops::prelude::*;
+/// # Example
 ///
+/// ```
+/// # use gpu_ops::prelude::*;
 /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
-/// let x = Tensor::from_slice(&device, &[5], &[3i64, 0, 1, 3, 0])?;
-/// assert_eq!(x.bincount(4)?.to_vec()?, [2, 1, 0, 2]);
+/// let x = Tensor::new(&device, &[3, 0, 1, 3, 0])?;
 /// assert_eq!(x.histogram(2, 0.0, 3.0)?.to_vec()?, [3, 2]);
+/// assert_eq!(x.bincount(4)?.to_vec()?, [2, 1, 0, 2]);
 /// assert_eq!(x.nonzero()?.to_vec()?, [0, 2, 3]);
+/// assert_eq!(x.masked_select(&x.lt(3)?)?.to_vec()?, [0, 1, 0]);
+///
 /// let distinct = x.unique()?;
-/// assert_eq!(distinct.values.to_vec()?, [0, 1, 3]);
+/// assert_eq!((distinct.values.to_vec()?, distinct.counts.to_vec()?), (vec![0, 1, 3], vec![2, 1, 2]));
 /// assert_eq!(distinct.values.searchsorted(&x)?.to_vec()?, distinct.inverse.to_vec()?);
+/// assert_eq!(distinct.values.searchsorted_right(&x)?.to_vec()?, [3, 1, 2, 3, 1]);
 /// # Ok::<(), gpu_ops::Error>(())
 /// ```
 pub trait Selection<B: Backend, T: Element>: crate::sealed::Sealed {
     /// How many elements fall in each of `bins` equal parts of `min..=max`. NaN and values outside are left out.
+    /// [Example](Self#example)
     fn histogram(&self, bins: usize, min: f64, max: f64) -> Result<Tensor<B, i64>>
     where
         T: Number;
 
-    /// How often each of `0..bins` occurs. Any other value is a bad index.
+    /// How often each of `0..bins` occurs. Any other value is a bad index. [Example](Self#example)
     fn bincount(&self, bins: usize) -> Result<Tensor<B, i64>>
     where
         T: Index;
 
     /// The coordinates of the elements that are not 0, in row-major order, with shape `[count, rank]`.
+    /// [Example](Self#example)
     fn nonzero(&self) -> Result<Tensor<B, i64>>;
 
-    /// The elements where `mask` is true, in row-major order. The two broadcast.
+    /// The elements where `mask` is true, in row-major order. The two broadcast. [Example](Self#example)
     fn masked_select(&self, mask: &Tensor<B, bool>) -> Result<Tensor<B, T>>;
 
-    /// The distinct values among all the elements.
+    /// The distinct values among all the elements. [Example](Self#example)
     fn unique(&self) -> Result<Unique<B, T>>;
 
     /// For each element of `x`, how many of this tensor's are below it. This one is sorted along its last dim, and has
-    /// either no other dim or those of `x`.
+    /// either no other dim or those of `x`. [Example](Self#example)
     fn searchsorted(&self, x: &Self) -> Result<Tensor<B, i64>>;
 
-    /// As [`searchsorted`](Self::searchsorted), counting equal elements too.
+    /// As [`searchsorted`](Self::searchsorted), counting equal elements too. [Example](Self#example)
     fn searchsorted_right(&self, x: &Self) -> Result<Tensor<B, i64>>;
 }
 

@@ -42,27 +42,30 @@ pub(crate) const OPS: &[Op] = &[
 /// Sorting along a dim of up to 2³¹ elements. Each method gives the values, and the index along the dim that each came
 /// from. Equal elements keep their order, `-0.0` equals `0.0`, and NaN is the largest.
 ///
-/// ```
-/// use gpu_ops::prelude::*;
+/// # Example
 ///
+/// ```
+/// # use gpu_ops::prelude::*;
 /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
-/// let x = Tensor::from_slice(&device, &[4], &[2.0f32, -1.0, 7.0, 2.0])?;
+/// let x = Tensor::new(&device, &[2, -1, 7, 2])?;
 /// let (values, indices) = x.sort(0)?;
-/// assert_eq!((values.to_vec()?, indices.to_vec()?), (vec![-1.0, 2.0, 2.0, 7.0], vec![1, 0, 3, 2]));
-/// assert_eq!(x.topk(2, 0)?.1.to_vec()?, [2, 0]);
+/// assert_eq!((values.to_vec()?, indices.to_vec()?), (vec![-1, 2, 2, 7], vec![1, 0, 3, 2]));
+/// assert_eq!(x.sort_descending(0)?.1.to_vec()?, [2, 0, 3, 1]);
+/// assert_eq!(x.topk(2, 0)?.0.to_vec()?, [7, 2]);
+/// assert_eq!(x.topk_smallest(2, 0)?.0.to_vec()?, [-1, 2]);
 /// # Ok::<(), gpu_ops::Error>(())
 /// ```
 pub trait Sorting<B: Backend, T: Element>: crate::sealed::Sealed + Sized {
-    /// From the smallest to the largest.
+    /// From the smallest to the largest. [Example](Self#example)
     fn sort(&self, dim: isize) -> Result<(Self, Tensor<B, i64>)>;
 
-    /// From the largest to the smallest.
+    /// From the largest to the smallest. [Example](Self#example)
     fn sort_descending(&self, dim: isize) -> Result<(Self, Tensor<B, i64>)>;
 
-    /// The first `k` of [`sort_descending`](Self::sort_descending), without sorting the rest.
+    /// The first `k` of [`sort_descending`](Self::sort_descending), without sorting the rest. [Example](Self#example)
     fn topk(&self, k: usize, dim: isize) -> Result<(Self, Tensor<B, i64>)>;
 
-    /// The first `k` of [`sort`](Self::sort), without sorting the rest.
+    /// The first `k` of [`sort`](Self::sort), without sorting the rest. [Example](Self#example)
     fn topk_smallest(&self, k: usize, dim: isize) -> Result<(Self, Tensor<B, i64>)>;
 }
 

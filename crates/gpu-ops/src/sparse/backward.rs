@@ -9,26 +9,27 @@ use super::operand::Operand;
 use super::{Csr, Fold, RawCsr, Side, require_shape};
 use crate::Reduce;
 
-/// The gradients of [`spmm_reduce`](Self::spmm_reduce), from the gradient by its result. Entries that tie for a min or
-/// a max share its gradient equally.
+/// # Gradients of a product
+///
+/// Those of [`spmm_reduce`](Self::spmm_reduce), from the gradient by its result. Entries that tie for a min or a max
+/// share its gradient equally.
 ///
 /// ```
 /// # use gpu_ops::prelude::*;
 /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
-/// let list = |ids: &[i64]| Tensor::from_slice(&device, &[ids.len()], ids);
-/// let graph = Csr::new(&list(&[0, 2])?, &list(&[0, 1])?, None, 2)?;
-/// let (x, grad) = (Tensor::from_slice(&device, &[2, 1], &[3.0f32, 5.0])?, Tensor::full(&device, &[1, 1], 2.0)?);
+/// let graph = Csr::new(&Tensor::new(&device, &[0, 2])?, &Tensor::new(&device, &[0, 1])?, None, 2)?;
+/// let (x, grad) = (Tensor::new(&device, &[[3.0f32], [5.0]])?, Tensor::new(&device, &[[2.0]])?);
 /// assert_eq!(graph.spmm_backward(&x, &grad, Reduce::Max)?.to_vec()?, [0.0, 2.0]);
 /// assert_eq!(graph.spmm_backward_values(&x, &grad, Reduce::Mean)?.to_vec()?, [3.0, 5.0]);
 /// # Ok::<(), gpu_ops::Error>(())
 /// ```
 impl<B: Backend, T: Float> Csr<B, T> {
-    /// The gradient by `x`.
+    /// The gradient by `x`. [Example](Self#gradients-of-a-product)
     pub fn spmm_backward(&self, x: &Tensor<B, T>, grad: &Tensor<B, T>, reduce: Reduce) -> Result<Tensor<B, T>> {
         Tensor::from_op("spmm_backward", Backward::new(&self.raw, x.raw(), grad.raw(), reduce).and_then(Backward::by_x))
     }
 
-    /// The gradient by each entry's value.
+    /// The gradient by each entry's value. [Example](Self#gradients-of-a-product)
     pub fn spmm_backward_values(&self, x: &Tensor<B, T>, grad: &Tensor<B, T>, reduce: Reduce) -> Result<Tensor<B, T>> {
         let by_values = Backward::new(&self.raw, x.raw(), grad.raw(), reduce).and_then(Backward::by_values);
         Tensor::from_op("spmm_backward_values", by_values)

@@ -23,12 +23,10 @@ use crate::Reduce;
 /// ```
 /// # use gpu_ops::prelude::*;
 /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
-/// let indptr = Tensor::from_slice(&device, &[3], &[0, 2, 3])?;
-/// let indices = Tensor::from_slice(&device, &[3], &[0, 2, 1])?;
-/// let values = Tensor::from_slice(&device, &[3], &[1.0f32, 2.0, 3.0])?;
-/// let matrix = Csr::new(&indptr, &indices, Some(&values), 3)?;
+/// let (indptr, indices) = (Tensor::new(&device, &[0, 2, 3])?, Tensor::new(&device, &[0, 2, 1])?);
+/// let matrix = Csr::new(&indptr, &indices, Some(&Tensor::new(&device, &[1.0f32, 2.0, 3.0])?), 3)?;
 ///
-/// let y = matrix.spmv(&Tensor::from_slice(&device, &[3], &[1.0, 10.0, 100.0])?)?;
+/// let y = matrix.spmv(&Tensor::new(&device, &[1.0, 10.0, 100.0])?)?;
 /// assert_eq!(y.to_vec()?, [201.0, 30.0]);
 /// assert_eq!(matrix.transpose()?.spmv(&y)?.to_vec()?, [201.0, 90.0, 402.0]);
 /// # Ok::<(), gpu_ops::Error>(())
@@ -39,9 +37,30 @@ pub struct Csr<B, T> {
     types: PhantomData<(B, T)>,
 }
 
-/// Building a matrix.
+/// # Building a matrix
+///
+/// ```
+/// # use gpu_ops::prelude::*;
+/// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
+/// let (src, dst) = (Tensor::new(&device, &[0, 1])?, Tensor::new(&device, &[1, 0])?);
+/// let (weights, identity) = (Tensor::new(&device, &[2.0f32, 3.0])?, Tensor::eye(&device, 2)?);
+/// let dense = |matrix: &Csr<_, f32>| matrix.spmm(&identity)?.to_vec();
+///
+/// let graph = Csr::from_edges(&src, &dst, 2)?;
+/// assert_eq!(dense(&graph)?, [0.0, 1.0, 1.0, 0.0]);
+/// assert_eq!(dense(&graph.with_values(&weights)?)?, [0.0, 2.0, 3.0, 0.0]);
+/// assert_eq!(dense(&graph.add_self_loops()?)?, [1.0; 4]);
+/// assert!(dense(&graph.gcn_normalize()?)?.iter().all(|value| (value - 0.5).abs() < 1e-6));
+///
+/// let matrix = Csr::from_coo(&dst, &src, &weights, 2, 2)?;
+/// assert_eq!(dense(&matrix)?, [0.0, 3.0, 2.0, 0.0]);
+/// assert_eq!(dense(&matrix.transpose()?)?, [0.0, 2.0, 3.0, 0.0]);
+/// assert_eq!(dense(&Csr::new(&Tensor::new(&device, &[0, 2])?, &dst, Some(&weights), 2)?)?, [3.0, 2.0]);
+/// # Ok::<(), gpu_ops::Error>(())
+/// ```
 impl<B: Backend, T: Float> Csr<B, T> {
     /// Row `i` has the entries `indptr[i]..indptr[i + 1]`, whose columns are in `indices`.
+    /// [Example](Self#building-a-matrix)
     ///
     /// # Errors
     /// Names the first index that is not below `cols`, or the place where `indptr` fails to rise from 0 to the number
@@ -57,6 +76,7 @@ impl<B: Backend, T: Float> Csr<B, T> {
     }
 
     /// From the row, column and value of each entry, in any order. Columns come out sorted, and repeats are summed.
+    /// [Example](Self#building-a-matrix)
     pub fn from_coo<I: Index>(
         row: &Tensor<B, I>,
         col: &Tensor<B, I>,
@@ -69,29 +89,32 @@ impl<B: Backend, T: Float> Csr<B, T> {
 
     /// The graph with an edge from each `src[e]` to `dst[e]`, without values. Repeated edges stay, a row keeps the order
     /// of its edges, and [`edge_permutation`](Self::edge_permutation) says where each went.
+    /// [Example](Self#building-a-matrix)
     pub fn from_edges<I: Index>(src: &Tensor<B, I>, dst: &Tensor<B, I>, nodes: usize) -> Result<Self> {
         Self::from_op("from_edges", RawCsr::from_edges(src.raw(), dst.raw(), nodes))
     }
 
     /// The same entries with other values, of any float type. It queues no work, and shares the checked indices, the
-    /// schedule and the transpose's.
+    /// schedule and the transpose's. [Example](Self#building-a-matrix)
     pub fn with_values<U: Float>(&self, values: &Tensor<B, U>) -> Result<Csr<B, U>> {
         Csr::from_op("with_values", RawCsr::new(self.raw.pattern.clone(), Some(values.raw())))
     }
 
     /// The transpose, whose rows keep the order of the entries. Its indices are sorted out once and kept. The values
-    /// are copied at each call, so keep the result while they stay the same.
+    /// are copied at each call, so keep the result while they stay the same. [Example](Self#building-a-matrix)
     pub fn transpose(&self) -> Result<Self> {
         Self::from_op("transpose", self.raw.transpose())
     }
 
     /// `A + I`: each row of a square matrix gets a last entry of 1 on the diagonal, whether it had one there or not.
+    /// [Example](Self#building-a-matrix)
     pub fn add_self_loops(&self) -> Result<Self> {
         Self::from_op("add_self_loops", self.raw.add_self_loops())
     }
 
     /// The matrix that a GCN layer multiplies by: `A + I`, with entry `(i, j)` divided by `sqrt(d[i] * d[j])`, where
     /// `d` has the sums of its rows. A node whose sum is 0 sends and receives nothing.
+    /// [Example](Self#building-a-matrix)
     pub fn gcn_normalize(&self) -> Result<Self> {
         Self::from_op("gcn_normalize", self.raw.gcn_normalize(T::DTYPE))
     }
@@ -106,99 +129,144 @@ impl<B: Backend, T: Float> Csr<B, T> {
     }
 }
 
-/// Looking at a matrix. Indices come out as copies.
+/// # Looking at a matrix
+///
+/// Indices come out as copies.
+///
+/// ```
+/// # use gpu_ops::prelude::*;
+/// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
+/// let (src, dst) = (Tensor::new(&device, &[1, 0, 0])?, Tensor::new(&device, &[1, 1, 0])?);
+/// let graph = Csr::<_, f32>::from_edges(&src, &dst, 2)?;
+/// assert_eq!((graph.device(), graph.rows(), graph.cols(), graph.entries()), (device, 2, 2, 3));
+/// assert!(graph.values().is_none());
+/// assert_eq!(graph.indptr()?.to_vec()?, [0, 1, 3]);
+/// assert_eq!(graph.indices()?.to_vec()?, [0, 1, 0]);
+/// assert_eq!(graph.row_indices()?.to_vec()?, [0, 1, 1]);
+/// assert_eq!(graph.edge_permutation()?.unwrap().to_vec()?, [2, 0, 1]);
+/// assert_eq!(graph.degrees()?.to_vec()?, [1, 2]);
+/// assert_eq!(graph.diagonal()?.to_vec()?, [1.0, 1.0]);
+/// # Ok::<(), gpu_ops::Error>(())
+/// ```
 impl<B: Backend, T: Float> Csr<B, T> {
-    /// The device that holds it.
+    /// The device that holds it. [Example](Self#looking-at-a-matrix)
     pub fn device(&self) -> Device<B> {
         Device::from_runtime(self.raw.pattern.runtime().clone())
     }
 
-    /// The number of rows.
+    /// The number of rows. [Example](Self#looking-at-a-matrix)
     pub fn rows(&self) -> usize {
         self.raw.pattern.rows()
     }
 
-    /// The number of columns.
+    /// The number of columns. [Example](Self#looking-at-a-matrix)
     pub fn cols(&self) -> usize {
         self.raw.pattern.cols()
     }
 
-    /// The number of entries, or edges.
+    /// The number of entries, or edges. [Example](Self#looking-at-a-matrix)
     pub fn entries(&self) -> usize {
         self.raw.pattern.entries()
     }
 
-    /// The value of each entry, unless they are all 1.
+    /// The value of each entry, unless they are all 1. [Example](Self#looking-at-a-matrix)
     pub fn values(&self) -> Option<Tensor<B, T>> {
         self.raw.values.clone().map(Tensor::from_raw)
     }
 
-    /// Where each row's entries start, and where the last row's end.
+    /// Where each row's entries start, and where the last row's end. [Example](Self#looking-at-a-matrix)
     pub fn indptr(&self) -> Result<Tensor<B, i64>> {
         Tensor::from_op("indptr", self.raw.pattern.indptr().cast(I64))
     }
 
-    /// The column of each entry.
+    /// The column of each entry. [Example](Self#looking-at-a-matrix)
     pub fn indices(&self) -> Result<Tensor<B, i64>> {
         Tensor::from_op("indices", self.raw.pattern.indices().cast(I64))
     }
 
-    /// The row of each entry.
+    /// The row of each entry. [Example](Self#looking-at-a-matrix)
     pub fn row_indices(&self) -> Result<Tensor<B, i64>> {
         Tensor::from_op("row_indices", self.raw.pattern.row_ids().and_then(|rows| rows.cast(I64)))
     }
 
     /// For a matrix made by [`transpose`](Self::transpose) or [`from_edges`](Self::from_edges), the position that each
     /// entry had before. Select by it to bring data of the edges into this matrix's order.
+    /// [Example](Self#looking-at-a-matrix)
     pub fn edge_permutation(&self) -> Result<Option<Tensor<B, i64>>> {
         self.raw.pattern.sources().map(|sources| Tensor::from_op("edge_permutation", sources.cast(I64))).transpose()
     }
 
-    /// The number of entries in each row.
+    /// The number of entries in each row. [Example](Self#looking-at-a-matrix)
     pub fn degrees(&self) -> Result<Tensor<B, i64>> {
         Tensor::from_op("degrees", self.raw.pattern.degrees(I64))
     }
 
-    /// The main diagonal, with repeated entries summed.
+    /// The main diagonal, with repeated entries summed. [Example](Self#looking-at-a-matrix)
     pub fn diagonal(&self) -> Result<Tensor<B, T>> {
         Tensor::from_op("diagonal", self.raw.diagonal(T::DTYPE))
     }
 }
 
-/// Products and attention. A row without entries gives 0.
+/// # Products and attention
+///
+/// A row without entries gives 0.
+///
+/// ```
+/// # use gpu_ops::prelude::*;
+/// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
+/// // Both nodes send to node 0.
+/// let graph = Csr::from_edges(&Tensor::new(&device, &[0, 1])?, &Tensor::new(&device, &[0, 0])?, 2)?;
+/// let x = Tensor::new(&device, &[[1.0f32, 2.0], [3.0, 4.0]])?;
+/// assert_eq!(graph.spmv(&x.select(1, 0)?)?.to_vec()?, [4.0, 0.0]);
+/// assert_eq!(graph.spmm(&x)?.to_vec()?, [4.0, 6.0, 0.0, 0.0]);
+/// assert_eq!(graph.spmm_reduce(&x, Reduce::Max)?.to_vec()?, [3.0, 4.0, 0.0, 0.0]);
+/// assert_eq!(graph.sddmm(&x, &x)?.to_vec()?, [5.0, 11.0]);
+///
+/// let weights = graph.edge_softmax(&Tensor::new(&device, &[7.0, 7.0])?)?;
+/// assert_eq!(weights.to_vec()?, [0.5, 0.5]);
+/// assert_eq!(graph.edge_softmax_backward(&Tensor::new(&device, &[4.0, 0.0])?, &weights)?.to_vec()?, [1.0, -1.0]);
+///
+/// // One head, whose attention vectors of 0 weigh the senders equally.
+/// let (h, a) = (x.unsqueeze(1)?, Tensor::zeros(&device, &[1, 2])?);
+/// assert_eq!(graph.gat(&h, &a, &a, 0.2)?.to_vec()?, [2.0, 3.0, 0.0, 0.0]);
+/// assert_eq!(graph.gat_backward(&h, &a, &a, &Tensor::ones(&device, h.shape())?, 0.2)?.h.to_vec()?, [0.5; 4]);
+/// # Ok::<(), gpu_ops::Error>(())
+/// ```
 impl<B: Backend, T: Float> Csr<B, T> {
-    /// The product with a vector of [`cols`](Self::cols) elements.
+    /// The product with a vector of [`cols`](Self::cols) elements. [Example](Self#products-and-attention)
     pub fn spmv(&self, x: &Tensor<B, T>) -> Result<Tensor<B, T>> {
         Tensor::from_op("spmv", self.raw.spmv(x.raw()))
     }
 
-    /// The product with a dense matrix of [`cols`](Self::cols) rows.
+    /// The product with a dense matrix of [`cols`](Self::cols) rows. [Example](Self#products-and-attention)
     pub fn spmm(&self, x: &Tensor<B, T>) -> Result<Tensor<B, T>> {
         self.spmm_reduce(x, Reduce::Sum)
     }
 
-    /// The sum, mean, min or max of `values[e] * x[j]` over each row's entries.
+    /// The sum, mean, min or max of `values[e] * x[j]` over each row's entries. [Example](Self#products-and-attention)
     pub fn spmm_reduce(&self, x: &Tensor<B, T>, reduce: Reduce) -> Result<Tensor<B, T>> {
         Tensor::from_op("spmm", self.raw.spmm(x.raw(), reduce))
     }
 
-    /// `dot(a[i], b[j])` for each entry `(i, j)`, whatever its value.
+    /// `dot(a[i], b[j])` for each entry `(i, j)`, whatever its value. [Example](Self#products-and-attention)
     pub fn sddmm(&self, a: &Tensor<B, T>, b: &Tensor<B, T>) -> Result<Tensor<B, T>> {
         Tensor::from_op("sddmm", self.raw.pattern.sddmm(a.raw(), b.raw()))
     }
 
     /// Softmax over each row's entries, of scores that are `[entries]` or `[entries, heads]`.
+    /// [Example](Self#products-and-attention)
     pub fn edge_softmax(&self, scores: &Tensor<B, T>) -> Result<Tensor<B, T>> {
         Tensor::from_op("edge_softmax", self.raw.pattern.edge_softmax(scores.raw()))
     }
 
     /// The gradient by the scores, from the gradient by the result `y` of [`edge_softmax`](Self::edge_softmax).
+    /// [Example](Self#products-and-attention)
     pub fn edge_softmax_backward(&self, grad: &Tensor<B, T>, y: &Tensor<B, T>) -> Result<Tensor<B, T>> {
         Tensor::from_op("edge_softmax_backward", self.raw.pattern.edge_softmax_backward(grad.raw(), y.raw()))
     }
 
     /// Graph attention: for each head, `out[i]` is the sum of `h[j]` over row `i`, weighted by the softmax of
-    /// `leaky_relu(dot(a_src, h[j]) + dot(a_dst, h[i]))`.
+    /// `leaky_relu(dot(a_src, h[j]) + dot(a_dst, h[i]))`. [Example](Self#products-and-attention)
     ///
     /// `h` is `[nodes, heads, d]`, and `a_src` and `a_dst` are `[heads, d]`. It ignores the values, adds no self loops,
     /// and stores nothing for each edge.
@@ -214,6 +282,7 @@ impl<B: Backend, T: Float> Csr<B, T> {
     }
 
     /// The gradients of [`gat`](Self::gat), from the gradient by its result. The derivative at a score of 0 is `slope`.
+    /// [Example](Self#products-and-attention)
     pub fn gat_backward(
         &self,
         h: &Tensor<B, T>,

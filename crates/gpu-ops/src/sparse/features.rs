@@ -10,23 +10,27 @@ use crate::sealed::Sealed;
 
 /// Steps of graph layers on the features of nodes or edges.
 ///
+/// # Example
+///
 /// ```
 /// # use gpu_ops::prelude::*;
 /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
-/// let x = Tensor::from_slice(&device, &[2, 1], &[1.0f32, 2.0])?;
-/// let graph = Csr::from_edges(&Tensor::from_slice(&device, &[1], &[0])?, &Tensor::from_slice(&device, &[1], &[1])?, 2)?;
-/// assert_eq!(x.gin_combine(&graph.spmm(&x)?, 0.5)?.to_vec()?, [1.5, 4.0]);
+/// let (x, y) = (Tensor::new(&device, &[[1.0f32], [2.0]])?, Tensor::new(&device, &[[3.0], [1.0]])?);
+/// assert_eq!(x.gat_score(&y, &Tensor::new(&device, &[1.0, -1.0])?, 0.25)?.to_vec()?, [-0.5, 1.0]);
+/// assert_eq!(x.gin_combine(&y, 0.5)?.to_vec()?, [4.5, 4.0]);
+/// assert_eq!(x.topk_score(&Tensor::new(&device, &[5.0])?)?.to_vec()?, x.tanh()?.to_vec()?);
 /// # Ok::<(), gpu_ops::Error>(())
 /// ```
 pub trait GraphFeatures<B: Backend, T: Float>: Sealed + Sized {
     /// `leaky_relu(dot(a, concat(self[e], dst[e])))` for each edge. `self` and `dst` are `[edges, d]`, and `a` is
-    /// `[2 * d]`.
+    /// `[2 * d]`. [Example](Self#example)
     fn gat_score(&self, dst: &Self, a: &Self, slope: f64) -> Result<Self>;
 
-    /// `(1 + eps) * self + aggregated`.
+    /// `(1 + eps) * self + aggregated`. [Example](Self#example)
     fn gin_combine(&self, aggregated: &Self, eps: f64) -> Result<Self>;
 
     /// The score of top-k pooling for each row: `tanh(dot(self[i], p) / norm(p))`, or 0 if `p` is 0.
+    /// [Example](Self#example)
     fn topk_score(&self, p: &Self) -> Result<Self>;
 }
 

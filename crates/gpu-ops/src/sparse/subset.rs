@@ -14,14 +14,21 @@ use crate::select::unique;
 /// The new number of a node that a subgraph leaves out.
 const ABSENT: u32 = u32::MAX;
 
-/// Parts of a matrix. Each comes with the position that each of its entries has in this one, by which to select data
-/// of the edges. Like any way to build a matrix, they wait for the device.
+/// # Parts of a matrix
+///
+/// Those that leave out entries come with the position that each remaining one has in this matrix, by which to select
+/// data of the edges. Like any way to build a matrix, they wait for the device.
 ///
 /// ```
 /// # use gpu_ops::prelude::*;
 /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
-/// let list = |ids: &[i64]| Tensor::from_slice(&device, &[ids.len()], ids);
+/// let list = |ids: &[i64]| Tensor::new(&device, ids);
 /// let graph = Csr::<_, f32>::new(&list(&[0, 2, 3, 4])?, &list(&[1, 2, 0, 0])?, None, 3)?;
+///
+/// let (first, edges) = graph.select_rows(&list(&[0])?)?;
+/// assert_eq!((first.indices()?.to_vec()?, edges.to_vec()?), (vec![1, 2], vec![0, 1]));
+/// let (compact, senders) = first.compact_columns()?;
+/// assert_eq!((compact.indices()?.to_vec()?, senders.to_vec()?), (vec![0, 1], vec![1, 2]));
 ///
 /// let (part, edges) = graph.subgraph(&list(&[2, 0])?)?;
 /// assert_eq!((part.indices()?.to_vec()?, edges.to_vec()?), (vec![1, 0], vec![3, 1]));
@@ -31,19 +38,20 @@ const ABSENT: u32 = u32::MAX;
 /// # Ok::<(), gpu_ops::Error>(())
 /// ```
 impl<B: Backend, T: Float> Csr<B, T> {
-    /// The matrix whose row `i` is row `rows[i]` of this one. Rows may repeat.
+    /// The matrix whose row `i` is row `rows[i]` of this one. Rows may repeat. [Example](Self#parts-of-a-matrix)
     pub fn select_rows<I: Index>(&self, rows: &Tensor<B, I>) -> Result<(Self, Tensor<B, i64>)> {
         self.part("select_rows", |pattern| Subset::of_rows(pattern, &checked_rows("rows", rows.raw(), pattern)?, None))
     }
 
     /// The edges between distinct `nodes` of a square matrix, in which node `nodes[i]` becomes node `i`. Each row keeps
-    /// the order of its entries.
+    /// the order of its entries. [Example](Self#parts-of-a-matrix)
     pub fn subgraph<I: Index>(&self, nodes: &Tensor<B, I>) -> Result<(Self, Tensor<B, i64>)> {
         self.part("subgraph", |pattern| Subset::between(pattern, nodes.raw()))
     }
 
     /// As [`select_rows`](Self::select_rows), but a row with more than `fanout` entries keeps that many of them, drawn
     /// uniformly without replacement. The work follows the size of the result, however long the rows are.
+    /// [Example](Self#parts-of-a-matrix)
     pub fn sample_neighbors<I: Index>(
         &self,
         rows: &Tensor<B, I>,
@@ -62,6 +70,7 @@ impl<B: Backend, T: Float> Csr<B, T> {
 
     /// The same entries without the columns that have none, and the number that each remaining column had, in rising
     /// order. After [`sample_neighbors`](Self::sample_neighbors), those are the nodes whose features a mini-batch needs.
+    /// [Example](Self#parts-of-a-matrix)
     pub fn compact_columns(&self) -> Result<(Self, Tensor<B, i64>)> {
         let (matrix, columns) = op("compact_columns", || self.raw.compact_columns())?;
         Ok((Self::from_raw(matrix), Tensor::from_raw(columns)))

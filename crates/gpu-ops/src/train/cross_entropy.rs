@@ -11,18 +11,20 @@ use crate::types::{FLOATS, INDICES};
 
 /// Losses, each with its gradient.
 ///
+/// # Example
+///
 /// ```
 /// # use gpu_ops::prelude::*;
 /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
-/// let logits = Tensor::from_slice(&device, &[1, 2], &[3.0f32, 3.0])?;
-/// let (loss, grad) = logits.cross_entropy(&Tensor::from_slice(&device, &[1], &[1i64])?)?;
+/// let logits = Tensor::new(&device, &[[3.0f32, 3.0]])?;
+/// let (loss, grad) = logits.cross_entropy(&Tensor::new(&device, &[1])?)?;
 /// assert!((loss.item()? - 2f32.ln()).abs() < 1e-6);
 /// assert_eq!(grad.to_vec()?, [0.5, -0.5]);
 /// # Ok::<(), gpu_ops::Error>(())
 /// ```
 pub trait Losses<B: Backend, T: Float>: Sealed + Sized {
     /// The mean of `-log_softmax(self)[row, labels[row]]` over the rows of these `[rows, classes]` logits, and its
-    /// gradient by them. A label that is not a class is an error at the next read or wait.
+    /// gradient by them. A label that is not a class is an error at the next read or wait. [Example](Self#example)
     fn cross_entropy<I: Index>(&self, labels: &Tensor<B, I>) -> Result<(Self, Self)>;
 }
 

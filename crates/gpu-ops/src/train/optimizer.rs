@@ -14,18 +14,30 @@ use super::{Adam, Sgd};
 /// Updates a model's parameters in place, by [`Adam`] or [`Sgd`], with one kernel for each.
 ///
 /// The step count and the learning rate live on the device, so a step reads nothing back. The state of f16 and bf16
-/// parameters is held in f32.
+/// parameters is held in f32. Parameters and gradients are given as lists of tensors, or of references to them.
+///
+/// # Example
 ///
 /// ```
 /// # use gpu_ops::prelude::*;
 /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
-/// let x = Tensor::from_slice(&device, &[2], &[1.0f32, -2.0])?;
+/// let x = Tensor::new(&device, &[1.0f32, -2.0])?;
 /// let adam = Optimizer::adam(&[&x], 0.1, Adam::default().weight_decay(1e-4))?;
 /// for _ in 0..200 {
-///     let gradient = (&x * 2.0)?; // of the sum of squares
-///     adam.step(&[&gradient])?;
+///     let gradient = (2.0 * &x)?; // of the sum of squares
+///     adam.step(&[gradient])?;
 /// }
 /// assert!(x.abs()?.max(..)?.item()? < 1e-3);
+///
+/// // The second optimizer goes on where the first one stopped, with its rate and its velocity of 1.
+/// let (y, gradient) = (Tensor::new(&device, &[0.0f32])?, Tensor::new(&device, &[1.0])?);
+/// let sgd = || Optimizer::sgd(&[&y], 1.0, Sgd::default().momentum(0.5));
+/// let (first, second) = (sgd()?, sgd()?);
+/// first.step(&[&gradient])?;
+/// first.set_learning_rate(2.0)?;
+/// second.load_state(&first.state())?;
+/// second.step(&[&gradient])?;
+/// assert_eq!(y.item()?, -1.0 - 2.0 * 1.5);
 /// # Ok::<(), gpu_ops::Error>(())
 /// ```
 pub struct Optimizer<B, T> {
@@ -34,33 +46,35 @@ pub struct Optimizer<B, T> {
 }
 
 impl<B: Backend, T: Float> Optimizer<B, T> {
-    /// Adam, over at least one parameter. It keeps handles to them.
+    /// Adam, over at least one parameter. It keeps handles to them. [Example](Self#example)
     pub fn adam(parameters: &[impl Borrow<Tensor<B, T>>], learning_rate: f64, options: Adam) -> Result<Self> {
         Self::new(Rule::Adam(options), parameters, learning_rate)
     }
 
-    /// Stochastic gradient descent, over at least one parameter. It keeps handles to them.
+    /// Stochastic gradient descent, over at least one parameter. It keeps handles to them. [Example](Self#example)
     pub fn sgd(parameters: &[impl Borrow<Tensor<B, T>>], learning_rate: f64, options: Sgd) -> Result<Self> {
         Self::new(Rule::Sgd(options), parameters, learning_rate)
     }
 
     /// Takes one step, from a gradient for each parameter, in their order. A step that fails changes nothing.
+    /// [Example](Self#example)
     pub fn step(&self, gradients: &[impl Borrow<Tensor<B, T>>]) -> Result<()> {
         op(self.raw.rule.name(), || self.raw.step(&Tensor::raws(gradients)))
     }
 
-    /// Sets the learning rate of the steps that are queued from now on.
+    /// Sets the learning rate of the steps that are queued from now on. [Example](Self#example)
     pub fn set_learning_rate(&self, learning_rate: f64) -> Result<()> {
         op("set_learning_rate", || self.raw.set_learning_rate(learning_rate))
     }
 
     /// Handles to all that changes as it runs, by name: `learning_rate`, `step`, and for parameter `i` Adam's
     /// `exp_avg.i` and `exp_avg_sq.i`, or `momentum_buffer.i`. Later steps show in them: copy or write them to save it.
+    /// [Example](Self#example)
     pub fn state(&self) -> Vec<(String, AnyTensor<B>)> {
         self.raw.state().into_iter().map(|(name, tensor)| (name, AnyTensor::from_raw(tensor.clone()))).collect()
     }
 
-    /// Copies in a saved [`state`](Self::state), in any order. If it fails, it changes nothing.
+    /// Copies in a saved [`state`](Self::state), in any order. If it fails, it changes nothing. [Example](Self#example)
     pub fn load_state(&self, saved: &[(String, AnyTensor<B>)]) -> Result<()> {
         let saved: Vec<_> = saved.iter().map(|(name, tensor)| (name.as_str(), tensor.raw())).collect();
         op("load_state", || self.raw.load_state(&saved))
