@@ -8,24 +8,14 @@ use gpu_wgsl::Shader;
 use crate::{Bench, Job, Workload};
 
 macro_rules! shaders {
-    ($($name:literal),*) => {
-        pub const WORKLOADS: &[Workload] = &[$(Workload { name: concat!("shader_", $name), prepare: |bench| job(bench, $name) }),*];
+    ($($name:ident),*) => {
+        pub const WORKLOADS: &[Workload] = &[$(Workload {
+            name: concat!("shader_", stringify!($name)),
+            prepare: |bench| job(bench, stringify!($name)),
+        }),*];
     };
 }
-shaders!(
-    "particles",
-    "life",
-    "matmul_tiled",
-    "matmul_coarse",
-    "histogram",
-    "prefix_sum",
-    "bitonic_sort",
-    "n_body",
-    "blur",
-    "softmax",
-    "collatz",
-    "random_median"
-);
+sample_shaders::with_names!(shaders);
 
 fn job(bench: &Bench, name: &str) -> Result<Job> {
     let device = bench.device.clone();

@@ -37,6 +37,10 @@ pub struct ShaderArguments {
     #[arg(long, value_name = "NAME")]
     entry: Option<String>,
 
+    /// A buffer that starts as zeros, with the length of its array unless the shader fixes that
+    #[arg(long, value_name = "NAME[=COUNT]", value_parser = parse_zeros)]
+    zeros: Vec<(String, Option<usize>)>,
+
     #[command(flatten)]
     data: Data,
 }
@@ -62,6 +66,11 @@ fn parse_groups(text: &str) -> Result<[u32; 3]> {
     let counts = text.split(',').map(|count| count.trim().parse()).collect::<Result<Vec<u32>, _>>()?;
     ensure!(counts.len() <= 3, "expected X,Y,Z");
     Ok(std::array::from_fn(|dim| counts.get(dim).copied().unwrap_or(1)))
+}
+
+fn parse_zeros(text: &str) -> Result<(String, Option<usize>)> {
+    let Some((name, count)) = text.split_once('=') else { return Ok((text.into(), None)) };
+    Ok((name.into(), Some(count.trim().parse()?)))
 }
 
 type Tensors = BTreeMap<String, AnyTensor<Auto>>;
@@ -99,14 +108,18 @@ pub fn shader(arguments: &ShaderArguments) -> Result<()> {
     run_shader(arguments).with_context(|| arguments.file.display().to_string())
 }
 
-fn run_shader(ShaderArguments { file, groups, entry, data }: &ShaderArguments) -> Result<()> {
+fn run_shader(ShaderArguments { file, groups, entry, zeros, data }: &ShaderArguments) -> Result<()> {
     /// Past the limit on a shader, which is then refused without the rest of the file being read.
     const MOST_READ: u64 = 16 << 20;
     let mut bytes = Vec::new();
     std::fs::File::open(file)?.take(MOST_READ).read_to_end(&mut bytes)?;
     let shader =
         Shader::new(str::from_utf8(&bytes).map_err(|error| anyhow!("the shader is not UTF-8 text: {error}"))?)?;
-    let (device, tensors) = data.upload(Inputs::read(&data.inputs)?.into_arrays()?)?;
+    let (device, mut tensors) = data.upload(Inputs::read(&data.inputs)?.into_arrays()?)?;
+    for (name, count) in zeros {
+        let earlier = tensors.insert(name.clone(), shader.zeros(&device, name, *count)?);
+        ensure!(earlier.is_none(), "the input {name} is given twice");
+    }
     let written: Vec<_> = shader.writable_buffers().filter(|&name| tensors.contains_key(name)).collect();
     if !written.is_empty() {
         data.output.check(&written)?;

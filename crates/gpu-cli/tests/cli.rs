@@ -171,6 +171,37 @@ fn a_shader_writes_its_buffers_or_names_its_mistake() {
     assert_eq!(gpu_io::read_safetensors(folder.path("out.safetensors")).unwrap()["v"], vector(&[30.0f64, 60.0, 30.0]));
 }
 
+#[test]
+fn a_shader_runs_on_zeros_and_values_alone() {
+    let folder = Folder::new();
+    let source = "struct Point { place: vec3f, mass: f32 }
+        @group(0) @binding(0) var<storage> origin: vec3f;
+        @group(0) @binding(1) var<storage, read_write> points: array<Point>;
+        @group(0) @binding(2) var<storage, read_write> count: atomic<i32>;
+        @compute @workgroup_size(2) fn main(@builtin(local_invocation_index) i: u32) {
+            points[i] = Point(origin, f32(i));
+            atomicSub(&count, 1);
+        }";
+    fs::write(folder.path("s.wgsl"), source).unwrap();
+    let line =
+        |zeros| format!("shader s.wgsl --groups 1 --set origin=7,8,9 {zeros} --backend cpu --output out.safetensors");
+    let refusals = [
+        ("--zeros points", "needs a count"),
+        ("--zeros count=1", "takes no count"),
+        ("--zeros pints=1", "no buffer `pints`"),
+        ("--zeros count count=v.npy", "given twice"),
+    ];
+    for (zeros, cause) in refusals {
+        let refused = folder.gpuops(&line(zeros)).output().unwrap();
+        assert!(String::from_utf8_lossy(&refused.stderr).contains(cause), "{refused:?}");
+    }
+    folder.stdout(&line("--zeros points=2 --zeros count"));
+    let results = gpu_io::read_safetensors(folder.path("out.safetensors")).unwrap();
+    assert_eq!(results["points"].shape(), [2, 4]);
+    assert_eq!(results["points"].bytes(), vector(&[7.0f32, 8.0, 9.0, 0.0, 7.0, 8.0, 9.0, 1.0]).bytes());
+    assert_eq!(results["count"], vector(&[-2]));
+}
+
 #[cfg(feature = "dump")]
 #[test]
 fn code_is_dumped_for_a_target_without_its_device() {

@@ -7,8 +7,7 @@ use gpu_core::{AnyTensor, Backend, DType, Device, Result, refuse, require};
 
 use crate::Shader;
 use crate::lower::{WIDE_FUNCTIONS, WIDE_MARK};
-use crate::screening::is_word_character;
-use crate::source::Source;
+use crate::source::{Source, is_word_character};
 use crate::values::list;
 
 /// The largest that every device runs.

@@ -9,9 +9,8 @@ use naga::{Handle, Override, Scalar};
 
 use crate::Shader;
 use crate::layout::{Layout, register, spelling};
-use crate::limits::VALUE_SCALARS;
 use crate::lower::{self, Supply};
-use crate::program::{Program, Resource, is_writable, takes_tensor, takes_values};
+use crate::program::{Program, Resource, is_writable, takes_values};
 use crate::values::{fields, list, parse_field, parse_override, resolve, to_bytes};
 
 /// The widest access, to which a buffer's start must be aligned.
@@ -58,9 +57,9 @@ impl<'a, B: Backend> Dispatch<'a, B> {
         self
     }
 
-    /// Sets an override, or a uniform or push constant or a member of one, as `size` or as `params.size`. A vector,
-    /// matrix or array is a list with commas, column by column and without padding. Only a new value of an override
-    /// compiles anything.
+    /// Sets an override, or a uniform, push constant or read-only buffer of a fixed size, or a member of one, as `size`
+    /// or as `params.size`. A vector, matrix or array is a list with commas, column by column and without padding.
+    /// Only a new value of an override compiles anything.
     pub fn set(mut self, name: &'a str, value: impl Display) -> Self {
         self.request.values.push((name, value.to_string()));
         self
@@ -109,13 +108,20 @@ impl<'a> Request<'a> {
             .iter()
             .map(|staged| (staged.buffer.as_ref().map(|(tensor, len)| (Out(tensor), *len)), &staged.arguments));
         let rows = (groups > x).then(|| (Divisor(x), (z > 1).then_some(Divisor(y))));
-        let arguments = (Const(program.clone()), supplies.collect::<Vec<_>>(), self.groups.to_vec(), rows);
+        let tables = (!program.tables.is_empty()).then(|| upload(runtime, &program.tables)).transpose()?;
+        let buffers = (supplies.collect::<Vec<_>>(), tables.as_ref().map(Out));
+        let arguments = (Const(program.clone()), buffers, self.groups.to_vec(), rows);
         let grid = Grid { groups, size: program.invocations() };
-        let launch =
-            Launch::new(runtime, &program.entry().name, grid, arguments, |(program, supplies, counts, rows)| {
+        let launch = Launch::new(
+            runtime,
+            &program.entry().name,
+            grid,
+            arguments,
+            |(program, (supplies, tables), counts, rows)| {
                 let supplies = supplies.into_iter().map(|(buffer, arguments)| Supply { buffer, arguments }).collect();
-                lower::build(&program, supplies, &lower::Groups::new(&counts, rows));
-            });
+                lower::build(&program, supplies, tables, &lower::Groups::new(&counts, rows));
+            },
+        );
         // SAFETY: the lowered code checks each index, against lengths that the tensors were found to have. Their
         // starts are aligned, and vector accesses are only made where the layout aligns them.
         unsafe { launch.run_unchecked()? };
@@ -132,8 +138,7 @@ impl<'a> Request<'a> {
     }
 
     fn check_tensor_names(&self, shader: &Shader, runtime: &Runtime) -> Result<()> {
-        let variables = shader.module.global_variables.iter().filter(|(_, variable)| takes_tensor(variable));
-        let known: Vec<_> = variables.filter_map(|(_, variable)| variable.name.as_deref()).collect();
+        let known: Vec<_> = shader.buffers().map(|(name, _)| name).collect();
         for (position, (name, tensor)) in self.tensors.iter().enumerate() {
             if !known.contains(name) {
                 // A texture of this name is the better thing to report.
@@ -148,9 +153,10 @@ impl<'a> Request<'a> {
     }
 
     fn values_by_path<'s>(&'s self, shader: &'s Shader) -> Result<HashMap<&'s str, &'s str>> {
+        let is_bound = |path: &str| self.tensors.iter().any(|&(name, _)| path.split('.').next() == Some(name));
         let mut values = HashMap::new();
         for (name, text) in &self.values {
-            let path = resolve(name, &shader.settable)?;
+            let path = resolve(name, &shader.settable, is_bound)?;
             require!(values.insert(path, text.as_str()).is_none(), "`{path}` is set twice");
         }
         Ok(values)
@@ -168,14 +174,14 @@ impl<'a> Request<'a> {
             check_type(name, layout, tensor.dtype())?;
             return Ok(Given::Tensor(tensor, runtime_length(name, layout, tensor)?));
         }
-        require!(takes_values(variable) && layout.scalars <= VALUE_SCALARS, "the buffer `{name}` is not bound");
+        require!(takes_values(variable, layout), "the buffer `{name}` is not bound");
         let mut numbers = Vec::new();
         for field in fields(name, layout) {
             if let Some(text) = values.get(field.path.as_str()) {
                 numbers.extend(parse_field(&field, text)?);
             } else {
                 let is_read = field.member.is_none_or(|member| program.reads_member(resource.variable, member));
-                require!(!is_read, "`{}` is not set", field.path);
+                require!(!is_read, "`{}` is not set, and `{name}` is not bound", field.path);
                 numbers.extend(field.layout.leaves().into_iter().map(|(_, scalar)| Any::number(register(scalar), 0)));
             }
         }
@@ -189,15 +195,16 @@ impl Given<'_> {
             Self::Values(numbers) if resource.fits_arguments => {
                 return Ok(Staged { buffer: None, arguments: numbers.clone() });
             }
-            Self::Values(numbers) => {
-                let bytes = to_bytes(&resource.layout, numbers);
-                (RawTensor::from_bytes(runtime, DType::U32, &[bytes.len() / 4], &bytes)?, 0)
-            }
+            Self::Values(numbers) => (upload(runtime, &to_bytes(&resource.layout, numbers))?, 0),
             Self::Tensor(tensor, len) if binds_directly(tensor) => ((*tensor).clone(), *len),
             Self::Tensor(tensor, len) => (tensor.copy()?, *len),
         };
         Ok(Staged { buffer: Some(buffer), ..Staged::default() })
     }
+}
+
+fn upload(runtime: &Runtime, words: &[u8]) -> Result<RawTensor> {
+    RawTensor::from_bytes(runtime, DType::U32, &[words.len() / 4], words)
 }
 
 fn binds_directly(tensor: &RawTensor) -> bool {

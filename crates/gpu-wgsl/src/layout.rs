@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use gpu_core::DType;
 use gpu_ir::internal::{Format, Type};
 use naga::proc::{IndexableLength, TypeResolution};
 use naga::{Handle, Module, Scalar, ScalarKind, TypeInner};
@@ -118,6 +119,18 @@ impl Layout {
             Parts::Sequence { count: None, stride, .. } => Some(*stride),
             Parts::Struct(members) => members.last()?.layout.runtime_stride(),
             _ => None,
+        }
+    }
+
+    /// The type of a tensor that holds it: that of its scalars, or that of raw words where they differ.
+    pub fn dtype(&self) -> DType {
+        match self.kinds[..] {
+            [Scalar::F16] => DType::F16,
+            [Scalar::F32] => DType::F32,
+            [Scalar::F64] => DType::F64,
+            [Scalar::I32] => DType::I32,
+            [Scalar::I64 | Scalar::U64] => DType::I64,
+            _ => DType::U32,
         }
     }
 

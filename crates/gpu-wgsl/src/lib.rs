@@ -10,7 +10,6 @@ mod layout;
 mod limits;
 mod lower;
 mod program;
-mod screening;
 mod shader;
 mod source;
 mod values;

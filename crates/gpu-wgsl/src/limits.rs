@@ -7,6 +7,8 @@ pub const BRACKET_NESTING: usize = 64;
 pub const CHAIN_LENGTH: usize = 1024;
 /// A constant or struct, with the constant arrays and the structs that it names written out.
 pub const EXPANDED_TOKENS: usize = 1_000_000;
+/// The same, added up over all the places that name a constant.
+pub const COPIED_TOKENS: usize = 4_000_000;
 pub const TYPE_NESTING: usize = 32;
 /// Branches and loops around one statement on the device, once calls are inlined. The IR allows a few more.
 pub const CONTROL_NESTING: usize = 90;

@@ -11,9 +11,9 @@ use naga::valid::ModuleInfo;
 use naga::{AddressSpace, Block, EntryPoint, Expression, Function, GlobalVariable, Handle, Module, Span, Statement};
 
 use crate::layout::{Layout, Layouts};
-use crate::limits::INLINED_SIZE;
+use crate::limits::{INLINED_SIZE, VALUE_SCALARS};
 use crate::lower::{self, Plan};
-use crate::source::{Mistake, validate};
+use crate::source::{Mistake, is_passed, is_stand_in, is_uniform, validate};
 
 /// The most scalars that travel as kernel arguments, which leaves room for those of the buffers and the grid.
 const ARGUMENT_SCALARS: u32 = 96;
@@ -26,6 +26,8 @@ pub struct Program {
     pub layouts: Layouts,
     pub resources: Vec<Resource>,
     pub plan: Plan,
+    /// The long constant arrays, as the kernel reads them from a buffer.
+    pub tables: Vec<u8>,
     pub knob: usize,
 }
 
@@ -45,17 +47,19 @@ impl Hash for Program {
 }
 
 /// Whether the host can give a variable as values.
-pub fn takes_values(variable: &GlobalVariable) -> bool {
-    matches!(variable.space, AddressSpace::Uniform | AddressSpace::Immediate)
+pub fn takes_values(variable: &GlobalVariable, layout: &Layout) -> bool {
+    let is_value = layout.runtime_stride().is_none() && layout.scalars <= VALUE_SCALARS;
+    takes_tensor(variable) && !is_writable(variable) && is_value
 }
 
 /// Whether the host can give a variable as a tensor.
 pub fn takes_tensor(variable: &GlobalVariable) -> bool {
-    takes_values(variable) || matches!(variable.space, AddressSpace::Storage { .. })
+    matches!(variable.space, AddressSpace::Storage { .. }) && !is_stand_in(variable)
 }
 
 pub fn is_writable(variable: &GlobalVariable) -> bool {
-    matches!(variable.space, AddressSpace::Storage { access } if access.contains(naga::StorageAccess::STORE))
+    let stores = |access: naga::StorageAccess| access.contains(naga::StorageAccess::STORE);
+    takes_tensor(variable) && matches!(variable.space, AddressSpace::Storage { access } if stores(access))
 }
 
 impl Program {
@@ -72,8 +76,9 @@ impl Program {
         let layouts = Layouts::new(&module)?;
         let resources = resources(&module, &layouts)?;
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        let mut program = Self { id, module, info, layouts, resources, plan: Plan::default(), knob };
-        program.plan = lower::plan(&program)?;
+        let mut program =
+            Self { id, module, info, layouts, resources, plan: Plan::default(), tables: Vec::new(), knob };
+        (program.plan, program.tables) = lower::plan(&program)?;
         Ok(program)
     }
 
@@ -98,7 +103,7 @@ impl Program {
                 Expression::AccessIndex { base, index } => index as usize == member && is_variable(base),
                 Expression::Load { pointer } => is_variable(pointer),
                 _ => false,
-            })
+            }) || function.named_expressions.iter().any(|(&pointer, name)| is_passed(name) && is_variable(pointer))
         })
     }
 }
@@ -147,7 +152,7 @@ fn resources(module: &Module, layouts: &Layouts) -> Result<Vec<Resource>, Mistak
             return Err(Mistake::new(module.global_variables.get_span(handle), format!("`{name}` {problem}")));
         };
         if takes_tensor(variable) {
-            let fits_arguments = takes_values(variable) && layout.scalars <= room;
+            let fits_arguments = is_uniform(variable) && takes_values(variable, &layout) && layout.scalars <= room;
             room -= if fits_arguments { layout.scalars } else { 0 };
             resources.push(Resource { variable: handle, name, layout, fits_arguments });
         }

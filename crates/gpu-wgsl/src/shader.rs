@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use gpu_core::{Backend, Device, Result, refuse};
+use gpu_core::internal::RawTensor;
+use gpu_core::{AnyTensor, Backend, Device, Result, refuse};
 use naga::{Handle, Module, Override, ShaderStage};
 
 use crate::Dispatch;
 use crate::layout::Layouts;
-use crate::limits::VALUE_SCALARS;
-use crate::program::{Program, is_writable, takes_values};
+use crate::program::{Program, is_writable, takes_tensor, takes_values};
 use crate::source::{Mistake, Source};
 use crate::values::{fields, list};
 
@@ -43,7 +43,7 @@ type Variant = (usize, Vec<(Handle<Override>, u64)>);
 pub struct Shader {
     source: Source,
     pub(crate) module: Module,
-    /// All that can be set: the overrides, and the fields of uniforms and push constants.
+    /// All that can be set: the overrides, and the fields of the variables that take values.
     pub(crate) settable: Vec<String>,
     programs: Mutex<HashMap<Variant, Arc<Program>>>,
 }
@@ -59,7 +59,7 @@ impl Shader {
 
     pub(crate) fn from_source(source: Source) -> Result<Self> {
         let (module, settable) = source.compile(|| {
-            let (module, _) = source.parse()?;
+            let module = source.parse()?;
             let settable = settable(&module)?;
             Ok((module, settable))
         })?;
@@ -75,6 +75,32 @@ impl Shader {
     pub fn writable_buffers(&self) -> impl Iterator<Item = &str> {
         let variables = self.module.global_variables.iter().filter(|(_, variable)| is_writable(variable));
         variables.filter_map(|(_, variable)| variable.name.as_deref())
+    }
+
+    /// Zeros for a buffer, of a type that it takes. `count` is the length of its runtime-sized array, if it has one,
+    /// and the tensor has a row for each element unless they are scalars or other members come before them.
+    #[doc(hidden)]
+    pub fn zeros<B: Backend>(&self, device: &Device<B>, name: &str, count: Option<usize>) -> Result<AnyTensor<B>> {
+        let layouts = self.source.compile(|| Layouts::new(&self.module))?;
+        let Some(layout) = self.buffers().find(|&(known, _)| known == name).and_then(|(_, ty)| layouts.get(ty)) else {
+            refuse!("there is no buffer `{name}`; the shader has {}", list(self.buffers().map(|(name, _)| name)))
+        };
+        let dtype = layout.dtype();
+        let (fixed, stride) = (layout.bytes as usize / dtype.size(), layout.runtime_stride());
+        let shape = match (stride.map(|bytes| bytes as usize / dtype.size()), count) {
+            (Some(row @ 2..), Some(count)) if fixed == 0 => vec![count, row],
+            (Some(row), Some(count)) => vec![count.saturating_mul(row).saturating_add(fixed)],
+            (None, None) => vec![fixed],
+            (Some(_), None) => refuse!("`{name}` needs a count of elements, as in {name}=1024"),
+            (None, Some(_)) => refuse!("`{name}` has a fixed size, and takes no count"),
+        };
+        RawTensor::zeros(device.runtime(), dtype, &shape).map(AnyTensor::from_raw)
+    }
+
+    /// The name and type of each variable that takes a tensor.
+    pub(crate) fn buffers(&self) -> impl Iterator<Item = (&str, Handle<naga::Type>)> {
+        let variables = self.module.global_variables.iter().filter(|(_, variable)| takes_tensor(variable));
+        variables.filter_map(|(_, variable)| Some((variable.name.as_deref()?, variable.ty)))
     }
 
     /// Starts to describe a run over this many workgroups in x, y and z.
@@ -117,9 +143,9 @@ impl Shader {
 fn settable(module: &Module) -> Result<Vec<String>, Mistake> {
     let layouts = Layouts::new(module)?;
     let mut paths: Vec<_> = module.overrides.iter().filter_map(|(_, constant)| constant.name.clone()).collect();
-    for (_, variable) in module.global_variables.iter().filter(|(_, variable)| takes_values(variable)) {
+    for (_, variable) in module.global_variables.iter() {
         if let Some((name, layout)) = variable.name.as_ref().zip(layouts.get(variable.ty))
-            && layout.scalars <= VALUE_SCALARS
+            && takes_values(variable, &layout)
         {
             paths.extend(fields(name, &layout).into_iter().map(|field| field.path));
         }

@@ -28,10 +28,12 @@ pub fn fields(name: &str, layout: &std::sync::Arc<Layout>) -> Vec<Field> {
     nested.collect()
 }
 
-/// The one of `paths` that a name stands for: itself, or the only one that ends in it.
-pub fn resolve<'a>(name: &str, paths: &'a [String]) -> Result<&'a str> {
+/// The one of `paths` that a name stands for: itself, or the only one that ends in it, of those that are not bound if
+/// there are any.
+pub fn resolve<'a>(name: &str, paths: &'a [String], is_bound: impl Fn(&str) -> bool) -> Result<&'a str> {
     let ends_in_name = |path: &&String| path.strip_suffix(name).is_some_and(|start| start.ends_with('.'));
-    let matches: Vec<_> = paths.iter().filter(ends_in_name).collect();
+    let (bound, free): (Vec<_>, Vec<_>) = paths.iter().filter(ends_in_name).partition(|path| is_bound(path));
+    let matches = if free.is_empty() { bound } else { free };
     match (paths.iter().find(|path| *path == name), &matches[..]) {
         (Some(path), _) | (None, &[path]) => Ok(path),
         (None, []) => refuse!("there is no value `{name}` to set; the shader has {}", list(paths)),
@@ -45,9 +47,10 @@ pub fn list(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     if quoted.is_empty() { "none".into() } else { quoted.join(", ") }
 }
 
-/// A field's scalars, from a list with commas.
+/// A field's scalars, from a list with commas. Square brackets in it mean nothing.
 pub fn parse_field(field: &Field, text: &str) -> Result<Vec<Any>> {
-    let items: Vec<_> = text.trim().trim_matches(['[', ']']).split(',').collect();
+    let items: Vec<_> =
+        text.split(',').map(|item| item.trim_matches(|c: char| c.is_whitespace() || c == '[' || c == ']')).collect();
     let (path, count) = (&field.path, field.layout.scalars as usize);
     require!(items.len() == count, "`{path}` takes {count} values, and is given {}", items.len());
     items.iter().zip(field.layout.leaves()).map(|(item, (_, scalar))| parse_scalar(path, item, scalar)).collect()

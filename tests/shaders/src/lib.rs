@@ -9,6 +9,27 @@ use gpu_wgsl::Shader;
 
 pub use crate::samples::ALL;
 
+/// Calls a macro with the names of all the samples.
+#[macro_export]
+macro_rules! with_names {
+    ($callback:ident) => {
+        $callback!(
+            particles,
+            life,
+            matmul_tiled,
+            matmul_coarse,
+            histogram,
+            prefix_sum,
+            bitonic_sort,
+            n_body,
+            blur,
+            softmax,
+            collatz,
+            random_median
+        );
+    };
+}
+
 /// Makes a sample whose work grows with a number of elements, for workgroups of up to so many invocations.
 pub type Make = fn(usize, u32) -> Sample;
 

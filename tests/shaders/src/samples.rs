@@ -11,20 +11,7 @@ macro_rules! samples {
         pub const ALL: &[(&str, Make)] = &[$((stringify!($name), $name)),*];
     };
 }
-samples!(
-    particles,
-    life,
-    matmul_tiled,
-    matmul_coarse,
-    histogram,
-    prefix_sum,
-    bitonic_sort,
-    n_body,
-    blur,
-    softmax,
-    collatz,
-    random_median
-);
+crate::with_names!(samples);
 
 type Buffer = (&'static str, DType, Vec<u32>);
 

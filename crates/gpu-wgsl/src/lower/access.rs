@@ -54,6 +54,11 @@ impl Pointer {
         Self::new(Root::Memory(memory), layout)
     }
 
+    /// A pointer with offsets and conditions, but nothing behind them.
+    pub fn dangling(site: Site, layout: Arc<Layout>) -> Rc<Self> {
+        Self::new(Root::Registers(site, 0..0), layout)
+    }
+
     pub fn runtime_length(&self) -> Number {
         if let Root::Memory(memory) = &self.root { memory.runtime_length } else { Number::index(0) }
     }
@@ -117,6 +122,11 @@ impl Lowering<'_> {
             let initial = initial.map_or_else(|| self.zeros(&layout), Ok)?;
             return Ok(Pointer::new(Root::Registers(site, self.registers.allocate(&initial)), layout));
         }
+        if let Some(initial) = initial.as_ref().filter(|_| !self.plan.has(Choice::Copy(site)))
+            && let Some(table) = self.tables.find(site, &layout, initial)
+        {
+            return Ok(Pointer::to(table.into(), layout));
+        }
         let memory = self.private.entry(site).or_insert_with(|| Memory::private(&layout)).clone();
         let pointer = Pointer::to(memory.clone(), layout);
         match initial {
@@ -169,7 +179,10 @@ impl Lowering<'_> {
         match &pointer.root {
             Root::Memory(memory) => {
                 self.tally.size += numbers.len();
-                memory.store(pointer, numbers);
+                match memory.table_of {
+                    Some(site) => self.plan.choose(Choice::Copy(site)),
+                    None => memory.store(pointer, numbers),
+                }
             }
             Root::Registers(site, cells) => {
                 for (holds, offset) in self.reachable(pointer, *site)? {
@@ -191,7 +204,7 @@ impl Lowering<'_> {
         layout: Arc<Layout>,
         index: Number,
     ) -> Result<Numbers> {
-        let part = Pointer::new(Root::Registers(site, 0..0), layout.clone()).part(index);
+        let part = Pointer::dangling(site, layout.clone()).part(index);
         if part.candidate_count() <= self.most_selected() {
             let zeros = self.zeros(&part.layout)?;
             let pick = |picked: Numbers, (holds, offset): (Number, usize)| {
@@ -200,13 +213,16 @@ impl Lowering<'_> {
             return Ok(self.reachable(&part, site)?.into_iter().fold(zeros, pick));
         }
         self.spend(whole.len())?;
+        if let Some(table) = self.tables.find(site, &layout, whole) {
+            return self.load(&Pointer::to(table.into(), layout).part(index));
+        }
         let fill = |memory: Rc<Memory>| {
             memory.store(&Pointer::to(memory.clone(), layout.clone()), whole);
             memory
         };
         let memory = match whole.iter().map(|number| number.known_bits()).collect() {
             Some(bits) => {
-                let table = self.tables.entry((Site::of(&*layout), bits));
+                let table = self.short_tables.entry((Site::of(&*layout), bits));
                 table.or_insert_with(|| hoisted(|| fill(Memory::private(&layout)))).clone()
             }
             None => {

@@ -17,6 +17,7 @@ use super::registers::Knowledge;
 use super::{Frame, Item, Lowering, Result};
 use crate::limits::CONTROL_NESTING;
 use crate::program::{for_each_statement, inner_blocks};
+use crate::source::{is_passed, passed_pointer};
 
 /// The most iterations that are unrolled, and the most where that keeps an array in registers.
 const SHORT_LOOP: usize = 128;
@@ -236,7 +237,7 @@ impl<'a> Lowering<'a> {
             let now = self.tally;
             let longest = if now.register_indices > start.register_indices { LONGEST_LOOP } else { SHORT_LOOP };
             let is_large = now.size - start.size > UNROLLED_SIZE || now.steps - start.steps > UNROLLING_STEPS;
-            if count > longest || is_large || now.settled_conditions == settled {
+            if !self.plan.is_final && (count > longest || is_large || now.settled_conditions == settled) {
                 break;
             }
         }
@@ -294,6 +295,21 @@ impl<'a> Lowering<'a> {
             }
         }
         self.spend(count / 8 + variables.len())
+    }
+
+    /// Points the variables that stand for a function's parameters at what a call passes.
+    pub(super) fn pass_pointers(&mut self, callee: &Function, arguments: &[Handle<Expression>]) -> Result<()> {
+        let (caller, variables) = (self.frame.function, &self.program.module.global_variables);
+        for (parameter, &argument) in callee.arguments.iter().zip(arguments) {
+            if parameter.name.as_deref().is_some_and(is_passed)
+                && let Some(stand_in) = variables.fetch_if(|variable| variable.name == parameter.name)
+                && let Some(pointer) = passed_pointer(caller, argument)
+            {
+                self.spend((variables.len() + caller.named_expressions.len()) / 16)?;
+                self.globals[stand_in.index()] = self.pointer(pointer)?;
+            }
+        }
+        Ok(())
     }
 
     /// Inlines a call, and gives its result.

@@ -9,10 +9,11 @@ use naga::Scalar;
 
 use super::access::Pointer;
 use super::number::Number;
+use super::plan::Site;
 use crate::layout::{Layout, Parts, format, register};
 
 /// The widest access, in bytes.
-const VECTOR_BYTES: u32 = 16;
+pub const VECTOR_BYTES: u32 = 16;
 
 pub struct Memory {
     /// The variable as elements of each width that it has scalars of. On the chip, these are separate arrays.
@@ -20,6 +21,8 @@ pub struct Memory {
     /// The length of its runtime-sized array.
     pub runtime_length: Number,
     has_vectors: bool,
+    /// The variable that was hoped to be constant, if this is a table.
+    pub table_of: Option<Site>,
 }
 
 /// What the scalars of one width are stored as.
@@ -34,12 +37,16 @@ impl Memory {
         kinds.dedup_by_key(|scalar| scalar.width);
         let views =
             kinds.iter().map(|&scalar| (scalar.width, view(storage(scalar), layout.bytes / u32::from(scalar.width))));
-        Self { views: views.collect(), runtime_length: Number::index(0), has_vectors: false }
+        Self { views: views.collect(), runtime_length: Number::index(0), has_vectors: false, table_of: None }
     }
 
     pub fn buffer(array: AnyArray, runtime_length: Value<u32>, layout: &Layout) -> Rc<Self> {
         let memory = Self::new(layout, |format, _| array.reinterpret(format));
         Rc::new(Self { runtime_length: runtime_length.into(), has_vectors: true, ..memory })
+    }
+
+    pub fn table(array: AnyArray, layout: &Layout, site: Site) -> Self {
+        Self { has_vectors: true, table_of: Some(site), ..Self::new(layout, |format, _| array.reinterpret(format)) }
     }
 
     /// Zeroed once a barrier has followed.

@@ -15,6 +15,7 @@ mod plan;
 mod registers;
 mod statement;
 mod subgroups;
+mod tables;
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -35,10 +36,11 @@ use self::number::Number;
 pub use self::plan::Plan;
 use self::plan::Site;
 use self::registers::Registers;
+use self::tables::Tables;
 use crate::layout::{Layout, register};
 use crate::limits::{SCALAR_STEPS, VALUE_SCALARS};
 use crate::program::Program;
-use crate::source::Mistake;
+use crate::source::{Mistake, is_stand_in};
 
 type Result<T> = std::result::Result<T, Mistake>;
 type Numbers = Rc<[Number]>;
@@ -91,8 +93,9 @@ struct Lowering<'a> {
     registers: Registers,
     /// Without recursion, all the calls of a function can share its private memory.
     private: HashMap<Site, Rc<Memory>>,
-    /// Constant arrays that are indexed on the device, by their type and bits.
-    tables: HashMap<(Site, Vec<u64>), Rc<Memory>>,
+    tables: Tables,
+    /// The other constant arrays that are indexed on the device, by their type and bits.
+    short_tables: HashMap<(Site, Vec<u64>), Rc<Memory>>,
     scopes: Vec<Scope>,
     block_depth: usize,
     control_depth: usize,
@@ -100,25 +103,24 @@ struct Lowering<'a> {
     span: Span,
 }
 
-/// Lowers a program until its plan is settled. This finds each mistake that does not depend on the device.
-pub fn plan(program: &Program) -> Result<Plan> {
+/// Lowers a program until its plan is settled, and gives that with the bytes of its tables. This finds each mistake that
+/// does not depend on the device.
+pub fn plan(program: &Program) -> Result<(Plan, Vec<u8>)> {
     const HOPEFUL_PASSES: usize = 8;
-    let mut plan = Plan::default();
-    for pass in 1.. {
+    let (mut plan, mut pass) = (Plan::default(), 0);
+    loop {
         let outcome;
-        plan.changed = false;
+        (plan.changed, pass) = (false, pass + 1);
         (plan, outcome) = rehearse(program, plan);
         if plan.cautious || (outcome.is_ok() && !plan.changed) {
-            outcome?;
-            break;
+            return Ok((plan, outcome?));
         }
         plan.cautious = pass == HOPEFUL_PASSES || !plan.changed;
     }
-    Ok(plan)
 }
 
 /// Lowers a program for no device, and drops the kernel.
-fn rehearse(program: &Program, plan: Plan) -> (Plan, Result<()>) {
+fn rehearse(program: &Program, plan: Plan) -> (Plan, Result<Vec<u8>>) {
     let mut lowering = Lowering::new(program, plan);
     let mut outcome = Ok(());
     let options = Options {
@@ -130,6 +132,8 @@ fn rehearse(program: &Program, plan: Plan) -> (Plan, Result<()>) {
     };
     _ = gpu_ir::internal::build(options, || {
         let unknown = || argument(Type::U32).assume::<u32>();
+        let words = || buffer(0, Type::U32.into(), unknown().assume(), unknown().assume(), true);
+        lowering.tables.buffer = Some(words());
         let supplies = program.resources.iter().map(|resource| {
             if resource.fits_arguments {
                 let leaves = resource.layout.leaves().into_iter();
@@ -138,18 +142,21 @@ fn rehearse(program: &Program, plan: Plan) -> (Plan, Result<()>) {
                     arguments: leaves.map(|(_, scalar)| argument(register(scalar))).collect(),
                 };
             }
-            let array = buffer(0, Type::U32.into(), unknown().assume(), unknown().assume(), true);
-            Supply { buffer: Some((array, unknown())), arguments: Vec::new() }
+            Supply { buffer: Some((words(), unknown())), arguments: Vec::new() }
         });
         outcome = lowering.entry_point(supplies.collect(), &Groups::new(&[unknown(); 3], None));
     });
-    (lowering.plan, outcome)
+    (lowering.plan, outcome.map(|()| lowering.tables.bytes))
 }
 
 /// Builds a program's kernel.
-pub fn build(program: &Program, supplies: Vec<Supply>, groups: &Groups) {
+pub fn build(program: &Program, supplies: Vec<Supply>, tables: Option<AnyArray>, groups: &Groups) {
     let mut lowering = Lowering::new(program, program.plan.clone());
-    if lowering.entry_point(supplies, groups).is_err() || lowering.plan.changed {
+    (lowering.plan.is_final, lowering.tables.buffer) = (true, tables);
+    if lowering.entry_point(supplies, groups).is_err()
+        || lowering.plan.changed
+        || lowering.tables.bytes != program.tables
+    {
         fail("the shader cannot be lowered for this device as it was planned");
     }
 }
@@ -177,7 +184,8 @@ impl<'a> Lowering<'a> {
             constants: HashMap::new(),
             registers: Registers::default(),
             private: HashMap::new(),
-            tables: HashMap::new(),
+            tables: Tables::default(),
+            short_tables: HashMap::new(),
             scopes: Vec::new(),
             block_depth: 0,
             control_depth: 0,
@@ -212,6 +220,7 @@ impl<'a> Lowering<'a> {
                 Some(Supply { arguments, .. }) => {
                     self.declare(site, layout, Some(arguments.into_iter().map(Number::from).collect()))?
                 }
+                None if is_stand_in(variable) => Pointer::dangling(site, layout),
                 None if variable.space == AddressSpace::WorkGroup => Pointer::to(Memory::workgroup(&layout), layout),
                 None => {
                     let initial = variable.init.map(|init| self.constant_expression(init)).transpose()?;

@@ -21,6 +21,8 @@ pub enum Choice {
     Roll(Site),
     /// The variable lives in private memory.
     Spill(Site),
+    /// The variable is written, so it cannot be read from the buffer of constant tables.
+    Copy(Site),
     /// The construct is left from within a branch on the device, so it becomes a loop that runs once.
     Enclose(super::flow::Exit, Site),
 }
@@ -31,6 +33,8 @@ pub struct Plan {
     /// Makes every choice, for a shader that is too large or intricate otherwise.
     pub cautious: bool,
     pub changed: bool,
+    /// Whether this is the pass for a device. What it builds may be larger, so it does not judge loops again.
+    pub is_final: bool,
 }
 
 impl Plan {

@@ -69,6 +69,7 @@ impl<'a> Lowering<'a> {
                 Ok(Flow::Next)
             }
             Statement::Call { function, ref arguments, result } => {
+                self.pass_pointers(&self.program.module.functions[function], arguments)?;
                 let arguments = arguments.iter().map(|&argument| self.item(argument)).collect::<Result<_>>()?;
                 let (flow, returned) = self.call(function, arguments)?;
                 if let Some(result) = result {

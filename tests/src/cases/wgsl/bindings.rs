@@ -2,7 +2,10 @@
 
 use super::*;
 
-cases![views_are_bound_and_written_back, values_of_any_size, mistakes_launch_nothing; alone: only_overrides_compile_anew];
+cases![
+    views_are_bound_and_written_back, values_of_any_size, tensors_stand_in_for_values, dispatches_are_recorded,
+    mistakes_launch_nothing; alone: only_overrides_compile_anew
+];
 
 const SCALE: &str = "struct Settings { factor: f32, count: u32, unused: u32 }
     @id(3) override shift = 0.0;
@@ -41,6 +44,51 @@ fn values_of_any_size(device: &Device) -> Result<()> {
         ensure!(out.to_vec()?.iter().eq(table[2..].iter().step_by(3)), "got {:?}", out.to_vec()?);
         Ok(())
     })
+}
+
+/// The loop is unrolled for values that are arguments, and a buffer in their place must not upset that.
+fn tensors_stand_in_for_values(device: &Device) -> Result<()> {
+    let shader = Shader::new(
+        "struct Uniform { scale: u32, steps: array<u32, 2> }
+        struct Stored { scale: u32, last: u32 }
+        @group(0) @binding(0) var<uniform> first: Uniform;
+        @group(0) @binding(1) var<storage> second: Stored;
+        @group(0) @binding(2) var<storage, read_write> total: u32;
+        @compute @workgroup_size(1) fn main() {
+            var sum = second.last;
+            for (var n = 0; n < 130; n++) { sum += first.steps[n % 2]; }
+            total = sum * first.scale * second.scale;
+        }",
+    )?;
+    let (total, words) = (Tensor::<u32>::zeros(device, &[])?, Tensor::from_slice(device, &[3], &[2u32, 3, 4])?);
+    let dispatch = || shader.dispatch(device, [1, 1, 1]).bind("total", &total);
+    dispatch().bind("first", &words).set("scale", 10).set("last", 5).run()?;
+    ensure!(total.item()? == (5 + 65 * 7) * 20);
+    dispatch().bind("second", &words).set("scale", 10).set("steps", "[[1], [0]]").run()?;
+    ensure!(total.item()? == (3 + 65) * 20);
+    Ok(())
+}
+
+/// A table and a long uniform are uploaded by each dispatch, and a view is copied there and back.
+fn dispatches_are_recorded(device: &Device) -> Result<()> {
+    let numbers = |factor: u32| (0..100).map(|n| (n * factor).to_string()).collect::<Vec<_>>().join(",");
+    let shader = Shader::new(&format!(
+        "const TABLE = array<u32, 100>({});
+        @group(0) @binding(0) var<uniform> steps: array<u32, 100>;
+        @group(0) @binding(1) var<storage, read_write> sums: array<u32>;
+        @compute @workgroup_size(3) fn main(@builtin(local_invocation_index) i: u32) {{ sums[i] += TABLE[i] + steps[i]; }}",
+        numbers(1000)
+    ))?;
+    let whole = Tensor::<u32>::zeros(device, &[4])?;
+    let sums = whole.slice(0, 1..4)?;
+    let add = |factor| shader.dispatch(device, [1, 1, 1]).set("steps", numbers(factor)).bind("sums", &sums).run();
+    let (recording, ()) = device.record(|| add(1).and_then(|()| add(10)))?;
+    add(100)?;
+    recording.replay()?;
+    recording.replay()?;
+    let got = whole.to_vec()?;
+    ensure!(got == [0, 0, 7133, 14_266], "got {got:?}");
+    Ok(())
 }
 
 fn mistakes_launch_nothing(device: &Device) -> Result<()> {

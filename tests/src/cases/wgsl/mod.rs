@@ -4,6 +4,7 @@ mod bindings;
 mod bodies;
 mod builtins;
 mod control;
+mod dialects;
 mod kernels;
 mod memory;
 mod refusals;
@@ -18,6 +19,7 @@ pub const FILES: &[&[Case]] = &[
     control::CASES,
     builtins::CASES,
     memory::CASES,
+    dialects::CASES,
     bindings::CASES,
     bodies::CASES,
     kernels::CASES,

@@ -24,6 +24,13 @@ fn mistakes_have_their_position(device: &Device) -> Result<()> {
         ("\n /* /* */ }", &["2:2:", "never closed"]),
         ("_ = n; }\noverride n: u32;", &["2:1:", "`n` is not set"]),
         ("_ = p.x; }\nvar<push_constant> p: Missing;", &["2:23:", "Missing"]),
+        ("g(); }\n@fragment fn f() { discard; }\nfn g() { discard; }", &["3:10:", "only a fragment shader"]),
+        ("g(); }\nfn g() {\n let v = vec2f();\n if v.x > 0 { _ = v[3]; } }", &["4:15:", "Index 3"]),
+        ("}\nconst A = 1;\nalias B = array<f32, 1000000000>;\nconst C = 2;", &["3:1:", "exceeds"]),
+        ("}\nvar<push_constant> p: u32; fn g() { p = q; }", &["2:41:", "`q`"]),
+        ("\n g(&w); }\nvar<workgroup> w: u32; fn g(p: ptr<workgroup, f32>) {}", &["2:5:", "expected `ptr<workgroup, f32>`"]),
+        ("g(&u); }\nvar<uniform> u: u32; fn g(p: ptr<uniform, u32>) { *p = 1; }", &["2:51:"]),
+        ("}\nfn g() -> u32 { loop { if true { break; } return 1; } }", &["2:", "return"]),
         ("\n\n var big: array<f32, 100000>; big[0] = 1.0; }", &["3:2:", "limit is 16384"]),
     ];
     table.iter().try_for_each(|(rest, words)| expect_refusal(prepare(device, &format!("\u{feff}{MAIN}{rest}")), words))
@@ -36,6 +43,9 @@ fn a_body_stays_in_its_template(_: &Device) -> Result<()> {
         ("x", "let a = 1;\nresult[i] = i;", "mine: 2:"),
         ("x", "result[i] = x[i]", "mine: 1:17:"),
         ("x", "x[i] = 1.0;", "mine: 1:1:"),
+        ("x", "let a = 1;\n  discard;", "mine: 2:3:"),
+        ("x", "result[i] = dpdx(x[i]);", "mine: 1:13:"),
+        ("x", "let v = vec2f();\n result[i] = v[3];\nreturn;", "mine: 2:2:"),
         ("x", "} fn other() {", "1:1: this `}` closes nothing"),
         ("x", "// \u{2028}} fn other() {", "closes nothing"),
         ("x", "result[i] = 1.0; /*", "never closed"),
@@ -54,7 +64,10 @@ fn limits_are_refused_quickly(device: &Device) -> Result<()> {
         |count: usize, line: fn(usize, usize) -> String| (1..=count).map(|n| line(n, n - 1)).collect::<String>();
     let table = [
         (" ".repeat(600_000), "limit is 524288"),
-        ("const a = array<f32, 100000000>()[5];".into(), "limit of 16384"),
+        ("const N = 1 << 30;\nconst a = array<f32, N>() + 1;".into(), "2:1: a type here is past the limit of 16384"),
+        ("alias A = array<bool, 1 << 30>; fn f() {\n _ = 1; _ = all(A()); }".into(), "2:9: a type here"),
+        ("struct S { a: array<vec2<f32>, 9999 * 9999> }\nconst s = S(); const a = s.a * 2;".into(), "2:1: a type here"),
+        (format!("const a = array({}); fn f() {{ {} }}", "1,".repeat(2000), "_ = a[0];".repeat(40_000)), "are named"),
         (numbered(28, |n, m| format!("const c{m} = array(c{n}, c{n});")) + "const c28 = 1;", "written out"),
         (numbered(28, |n, m| format!("struct S{n} {{ a: S{m}, b: S{m} }}")) + "alias S0 = u32;", "written out"),
         (format!("const a = {}1;", "(".repeat(10_000)), "nested more than 64"),
@@ -104,7 +117,7 @@ fn mutants_never_panic(device: &Device) -> Result<()> {
             });
             let message = outcome.err().map(|error| error.to_string()).unwrap_or_default();
             ensure!(!message.contains("panicked"), "{message}:\n{mutant}");
-            lowered += usize::from(message.starts_with("the buffer") || message.ends_with("is not set"));
+            lowered += usize::from(message.starts_with("the buffer") || message.contains("is not set"));
         }
     }
     ensure!(lowered > 40, "only {lowered} mutants got as far as their bindings");

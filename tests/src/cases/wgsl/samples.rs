@@ -12,20 +12,7 @@ macro_rules! samples {
         })*
     };
 }
-samples!(
-    particles,
-    life,
-    matmul_tiled,
-    matmul_coarse,
-    histogram,
-    prefix_sum,
-    bitonic_sort,
-    n_body,
-    blur,
-    softmax,
-    collatz,
-    random_median
-);
+sample_shaders::with_names!(samples);
 
 fn check(device: &Device, name: &str) -> Result<()> {
     let elements = if matches!(name, "prefix_sum" | "matmul_coarse") { 17_000 } else { 2500 };

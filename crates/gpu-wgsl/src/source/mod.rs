@@ -1,15 +1,25 @@
 //! The user's text: what is checked and adapted before naga sees it, and where in it a mistake lies.
 
+mod adapt;
+mod probes;
+mod respell;
+mod screening;
+mod tokens;
+
 use std::error::Error as StdError;
-use std::ops::Range;
 
 use gpu_core::{Error, ErrorKind, Result};
-use naga::valid::{Capabilities, ModuleInfo, ValidationError, ValidationFlags, Validator};
-use naga::{Module, Scalar, Span, WithSpan};
+use naga::valid::{Capabilities, EntryPointError, ModuleInfo, ValidationError, ValidationFlags, Validator};
+use naga::{Expression, Function, Module, Scalar, Span, Statement, WithSpan};
 
+pub use self::adapt::{is_passed, is_stand_in, is_uniform, passed_pointer};
+use self::respell::respell;
+use self::screening::{check_expansion, check_nesting};
+pub use self::tokens::is_word_character;
+use self::tokens::{Edits, Tokens, is_line_break};
 use crate::layout::spelling;
-use crate::limits::SOURCE_BYTES;
-use crate::screening::{check_expansion, check_nesting, is_line_break, tokens};
+use crate::limits::{SOURCE_BYTES, VALUE_SCALARS};
+use crate::program::for_each_statement;
 
 /// Shaders from before naga asked for this use f64 without it.
 const ENABLE_F64: &str = "enable wgpu_f64;\n";
@@ -48,8 +58,9 @@ impl From<WithSpan<ValidationError>> for Mistake {
 /// A whole module's text, of which one stretch is the user's.
 pub struct Source {
     text: String,
-    /// The user's text as they wrote it. It has the same length within `text`.
+    /// The user's text as they wrote it, and how it was changed for `text`.
     original: String,
+    edits: Edits,
     start: usize,
 }
 
@@ -63,33 +74,52 @@ impl Source {
         let user = user.strip_prefix('\u{feff}').unwrap_or(user);
         let refusal =
             |(offset, message): (usize, String)| Error::new(ErrorKind::Compile, locate(user, offset, &message));
-        let tokens = tokens(user).map_err(refusal)?;
-        check_nesting(user, &tokens).map_err(refusal)?;
-        let words: Vec<_> = tokens.iter().map(|token| &user[token.clone()]).collect();
-        check_expansion(&tokens, &words).map_err(refusal)?;
+        let tokens = Tokens::new(user).map_err(refusal)?;
+        check_nesting(&tokens).and_then(|()| check_expansion(&tokens)).map_err(refusal)?;
+        let (words, edits) = (&tokens.words, respell(&tokens));
         let lacks_elect =
             words.contains(&"subgroupElect") && !words.windows(2).any(|pair| pair == ["fn", "subgroupElect"]);
         let elect = if lacks_elect { ELECT } else { "" };
-        let text = format!("{ENABLE_F64}{before}{}\n{after}{elect}", modernize(user, &tokens, &words));
-        Ok(Self { text, original: user.into(), start: ENABLE_F64.len() + before.len() })
+        let text = format!("{ENABLE_F64}{before}{}\n{after}{elect}", edits.apply(user));
+        Ok(Self { text, original: user.into(), edits, start: ENABLE_F64.len() + before.len() })
     }
 
-    pub fn parse(&self) -> Result<(Module, ModuleInfo), Mistake> {
-        let module = naga::front::wgsl::parse_str(&self.text).map_err(|error| {
+    pub fn parse(&self) -> Result<Module, Mistake> {
+        if let Some(at) = probes::oversized_zero(&self.text) {
+            let message = format!("a type here is past the limit of {VALUE_SCALARS} scalars in a value, or of 2 GiB");
+            return Err(Mistake::new(point(at), message));
+        }
+        self.parse_and_validate().map_err(|mut mistake| {
+            if self.offsets(&mistake).next().is_none() {
+                mistake.spans.extend(probes::failing_statement(&self.text).map(point));
+            }
+            mistake
+        })
+    }
+
+    fn parse_and_validate(&self) -> Result<Module, Mistake> {
+        let mut module = naga::front::wgsl::parse_str(&self.text).map_err(|error| {
             let details = error.labels().map(|(_, label)| label).chain(error.notes());
-            let details = details.filter(|detail| !error.message().contains(detail)).take(MOST_DETAILS);
+            let is_news = |detail: &&str| *detail != "see msg" && !error.message().contains(detail);
+            let details = details.filter(is_news).take(MOST_DETAILS);
             let message = details.fold(error.message().to_owned(), |message, detail| message + "; " + detail);
             Mistake { spans: error.labels().map(|(span, _)| span).collect(), message }
         })?;
-        let info = validate(&module)?;
-        Ok((module, info))
+        adapt::adapt(&mut module)?;
+        validate(&module)?;
+        Ok(module)
+    }
+
+    /// A mistake's places, counted from the start of the user's text as they wrote it.
+    fn offsets(&self, mistake: &Mistake) -> impl Iterator<Item = usize> {
+        let offsets = mistake.spans.iter().filter_map(|span| span.to_range()?.start.checked_sub(self.start));
+        offsets.map(|offset| self.edits.origin(offset))
     }
 
     /// The mistake, at its first place within the user's text. One that shows only later is put at the text's end.
     pub fn explain(&self, mistake: &Mistake) -> Error {
-        let offsets = mistake.spans.iter().filter_map(|span| span.to_range()?.start.checked_sub(self.start));
         let end = self.original.trim_end().len();
-        let offsets: Vec<_> = offsets.collect();
+        let offsets: Vec<_> = self.offsets(mistake).collect();
         let offset = offsets.iter().copied().find(|&offset| offset < end).or(offsets.first().map(|_| end));
         let message = offset.map_or(mistake.message.clone(), |at| locate(&self.original, at, &mistake.message));
         Error::new(ErrorKind::Compile, message)
@@ -110,7 +140,41 @@ impl Source {
 
 pub fn validate(module: &Module) -> Result<ModuleInfo, Mistake> {
     let capabilities = Capabilities::all() - Capabilities::SHADER_INT16;
-    Validator::new(ValidationFlags::all(), capabilities).validate(module).map_err(|error| (*error).into())
+    Validator::new(ValidationFlags::all(), capabilities).validate(module).map_err(|error| {
+        if let ValidationError::EntryPoint { name, source: EntryPointError::ForbiddenStageOperations, .. } =
+            error.as_inner()
+            && let Some(entry) = module.entry_points.iter().find(|entry| entry.function.name.as_ref() == Some(name))
+            && let Some(span) = fragment_operation(module, &entry.function)
+        {
+            return Mistake::new(span, "only a fragment shader can do this");
+        }
+        (*error).into()
+    })
+}
+
+/// A `discard`, derivative or texture sample that an entry point reaches. naga only says that there is one.
+fn fragment_operation(module: &Module, entry: &Function) -> Option<Span> {
+    let (mut pending, mut is_seen, mut found) = (vec![entry], vec![false; module.functions.len()], None);
+    while let (Some(function), None) = (pending.pop(), found) {
+        let expressions = &function.expressions;
+        let needs_quads = |expression: &Expression| match *expression {
+            Expression::ImageSample { level, .. } => level.implicit_derivatives(),
+            _ => matches!(expression, Expression::Derivative { .. }),
+        };
+        found = expressions.fetch_if(needs_quads).map(|handle| expressions.get_span(handle));
+        for_each_statement(&function.body, &mut |statement, span| match *statement {
+            Statement::Kill => found = found.or(Some(span)),
+            Statement::Call { function, .. } if !std::mem::replace(&mut is_seen[function.index()], true) => {
+                pending.push(&module.functions[function]);
+            }
+            _ => {}
+        });
+    }
+    found
+}
+
+fn point(offset: usize) -> Span {
+    Span::from(offset..offset + 1)
 }
 
 /// `line:column: message`, then the line around that column with a mark under it.
@@ -125,20 +189,4 @@ fn locate(text: &str, offset: usize, message: &str) -> String {
     let shown = shown.chain(after.chars().take_while(|&c| !is_line_break(c)).take(CONTEXT));
     let shown: String = shown.map(|c| if c.is_control() { ' ' } else { c }).collect();
     format!("{line}:{}: {message}\n  {shown}\n  {}^", column + 1, " ".repeat(column.min(CONTEXT)))
-}
-
-/// Respells what naga knows by another name, and keeps every position.
-fn modernize(text: &str, tokens: &[Range<usize>], words: &[&str]) -> String {
-    let (mut text, mut in_enable) = (text.to_owned(), false);
-    for (position, (token, &word)) in tokens.iter().zip(words).enumerate() {
-        in_enable = word == "enable" || (in_enable && word != ";");
-        let replacement = match word {
-            "push_constant" if words[..position].ends_with(&["var", "<"]) => "immediate",
-            // Subgroups are always on, so this stands for another extension that is.
-            "subgroups" if in_enable => "wgpu_f64",
-            _ => continue,
-        };
-        text.replace_range(token.clone(), &format!("{replacement:width$}", width = word.len()));
-    }
-    text
 }

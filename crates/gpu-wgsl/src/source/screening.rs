@@ -3,58 +3,14 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use crate::limits::{BRACKET_NESTING, CHAIN_LENGTH, EXPANDED_TOKENS, VALUE_SCALARS};
+use super::tokens::{Refusal, Tokens, is_word_character};
+use crate::limits::{BRACKET_NESTING, CHAIN_LENGTH, COPIED_TOKENS, EXPANDED_TOKENS};
 
-/// A byte offset in the text, and what is wrong there.
-type Refusal = (usize, String);
-
-pub fn is_line_break(c: char) -> bool {
-    matches!(c, '\n'..='\r' | '\u{85}' | '\u{2028}' | '\u{2029}')
-}
-
-pub fn is_word_character(c: char) -> bool {
-    c.is_alphanumeric() || c == '_'
-}
-
-/// The words and the single marks outside comments.
-pub fn tokens(text: &str) -> Result<Vec<Range<usize>>, Refusal> {
-    let (mut tokens, mut at) = (Vec::new(), 0);
-    while let Some(first) = text[at..].chars().next() {
-        let rest = &text[at..];
-        at += if rest.starts_with("//") {
-            rest.find(is_line_break).unwrap_or(rest.len())
-        } else if rest.starts_with("/*") {
-            comment_length(rest.as_bytes()).ok_or((at, "this comment is never closed".to_owned()))?
-        } else if first.is_whitespace() {
-            first.len_utf8()
-        } else {
-            let length = rest.find(|c| !is_word_character(c)).unwrap_or(rest.len()).max(first.len_utf8());
-            tokens.push(at..at + length);
-            length
-        };
-    }
-    Ok(tokens)
-}
-
-/// Block comments nest.
-fn comment_length(text: &[u8]) -> Option<usize> {
-    let (mut depth, mut at) = (1, 2);
-    while depth > 0 {
-        (depth, at) = match text.get(at..at + 2)? {
-            b"/*" => (depth + 1, at + 2),
-            b"*/" => (depth - 1, at + 2),
-            _ => (depth, at + 1),
-        };
-    }
-    Some(at)
-}
-
-pub fn check_nesting(text: &str, tokens: &[Range<usize>]) -> Result<(), Refusal> {
+pub fn check_nesting(Tokens { text, words, starts }: &Tokens<'_>) -> Result<(), Refusal> {
     // Each open bracket's place, and the length of the chain that led to it.
     let mut open: Vec<(usize, usize)> = Vec::new();
     let (mut chain, mut previous) = (0, "");
-    for token in tokens {
-        let (at, word) = (token.start, &text[token.clone()]);
+    for (&at, &word) in starts.iter().zip(words) {
         let outer_chain = open.last().map_or(0, |&(_, chain)| chain);
         match word {
             "(" | "[" | "{" => open.push((at, chain)),
@@ -86,13 +42,8 @@ pub fn check_nesting(text: &str, tokens: &[Range<usize>]) -> Result<(), Refusal>
 }
 
 /// naga writes out each constant array or struct wherever it is named, so a few that each name the next twice would
-/// take it hours. It writes out zero values too.
-pub fn check_expansion(tokens: &[Range<usize>], words: &[&str]) -> Result<(), Refusal> {
-    let is_long =
-        |count: &str| count.trim_end_matches(['u', 'i']).parse::<u64>().is_ok_and(|n| n > VALUE_SCALARS.into());
-    if let Some(at) = words.windows(4).position(|four| four[1..] == [">", "(", ")"] && is_long(four[0])) {
-        return Err((tokens[at].start, format!("this array is past the limit of {VALUE_SCALARS} scalars in a value")));
-    }
+/// take it hours.
+pub fn check_expansion(Tokens { words, starts, .. }: &Tokens<'_>) -> Result<(), Refusal> {
     let mut declarations: HashMap<&str, Range<usize>> = HashMap::new();
     let mut open = None;
     for (at, &word) in words.iter().enumerate() {
@@ -118,13 +69,23 @@ pub fn check_expansion(tokens: &[Range<usize>], words: &[&str]) -> Result<(), Re
             let size = if is_composite { named + range.len() } else { 0 };
             if size > EXPANDED_TOKENS {
                 let message = format!("written out, `{name}` is past the limit of {EXPANDED_TOKENS} tokens");
-                return Err((tokens[range.start].start, message));
+                return Err((starts[range.start], message));
             }
             sizes.insert(name, size);
         } else if !sizes.contains_key(name) {
             sizes.insert(name, 0);
             pending.push((name, true));
             pending.extend(mentions.map(|word| (word, false)));
+        }
+    }
+    let mut copied = 0;
+    for (word, &start) in words.iter().zip(starts) {
+        let is_constant = declarations.get(word).is_some_and(|range| words[range.start - 1] == "const");
+        copied += sizes.get(word).filter(|_| is_constant).unwrap_or(&0);
+        if copied > COPIED_TOKENS {
+            let message =
+                format!("written out where they are named, constants are past the limit of {COPIED_TOKENS} tokens");
+            return Err((start, message));
         }
     }
     Ok(())
