@@ -16,6 +16,7 @@ mod sparse;
 mod tensor;
 mod tensor_cores;
 mod train;
+mod vulkan;
 mod wgsl;
 
 use crate::support::Case;
@@ -40,6 +41,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         train::FILES,
         wgsl::FILES,
         cuda::FILES,
+        vulkan::FILES,
     ];
     families.iter().copied().flatten().copied().flatten()
 }
