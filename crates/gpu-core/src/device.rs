@@ -40,6 +40,8 @@ impl<B: Backend> Device<B> {
     }
 
     /// Makes every op give the same bits on every run, at some cost in speed. It is off at first.
+    ///
+    /// It applies to the later calls of every thread that shares the device, and not to earlier recordings.
     pub fn set_deterministic(&self, deterministic: bool) {
         self.runtime.set_deterministic(deterministic);
     }
@@ -50,6 +52,8 @@ impl<B: Backend> Device<B> {
     }
 
     /// Chooses how later calls multiply `f32` matrices. It is [`Precision::Full`] at first.
+    ///
+    /// It applies to every thread that shares the device, and not to earlier recordings.
     pub fn set_matmul_precision(&self, precision: Precision) {
         self.runtime.set_matmul_precision(precision);
     }
@@ -89,7 +93,8 @@ impl<B: Backend> Device<B> {
         self.runtime.release_cached_memory()
     }
 
-    /// How many kernels the device has compiled. It stops growing once a program has run each of its ops.
+    /// How many compiled kernels the device holds. It stops growing once a program has run each of its ops; at 4,096,
+    /// those that no recording uses are dropped.
     pub fn compiled_kernels(&self) -> usize {
         self.runtime.compiled_kernels()
     }

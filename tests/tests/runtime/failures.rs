@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use gpu_core::{Element, ErrorKind, Result};
 
-use crate::flaky::{Call, Controls, Failure, Plan};
+use crate::flaky::{Call, Controls, Failure, Object, Plan};
 use crate::{Device, Tensor};
 
 /// One run of a program.
@@ -87,17 +87,19 @@ impl Bench {
     fn reset(&self, plan: Plan) -> bool {
         let is_lost = self.device.wait().is_err_and(|error| error.kind() == ErrorKind::DeviceLost);
         self.device.release_cached_memory().unwrap();
-        let (usage, [allocations, _, recordings]) = (self.device.memory_usage(), &self.controls.alive);
+        let usage = self.device.memory_usage();
+        let [allocations, recordings] = [Object::Memory, Object::Recording].map(|kind| self.controls.alive(kind));
         // The thread's record of bad indices stays.
         assert!(usage.used <= 256 && usage.cached == 0, "{plan:?} leaks {usage:?}");
-        assert!(allocations.load(SeqCst) <= 1 && recordings.load(SeqCst) == 0, "{plan:?} leaks in the driver");
+        assert!(allocations <= 1 && recordings == 0, "{plan:?} leaks in the driver");
         !is_lost
     }
 
     fn close_as_lost(self) {
         self.controls.set(Plan::Failing(Call::Wait, Failure::Lost));
         drop(self.device);
-        assert_eq!(self.controls.alive.each_ref().map(|count| count.load(SeqCst)), [0; 3], "objects are left");
+        let alive = [Object::Memory, Object::Program, Object::Recording].map(|kind| self.controls.alive(kind));
+        assert_eq!(alive, [0; 3], "objects are left");
         assert_eq!(self.controls.freed_in_flight.load(SeqCst), 0, "objects were freed while queued work had them");
     }
 }

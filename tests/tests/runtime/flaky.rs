@@ -46,13 +46,19 @@ pub enum Plan {
     Compile(usize),
 }
 
+#[derive(Clone, Copy)]
+pub enum Object {
+    Memory,
+    Program,
+    Recording,
+}
+
 #[derive(Default)]
 pub struct Controls {
     pub plan: Mutex<Plan>,
     /// The call at which the last failure started.
     pub failed: Mutex<Option<Call>>,
-    /// Allocations, programs and recordings that exist.
-    pub alive: [AtomicUsize; 3],
+    alive: [AtomicUsize; 3],
     /// Objects that were dropped with no wait after their last use.
     pub freed_in_flight: AtomicUsize,
     waits: AtomicUsize,
@@ -65,6 +71,10 @@ impl Controls {
 
     pub fn set(&self, plan: Plan) {
         *self.plan.lock().unwrap() = plan;
+    }
+
+    pub fn alive(&self, kind: Object) -> usize {
+        self.alive[kind as usize].load(SeqCst)
     }
 
     fn admit(&self, call: Call) -> Result<()> {
@@ -89,7 +99,7 @@ impl Controls {
 /// One of the driver's objects.
 pub struct Tracked<T> {
     inner: T,
-    kind: usize,
+    kind: Object,
     /// The number of waits after which the queue is done with it.
     free_from: Arc<AtomicUsize>,
     /// The same for all that a recording uses.
@@ -107,7 +117,7 @@ impl<T> Tracked<T> {
 
 impl<T> Drop for Tracked<T> {
     fn drop(&mut self) {
-        self.controls.alive[self.kind].fetch_sub(1, SeqCst);
+        self.controls.alive[self.kind as usize].fetch_sub(1, SeqCst);
         let is_early = self.controls.waits.load(SeqCst) < self.free_from.load(SeqCst);
         self.controls.freed_in_flight.fetch_add(is_early.into(), SeqCst);
     }
@@ -119,8 +129,8 @@ struct Flaky<D> {
 }
 
 impl<D> Flaky<D> {
-    fn track<T>(&self, kind: usize, inner: T, parts: Vec<Arc<AtomicUsize>>) -> Tracked<T> {
-        self.controls.alive[kind].fetch_add(1, SeqCst);
+    fn track<T>(&self, kind: Object, inner: T, parts: Vec<Arc<AtomicUsize>>) -> Tracked<T> {
+        self.controls.alive[kind as usize].fetch_add(1, SeqCst);
         Tracked { inner, kind, free_from: Arc::default(), parts, controls: self.controls.clone() }
     }
 }
@@ -141,7 +151,7 @@ impl<D: Driver> Driver for Flaky<D> {
 
     fn allocate(&self, bytes: usize) -> Result<Self::Memory> {
         self.controls.admit(Call::Allocate)?;
-        Ok(self.track(0, self.inner.allocate(bytes)?, Vec::new()))
+        Ok(self.track(Object::Memory, self.inner.allocate(bytes)?, Vec::new()))
     }
 
     unsafe fn upload(&self, to: &Self::Memory, offset: usize, bytes: &[u8]) -> Result<()> {
@@ -158,7 +168,7 @@ impl<D: Driver> Driver for Flaky<D> {
 
     fn compile(&self, kernel: &Kernel) -> Result<Self::Program> {
         self.controls.admit(Call::Compile)?;
-        Ok(self.track(1, self.inner.compile(kernel)?, Vec::new()))
+        Ok(self.track(Object::Program, self.inner.compile(kernel)?, Vec::new()))
     }
 
     unsafe fn launch(
@@ -181,7 +191,7 @@ impl<D: Driver> Driver for Flaky<D> {
             parts.extend(buffers.iter().map(|buffer| &buffer.memory.free_from).chain([&program.free_from]).cloned());
         }
         // SAFETY: the caller's conditions are the same.
-        Ok(self.track(2, unsafe { self.inner.record(&inner) }?, parts))
+        Ok(self.track(Object::Recording, unsafe { self.inner.record(&inner) }?, parts))
     }
 
     unsafe fn replay(&self, recording: &Self::Recording) -> Result<()> {

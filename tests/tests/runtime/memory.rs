@@ -1,5 +1,8 @@
 //! The pool, its limit, and the cache of kernels.
 
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 
 use anyhow::{Result, ensure};
@@ -7,6 +10,7 @@ use fastrand::Rng;
 use gpu_core::kernel::{Const, Output, Workgroups, launch};
 use gpu_core::{ErrorKind, MemoryUsage, map};
 
+use crate::flaky::{Controls, Object};
 use crate::{Device, Tensor};
 
 const KIB: u64 = 1 << 10;
@@ -109,7 +113,7 @@ fn numbers_in_a_closure_compile_nothing() -> Result<()> {
 
 #[test]
 fn endless_constants_do_not_grow_the_cache_of_kernels() -> Result<()> {
-    let controls = std::sync::Arc::<crate::flaky::Controls>::default();
+    let controls = Arc::<Controls>::default();
     let device = controls.open()?;
     let out = Tensor::<u32>::zeros(&device, &[1])?;
     let store = |number: u32| {
@@ -117,10 +121,32 @@ fn endless_constants_do_not_grow_the_cache_of_kernels() -> Result<()> {
     };
     let (recording, ()) = device.record(|| store(u32::MAX))?;
     (0..5000).try_for_each(store)?;
-    let load = |count: &std::sync::atomic::AtomicUsize| count.load(std::sync::atomic::Ordering::SeqCst);
-    ensure!(load(&controls.alive[1]) <= 4096 && load(&controls.freed_in_flight) == 0);
+    ensure!(controls.alive(Object::Program) <= 4096 && controls.freed_in_flight.load(SeqCst) == 0);
     assert_eq!(out.item()?, 4999);
     recording.replay()?;
     assert_eq!(out.item()?, u32::MAX);
+    Ok(())
+}
+
+#[test]
+fn a_constant_cannot_stand_for_other_arguments() -> Result<()> {
+    /// Hashes with no mark of where it ends.
+    #[derive(Clone)]
+    struct Bytes(&'static [u8]);
+
+    impl Hash for Bytes {
+        fn hash<H: Hasher>(&self, state: &mut H) {
+            state.write(self.0);
+        }
+    }
+
+    let device = Device::open(0)?;
+    let out = Tensor::<u32>::zeros(&device, &[1])?;
+    for first in [&b"ab"[..], b"a"] {
+        let arguments = (Output(&out), Const(Bytes(first)), Const(Bytes(&b"abc"[first.len()..])));
+        let kernel = |(out, first, _): (gpu_core::kernel::Array<u32>, Bytes, Bytes)| out.store(0, first.0.len() as u32);
+        launch(&device, "length", Workgroups::new(1, 1), arguments, kernel)?;
+        assert_eq!(out.item()? as usize, first.len());
+    }
     Ok(())
 }

@@ -79,3 +79,10 @@ fn tasks_of_a_rayon_pool_share_the_device() -> Result<()> {
     }
     Ok(())
 }
+
+const _: () = {
+    const fn is_shareable<T: Send + Sync>() {}
+    type Cpu = gpu_cpu::Cpu;
+    is_shareable::<(Device, Tensor<f32>, crate::Csr, Generator<Cpu>, gpu_ops::Optimizer<Cpu, f32>, gpu_core::Recording)>(
+    );
+};

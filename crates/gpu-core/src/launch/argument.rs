@@ -152,7 +152,11 @@ impl<C: Hash + Clone> Argument for Const<C> {
     type Traced = C;
 
     fn bind(&self, binder: &mut Binder<'_>) {
-        binder.compile_in(&self.0);
+        // A user's `Hash` may write anything. With its length in front, it cannot pass for the arguments after it.
+        let front = binder.bound.key.len()..binder.bound.key.len() + size_of::<u32>();
+        binder.compile_in(&(0u32, &self.0));
+        let len = (binder.bound.key.len() - front.end) as u32;
+        binder.bound.key[front].copy_from_slice(&len.to_ne_bytes());
     }
 
     fn trace(&self, _: &mut Tracer) -> C {

@@ -18,14 +18,14 @@ impl Runtime {
     pub unsafe fn launch_own<K: Hash + 'static, P: Send + Sync + 'static>(
         &self,
         key: &K,
-        compile: impl FnOnce() -> Result<P>,
+        compile: impl Fn() -> Result<P>,
         groups: u32,
         tensors: &[&RawTensor],
         arguments: &[u64],
     ) -> Result<()> {
         let mut bytes = Vec::new();
         (TypeId::of::<K>(), key).hash(&mut KeyWriter(&mut bytes));
-        let program = self.cached_program(&bytes, || Ok(Box::new(compile()?)))?;
+        let program = self.cached_program(&bytes, || Ok(Box::new(self.with_room(compile)?)))?;
         let whole = |tensor: &&RawTensor| (tensor.buffer().block.clone(), tensor.buffer().bytes.next_multiple_of(4));
         // SAFETY: the caller's conditions are the same.
         unsafe { self.launch(&program, groups, &tensors.iter().map(whole).collect::<Vec<_>>(), arguments) }

@@ -12,6 +12,7 @@ cases![
     a_bad_index_reaches_only_its_caller,
     survives_a_huge_allocation,
     refuses_tensors_of_two_devices,
+    tensors_move_between_backends,
     refuses_f64_by_name_where_it_is_missing,
     timestamps_advance
 ];
@@ -67,6 +68,23 @@ fn refuses_tensors_of_two_devices(device: &Device) -> Result<()> {
     let (here, there) = (Tensor::full(device, &[2], 1)?, Tensor::full(&other, &[2], 2)?);
     expect_refusal(&here + &there, &["add", "different devices"])?;
     ensure!((&here + &there.to_device(device)?)?.to_vec()? == [3, 3]);
+    Ok(())
+}
+
+fn tensors_move_between_backends(device: &Device) -> Result<()> {
+    let host = gpu_core::Device::<gpu_cpu::Cpu>::open(0)?;
+    let x = Tensor::from_slice(device, &[2, 3], &[1, 2, 3, 4, 5, 6])?;
+    for view in [x.clone(), x.select(0, 1)?, x.t()?, x.slice(1, ..0)?, x.select(0, 0)?.select(0, 2)?] {
+        let back = view.to_device(&host)?.to_device(device)?;
+        ensure!(back.shape() == view.shape() && back.to_vec()? == view.to_vec()?, "{:?}", view.shape());
+    }
+    let on_the_same = x.to_device(device)?;
+    x.select(0, 1)?.copy_from_slice(&[7, 8, 9])?;
+    ensure!(on_the_same.to_vec()? == [1, 2, 3, 4, 5, 6] && x.to_vec()? == [1, 2, 3, 7, 8, 9]);
+
+    let flags = Tensor::from_slice(device, &[7], &[true; 7])?;
+    flags.slice(0, 1..6)?.copy_from_slice(&[false, true, false, false, false])?;
+    ensure!(flags.slice(0, 1..)?.to_device(&host)?.to_vec()? == [false, true, false, false, false, true]);
     Ok(())
 }
 
