@@ -106,4 +106,5 @@ impl Sample {
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/custom-ops.md")]
 #[doc = include_str!("../../../docs/wgsl.md")]
+#[doc = include_str!("../../../docs/runtime.md")]
 struct Manual;
