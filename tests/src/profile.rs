@@ -108,7 +108,11 @@ impl Profile {
         code.hash(&mut hasher);
         let f64 = if kernel.registers.contains(&Type::F64) { ".f64" } else { "" };
         let path = folder.join(format!("{}-{:016x}{f64}.{extension}", kernel.name, hasher.finish()));
-        let written = std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&path, code));
+        let mut written = std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&path, code));
+        if let Self::LevelZero = self {
+            let flags = gpu_levelzero::build_flags(kernel, &gpu_levelzero::LevelZero::devices()?[0]);
+            written = written.and_then(|()| std::fs::write(path.with_extension("flags"), flags));
+        }
         written.map_err(|error| Error::new(ErrorKind::Io, format!("{}: {error}", path.display())))
     }
 }

@@ -10,7 +10,8 @@ use rayon::prelude::*;
 
 use crate::report::{Outcome, Skip};
 
-/// A dumped kernel: `FAMILY-HASH.ptx`, `FAMILY-HASH.spv`, or `FAMILY-HASH.f64.spv` if it uses f64.
+/// A dumped kernel: `FAMILY-HASH.ptx`, `FAMILY-HASH.spv`, or `FAMILY-HASH.f64.spv` if it uses f64. Beside
+/// SPIR-V lies a `.flags` file, with what the backend gives the driver's compiler for it.
 pub struct Module {
     path: PathBuf,
     family: String,
@@ -68,12 +69,11 @@ pub fn spirv_val(program: &Path, modules: &[Module]) -> Outcome {
 }
 
 pub fn ocloc(program: &str, modules: &[Module]) -> Outcome {
-    /// What gpu-levelzero gives the driver's compiler.
-    const BACKEND_OPTIONS: &str = "-ze-opt-greater-than-4GB-buffer-required";
     check_each(modules, |module| {
         let (path, out) = (&module.path, module.path.with_extension("ocloc"));
+        let flags = fs::read_to_string(path.with_extension("flags"))?;
         for gpu in module.intel_gpus() {
-            let compile = ["compile", "-spirv_input", "-options", BACKEND_OPTIONS, "-device", gpu].map(Path::new);
+            let compile = ["compile", "-spirv_input", "-options", &flags, "-device", gpu].map(Path::new);
             let files = [Path::new("-file"), path, Path::new("-out_dir"), &out];
             let log = accepted(cmd(program, compile.into_iter().chain(files)))?;
             // To ocloc a spill is only a warning.

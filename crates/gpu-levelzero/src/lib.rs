@@ -14,7 +14,7 @@ mod spirv;
 use gpu_core::internal::Runtime;
 use gpu_core::{Backend, DeviceInfo, Result};
 #[doc(hidden)]
-pub use {driver::LevelZeroDriver, spirv::emit};
+pub use {driver::LevelZeroDriver, program::build_flags, spirv::emit};
 
 /// Intel GPUs, through Level Zero.
 #[derive(Clone, Copy, Debug)]

@@ -4,7 +4,7 @@ use std::ffi::CString;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use gpu_core::{Error, ErrorKind, Result};
+use gpu_core::{DeviceInfo, Error, ErrorKind, Result};
 use gpu_ir::code::Kernel;
 use level_zero_sys::*;
 
@@ -24,7 +24,7 @@ pub struct Program {
 impl Program {
     pub(crate) fn compile(context: &Arc<Context>, source: &Kernel) -> Result<Self> {
         let api = context.api();
-        let module = build(context, &spirv::emit(source)?)
+        let module = build(context, &spirv::emit(source)?, build_flags(source, &context.adapter.info))
             .map_err(|error| Error::new(error.kind(), format!("kernel {} did not compile: {error}", source.name)))?;
         let name = c_string(spirv::entry_point(source))?;
         let description = ze_kernel_desc_t { pKernelName: name.as_ptr(), ..Default::default() };
@@ -54,9 +54,9 @@ impl Program {
     }
 }
 
-fn build(context: &Context, words: &[u32]) -> Result<Owned<ze_module_handle_t>> {
+fn build(context: &Context, words: &[u32], flags: String) -> Result<Owned<ze_module_handle_t>> {
     let (api, device) = (context.api(), context.adapter.device);
-    let flags = build_flags(context)?;
+    let flags = c_string(flags)?;
     let description = ze_module_desc_t {
         format: ZE_MODULE_FORMAT_IL_SPIRV,
         inputSize: size_of_val(words),
@@ -77,14 +77,17 @@ fn build(context: &Context, words: &[u32]) -> Result<Owned<ze_module_handle_t>> 
     }
 }
 
-fn build_flags(context: &Context) -> Result<CString> {
-    let info = &context.adapter.info;
+/// What the driver's compiler is given with a kernel's module.
+pub fn build_flags(kernel: &Kernel, info: &DeviceInfo) -> String {
     let flags = [
         // Otherwise the compiler may address a buffer with 32-bit offsets.
         (info.max_allocation > u64::from(u32::MAX)).then_some("-ze-opt-greater-than-4GB-buffer-required"),
         info.target.exact_division.then_some("-cl-fp32-correctly-rounded-divide-sqrt"),
+        // Twice the registers give each of 32 lanes what one of 16 has. Half as many threads fit a core then, which at
+        // this width, and no other, still makes the largest workgroup.
+        (kernel.subgroup_size == Some(32)).then_some("-ze-opt-large-register-file"),
     ];
-    c_string(flags.into_iter().flatten().collect::<Vec<_>>().join(" "))
+    flags.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }
 
 fn read_log(api: &Api, log: &Owned<ze_module_build_log_handle_t>) -> Result<String> {
