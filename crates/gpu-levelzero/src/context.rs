@@ -14,33 +14,48 @@ const ALIGNMENT: usize = 64;
 
 /// What owns one open device's objects. Each of them keeps it alive.
 pub(crate) struct Context {
-    context: Owned<ze_context_handle_t>,
-    pub adapter: &'static Adapter,
+    handle: ze_context_handle_t,
+    /// None for the user's context.
+    _owned: Option<Owned<ze_context_handle_t>>,
+    pub adapter: Adapter,
 }
 
 impl Context {
-    pub fn new(adapter: &'static Adapter) -> Result<Arc<Self>> {
+    pub fn new(adapter: Adapter) -> Result<Arc<Self>> {
         let api = &adapter.api;
         // SAFETY: the driver is live, and whatever is made from the context holds the `Arc`.
-        let context = unsafe {
+        let owned = unsafe {
             Owned::new(get!(api, zeContextCreate(adapter.driver, &Default::default()))?, api.zeContextDestroy)
         };
-        Ok(Arc::new(Self { context, adapter }))
+        Ok(Arc::new(Self { handle: owned.handle(), _owned: Some(owned), adapter }))
     }
 
-    pub fn api(&self) -> &'static Api {
+    /// # Safety
+    /// The context is of the adapter's driver, has its device, and outlives the result.
+    pub unsafe fn borrowed(adapter: Adapter, handle: ze_context_handle_t) -> Arc<Self> {
+        Arc::new(Self { handle, _owned: None, adapter })
+    }
+
+    pub fn api(&self) -> &Api {
         &self.adapter.api
     }
 
     pub fn handle(&self) -> ze_context_handle_t {
-        self.context.handle()
+        self.handle
+    }
+
+    /// For the immediate list and the command queue alike, so that they start their work in the order of submission.
+    pub fn queue_description(&self) -> ze_command_queue_desc_t {
+        let (ordinal, mode) = (self.adapter.queue_group, ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS);
+        ze_command_queue_desc_t { ordinal, mode, ..Default::default() }
     }
 }
 
 /// Device or host memory. Freeing does not wait, so the device must be done with it before it is dropped.
 pub struct Memory {
     start: *mut c_void,
-    context: Arc<Context>,
+    /// What frees it, unless it is the user's.
+    context: Option<Arc<Context>>,
 }
 
 // SAFETY: this only owns the allocation, which any thread may free; the queue orders the accesses.
@@ -60,7 +75,7 @@ impl Memory {
         // SAFETY: the handles are live, and both descriptions outlive the call.
         let start =
             unsafe { get!(context.api(), zeMemAllocDevice(context.handle(), &description, bytes, ALIGNMENT, device)) }?;
-        Ok(Self { start, context: context.clone() })
+        Ok(Self { start, context: Some(context.clone()) })
     }
 
     /// Memory that both the host and the device can reach.
@@ -68,7 +83,12 @@ impl Memory {
         // SAFETY: the context is live.
         let start =
             unsafe { get!(context.api(), zeMemAllocHost(context.handle(), &Default::default(), bytes, ALIGNMENT)) }?;
-        Ok(Self { start, context: context.clone() })
+        Ok(Self { start, context: Some(context.clone()) })
+    }
+
+    /// Memory that someone else frees.
+    pub(crate) fn borrowed(start: *mut c_void) -> Self {
+        Self { start, context: None }
     }
 
     pub(crate) fn at(&self, offset: usize) -> *mut u8 {
@@ -78,7 +98,9 @@ impl Memory {
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        // SAFETY: the allocation is this context's, and its owner has waited for the device.
-        unsafe { (self.context.api().zeMemFree)(self.context.handle(), self.start) };
+        if let Some(context) = &self.context {
+            // SAFETY: the allocation is this context's, and its owner has waited for the device.
+            unsafe { (context.api().zeMemFree)(context.handle(), self.start) };
+        }
     }
 }

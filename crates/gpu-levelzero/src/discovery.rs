@@ -14,6 +14,10 @@ use crate::api::{call, get, list, text};
 /// The widths that every Intel GPU compiles, best first: at 16, an invocation has twice the registers.
 const SUBGROUP_SIZES: [u32; 2] = [16, 32];
 
+/// What an invocation can use at width 32. The large register file gives it 64, as at width 16, but with that budget
+/// Intel's compiler spills in matmul and SpMM for dg2.
+const REGISTERS_AT_WIDTH_32: u32 = 52;
+
 /// With the IR's most scalar arguments, this many pointers fit the 2 KiB of arguments that Intel's GPUs take.
 const MAX_BUFFERS: u32 = 32;
 
@@ -21,6 +25,7 @@ const MAX_BUFFERS: u32 = 32;
 const INTEL: u32 = 0x8086;
 
 /// A usable device, not yet opened.
+#[derive(Clone)]
 pub(crate) struct Adapter {
     pub api: Api,
     pub driver: ze_driver_handle_t,
@@ -33,6 +38,18 @@ pub(crate) struct Adapter {
     pub ticks_per_second: u64,
     /// Timestamps wrap at this many bits.
     pub timestamp_bits: u32,
+}
+
+impl Adapter {
+    /// A device that the user found, perhaps a sub-device. No drivers are listed, since a process may do that in only
+    /// one of the API's two ways.
+    ///
+    /// # Safety
+    /// The loader gave this driver, and the driver this device.
+    pub unsafe fn of(driver: ze_driver_handle_t, device: ze_device_handle_t) -> Result<Self> {
+        let api = Api::load().map_err(|error| unusable(error.to_string()))?;
+        Properties::read(&api, device, Extensions::of(&api, driver)?)?.adapter(api, driver, device)
+    }
 }
 
 /// The usable devices, best first and never none.
@@ -65,16 +82,9 @@ fn discover() -> Result<Vec<Adapter>, String> {
 }
 
 fn adapters_of(api: Api, driver: ze_driver_handle_t) -> Result<Vec<Result<Adapter>>> {
+    let extensions = Extensions::of(&api, driver)?;
     // SAFETY: the loader gave this driver, which lives as long as the process.
-    let version: u32 = unsafe { get!(api, zeDriverGetApiVersion(driver)) }?;
-    if version < ZE_API_VERSION_1_2 {
-        let (major, minor) = (version >> 16, version & 0xffff);
-        return Err(unusable(format!("a driver is too old: it has API {major}.{minor}, and 1.2 is needed")));
-    }
-    // SAFETY: as above.
-    let (extensions, devices) =
-        unsafe { (list!(api, zeDriverGetExtensionProperties(driver))?, list!(api, zeDeviceGet(driver))?) };
-    let extensions = Extensions::among(&extensions);
+    let devices = unsafe { list!(api, zeDeviceGet(driver)) }?;
     let adapter = |device| Properties::read(&api, device, extensions)?.adapter(api, driver, device);
     Ok(devices.into_iter().map(adapter).collect())
 }
@@ -91,13 +101,23 @@ struct Extensions {
 }
 
 impl Extensions {
-    fn among(offered: &[ze_driver_extension_properties_t]) -> Self {
+    /// Refuses a driver that is too old.
+    fn of(api: &Api, driver: ze_driver_handle_t) -> Result<Self> {
+        // SAFETY: the loader gave this driver, which lives as long as the process.
+        let version: u32 = unsafe { get!(api, zeDriverGetApiVersion(driver)) }?;
+        if version < ZE_API_VERSION_1_2 {
+            let (major, minor) = (version >> 16, version & 0xffff);
+            return Err(unusable(format!("a driver is too old: it has API {major}.{minor}, and 1.2 is needed")));
+        }
+        // SAFETY: as above.
+        let offered: Vec<ze_driver_extension_properties_t> =
+            unsafe { list!(api, zeDriverGetExtensionProperties(driver)) }?;
         let has = |name| offered.iter().any(|extension| CStr::from_bytes_until_nul(&extension.name) == Ok(name));
-        Self {
+        Ok(Self {
             float_atomics: has(ZE_FLOAT_ATOMICS_EXT_NAME),
             relaxed_limits: has(ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME),
             subgroups: has(ZE_SUBGROUPS_EXT_NAME),
-        }
+        })
     }
 }
 
@@ -189,6 +209,9 @@ impl Properties {
         let mut target = Target::MINIMAL;
         target.subgroup_size = self.subgroup_size().unwrap_or(1);
         target.subgroup_arithmetic = target.subgroup_size > 1;
+        if target.subgroup_size == 32 {
+            target.registers = REGISTERS_AT_WIDTH_32;
+        }
         target.max_workgroup_size = compute.maxTotalGroupSize.min(compute.maxGroupSizeX);
         target.workgroup_memory = compute.maxSharedLocalMemory;
         target.max_buffers = MAX_BUFFERS;

@@ -1,6 +1,6 @@
 //! One open device, as the runtime sees it.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use gpu_core::internal::{Binding, Dispatch, Driver};
@@ -11,11 +11,12 @@ use crate::context::{Context, Memory};
 use crate::discovery::adapters;
 use crate::program::Program;
 use crate::queue::{Queue, Ticks};
+use crate::recording::Recording;
 
 /// One open device.
 pub struct LevelZeroDriver {
     queue: Mutex<Queue>,
-    context: Arc<Context>,
+    pub(crate) context: Arc<Context>,
 }
 
 impl LevelZeroDriver {
@@ -25,19 +26,22 @@ impl LevelZeroDriver {
         let adapter = adapters.get(index).ok_or_else(|| {
             Error::new(ErrorKind::Unavailable, format!("there is no device {index}: Level Zero has {}", adapters.len()))
         })?;
-        let context = Context::new(adapter)?;
+        Self::within(Context::new(adapter.clone())?)
+    }
+
+    pub(crate) fn within(context: Arc<Context>) -> Result<Self> {
         Ok(Self { queue: Mutex::new(Queue::new(context.clone())?), context })
     }
 
-    fn queue(&self) -> MutexGuard<'_, Queue> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    fn with_queue<T>(&self, action: impl FnOnce(&mut Queue) -> Result<T>) -> Result<T> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner).unless_lost(action)
     }
 }
 
 impl Driver for LevelZeroDriver {
     type Memory = Memory;
     type Program = Program;
-    type Recording = std::convert::Infallible;
+    type Recording = Recording;
     type Timestamp = Ticks;
 
     fn info(&self) -> &DeviceInfo {
@@ -50,12 +54,12 @@ impl Driver for LevelZeroDriver {
 
     unsafe fn upload(&self, to: &Memory, offset: usize, bytes: &[u8]) -> Result<()> {
         // SAFETY: the caller vouches for the range, and the runtime waits before it frees memory.
-        unsafe { self.queue().upload(to.at(offset), bytes) }
+        self.with_queue(|queue| unsafe { queue.upload(to.at(offset), bytes) })
     }
 
     unsafe fn download(&self, from: &Memory, offset: usize, bytes: &mut [u8]) -> Result<()> {
         // SAFETY: the caller vouches for the range.
-        unsafe { self.queue().download(from.at(offset), bytes) }
+        self.with_queue(|queue| unsafe { queue.download(from.at(offset), bytes) })
     }
 
     fn compile(&self, kernel: &Kernel) -> Result<Program> {
@@ -69,25 +73,26 @@ impl Driver for LevelZeroDriver {
         buffers: &[Binding<'_, Memory>],
         arguments: &[u64],
     ) -> Result<()> {
-        let addresses = buffers.iter().map(|buffer| buffer.memory.at(0) as u64);
         // SAFETY: the caller vouches for the kernel's accesses, and the runtime waits before it drops anything.
-        unsafe { self.queue().launch(program, groups, addresses.chain(arguments.iter().copied())) }
+        self.with_queue(|queue| unsafe { queue.launch(program, groups, buffers, arguments) })
     }
 
-    unsafe fn record(&self, _: &[Dispatch<'_, Self::Program, Self::Memory>]) -> Result<Self::Recording> {
-        Err(gpu_core::Error::new(gpu_core::ErrorKind::Unsupported, "this backend cannot record"))
+    unsafe fn record(&self, dispatches: &[Dispatch<'_, Program, Memory>]) -> Result<Recording> {
+        // SAFETY: the caller vouches for the launches.
+        self.with_queue(|queue| unsafe { queue.record(dispatches) })
     }
 
-    unsafe fn replay(&self, recording: &Self::Recording) -> Result<()> {
-        match *recording {}
+    unsafe fn replay(&self, recording: &Recording) -> Result<()> {
+        // SAFETY: the recording is this queue's, and what it uses is alive.
+        self.with_queue(|queue| unsafe { queue.replay(recording) })
     }
 
     fn wait(&self) -> Result<()> {
-        self.queue().wait()
+        self.with_queue(Queue::wait)
     }
 
     fn timestamp(&self) -> Result<Ticks> {
-        self.queue().timestamp()
+        self.with_queue(Queue::timestamp)
     }
 
     fn elapsed(&self, start: &Ticks, end: &Ticks) -> Result<Duration> {
@@ -97,7 +102,7 @@ impl Driver for LevelZeroDriver {
         let (Some(&start), Some(&end)) = (start.get(), end.get()) else {
             return Err(Error::new(ErrorKind::InvalidInput, "a timestamp belongs to another device"));
         };
-        let adapter = self.context.adapter;
+        let adapter = &self.context.adapter;
         Ok(time_between(start, end, adapter.timestamp_bits, adapter.ticks_per_second))
     }
 }

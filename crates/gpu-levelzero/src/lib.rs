@@ -7,12 +7,17 @@ mod api;
 mod context;
 mod discovery;
 mod driver;
+mod events;
+mod interop;
+mod list;
 mod program;
 mod queue;
+mod recording;
 mod spirv;
 
 use gpu_core::internal::Runtime;
 use gpu_core::{Backend, DeviceInfo, Result};
+pub use interop::Handles;
 #[doc(hidden)]
 pub use {driver::LevelZeroDriver, program::build_flags, spirv::emit};
 

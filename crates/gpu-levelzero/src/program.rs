@@ -4,12 +4,13 @@ use std::ffi::CString;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
+use gpu_core::internal::Binding;
 use gpu_core::{DeviceInfo, Error, ErrorKind, Result};
 use gpu_ir::code::Kernel;
 use level_zero_sys::*;
 
 use crate::api::{Owned, call, get, text};
-use crate::context::Context;
+use crate::context::{Context, Memory};
 use crate::spirv;
 
 /// A module and its one kernel.
@@ -43,8 +44,9 @@ impl Program {
     ///
     /// # Safety
     /// No other thread uses this program until that launch has been appended.
-    pub(crate) unsafe fn bind(&self, parameters: impl Iterator<Item = u64>) -> Result<ze_kernel_handle_t> {
+    pub(crate) unsafe fn bind(&self, buffers: &[Binding<'_, Memory>], arguments: &[u64]) -> Result<ze_kernel_handle_t> {
         let kernel = self.kernel.handle();
+        let parameters = buffers.iter().map(|buffer| buffer.memory.at(0) as u64).chain(arguments.iter().copied());
         for (index, (bits, &size)) in (0..).zip(parameters.zip(&self.parameter_bytes)) {
             let value = bits.to_le_bytes();
             // SAFETY: the caller has the kernel to itself, and the driver copies at most these 8 bytes.

@@ -1,29 +1,31 @@
 //! Asynchronous, in-order execution on an immediate command list.
 
-use std::ptr::null_mut;
 use std::sync::{Arc, OnceLock};
 
-use gpu_core::Result;
+use gpu_core::internal::{Binding, Dispatch};
+use gpu_core::{Error, ErrorKind, Result};
 use level_zero_sys::*;
 
-use crate::api::{Owned, call, get};
 use crate::context::{Context, Memory};
+use crate::events::{Event, Progress};
+use crate::list::{List, NO_EVENT};
 use crate::program::Program;
+use crate::recording::{Part, Player, Recording};
 
 /// Copies pass through this much host memory, since the device need not be able to reach the caller's.
 const STAGING_BYTES: usize = 16 << 20;
-
-const NO_EVENT: ze_event_handle_t = ze_event_handle_t(null_mut());
 
 /// The device's clock at a point in the queue, known after the next wait.
 pub(crate) type Ticks = Arc<OnceLock<u64>>;
 
 /// Command lists and kernels' arguments are not thread-safe, so every method takes `&mut self`.
 pub(crate) struct Queue {
-    list: Owned<ze_command_list_handle_t>,
-    /// What the host waits on.
-    done: Owned<ze_event_handle_t>,
-    _event_pool: Owned<ze_event_pool_handle_t>,
+    list: List,
+    progress: Progress,
+    /// Shows the host what the device wrote.
+    flushed: Event,
+    /// Made for the first recording.
+    player: Option<Arc<Player>>,
     staging: Memory,
     /// How much of `staging` belongs to commands that may not have run yet.
     staged: usize,
@@ -31,28 +33,38 @@ pub(crate) struct Queue {
     timestamps: Vec<(usize, Ticks)>,
     /// Whether anything was appended since the last wait.
     busy: bool,
+    lost: Option<Error>,
     context: Arc<Context>,
 }
 
 impl Queue {
     pub fn new(context: Arc<Context>) -> Result<Self> {
-        let (api, mut device) = (context.api(), context.adapter.device);
-        let (ordinal, mode) = (context.adapter.queue_group, ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS);
-        let queue = ze_command_queue_desc_t { ordinal, mode, ..Default::default() };
-        let pool = ze_event_pool_desc_t { flags: ZE_EVENT_POOL_FLAG_HOST_VISIBLE, count: 1, ..Default::default() };
-        // Signalling with the host's scope makes the device's writes visible to it.
-        let event =
-            ze_event_desc_t { signal: ZE_EVENT_SCOPE_FLAG_HOST, wait: ZE_EVENT_SCOPE_FLAG_HOST, ..Default::default() };
-        // SAFETY: the handles are live. `drop` waits for the device, and the fields are in the order of destruction.
-        let (event_pool, done, list) = unsafe {
-            let pool = get!(api, zeEventPoolCreate(context.handle(), &pool, 1, &mut device))?;
-            let pool = Owned::new(pool, api.zeEventPoolDestroy);
-            let done = Owned::new(get!(api, zeEventCreate(pool.handle(), &event))?, api.zeEventDestroy);
-            let list = get!(api, zeCommandListCreateImmediate(context.handle(), device, &queue))?;
-            (pool, done, Owned::new(list, api.zeCommandListDestroy))
-        };
-        let staging = Memory::on_host(&context, STAGING_BYTES)?;
-        Ok(Self { list, done, _event_pool: event_pool, staging, staged: 0, timestamps: vec![], busy: false, context })
+        Ok(Self {
+            list: List::immediate(&context)?,
+            progress: Progress::new(&context)?,
+            flushed: Event::new(&context, ZE_EVENT_SCOPE_FLAG_HOST)?,
+            player: None,
+            staging: Memory::on_host(&context, STAGING_BYTES)?,
+            staged: 0,
+            timestamps: Vec::new(),
+            busy: false,
+            lost: None,
+            context,
+        })
+    }
+
+    /// The way to every other method. A loss is final, so that nothing waits for a signal that will never come.
+    pub fn unless_lost<T>(&mut self, action: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if let Some(loss) = &self.lost {
+            return Err(loss.clone());
+        }
+        action(self).inspect_err(|error| {
+            if error.kind() == ErrorKind::DeviceLost {
+                // Callers now free what is in flight, and a device that we gave up on may still be running it.
+                _ = self.wait();
+                self.lost = Some(error.clone());
+            }
+        })
     }
 
     /// # Safety
@@ -60,11 +72,11 @@ impl Queue {
     pub unsafe fn upload(&mut self, to: *mut u8, bytes: &[u8]) -> Result<()> {
         for (index, piece) in bytes.chunks(STAGING_BYTES).enumerate() {
             let offset = self.reserve(piece.len())?;
-            let staged = self.staging.at(offset);
+            let (to, staged) = (to.wrapping_add(index * STAGING_BYTES), self.staging.at(offset));
             // SAFETY: the reserved range is ours until the next wait, and the caller vouches for the destination.
             unsafe {
                 staged.copy_from_nonoverlapping(piece.as_ptr(), piece.len());
-                self.copy(to.wrapping_add(index * STAGING_BYTES), staged, piece.len())?;
+                self.append(|list, signal| list.copy(to, staged, piece.len(), signal))?;
             }
         }
         Ok(())
@@ -75,11 +87,11 @@ impl Queue {
     pub unsafe fn download(&mut self, from: *const u8, bytes: &mut [u8]) -> Result<()> {
         for (index, piece) in bytes.chunks_mut(STAGING_BYTES).enumerate() {
             let offset = self.reserve(piece.len())?;
-            let staged = self.staging.at(offset);
+            let (staged, from) = (self.staging.at(offset), from.wrapping_add(index * STAGING_BYTES));
             // SAFETY: the caller vouches for the source. After the wait the device has filled the reserved range,
             // and nothing else can reserve it before it is read.
             unsafe {
-                self.copy(staged, from.wrapping_add(index * STAGING_BYTES), piece.len())?;
+                self.append(|list, signal| list.copy(staged, from, piece.len(), signal))?;
                 self.wait()?;
                 piece.as_mut_ptr().copy_from_nonoverlapping(staged, piece.len());
             }
@@ -94,39 +106,67 @@ impl Queue {
         &mut self,
         program: &Program,
         groups: u32,
-        parameters: impl Iterator<Item = u64>,
+        buffers: &[Binding<'_, Memory>],
+        arguments: &[u64],
     ) -> Result<()> {
-        let groups = ze_group_count_t { groupCountX: groups, groupCountY: 1, groupCountZ: 1 };
-        // SAFETY: `&mut self` keeps other threads from the list and the kernel; the caller vouches for the rest.
+        // SAFETY: `&mut self` keeps other threads from the kernel, and the caller vouches for the rest.
+        unsafe { self.append(|list, signal| list.launch(program.bind(buffers, arguments)?, groups, signal)) }
+    }
+
+    /// # Safety
+    /// Each is as [`launch`](Self::launch) needs it, and what they use outlives the result.
+    pub unsafe fn record(&mut self, dispatches: &[Dispatch<'_, Program, Memory>]) -> Result<Recording> {
+        let player = self.player.take().map_or_else(|| Player::new(&self.context), Ok)?;
+        // SAFETY: as for `launch`.
+        unsafe { Recording::new(self.player.insert(player), dispatches) }
+    }
+
+    /// # Safety
+    /// This queue made the recording.
+    pub unsafe fn replay(&mut self, recording: &Recording) -> Result<()> {
+        // SAFETY: the caller's condition is the same.
+        recording.each_part(|part| unsafe { self.play(part) })
+    }
+
+    /// Queues all of a part, or else none of it.
+    ///
+    /// # Safety
+    /// This queue made the part.
+    unsafe fn play(&mut self, part: &mut Part) -> Result<()> {
+        part.wait()?;
+        let (start, finished) = (part.player.start.handle(), part.player.finished.handle());
+        // SAFETY: this queue holds the player. Every signal of `start` is followed by one reset: the part's, or else
+        // the host's. The last wait for `finished` is before the reset.
         unsafe {
-            let kernel = program.bind(parameters)?;
-            let list = self.next_command()?;
-            call!(self.context.api(), zeCommandListAppendLaunchKernel(list, kernel, &groups, NO_EVENT, 0, null_mut()))
+            self.next_command()?.reset(finished)?;
+            self.list.barrier(start)?;
+            if let Err(error) = part.execute() {
+                // Until the earlier parts are over, the signal could be one of theirs.
+                self.progress.wait_for_all()?;
+                part.player.start.consume()?;
+                return Err(error);
+            }
+            // If the device cannot be told to wait for the part, the host does.
+            self.progress.follow(|signal| self.list.wait_for(finished, signal)).or_else(|_| part.wait())
         }
     }
 
     pub fn timestamp(&mut self) -> Result<Ticks> {
         let offset = self.reserve(size_of::<u64>())?;
-        let (list, to) = (self.next_command()?, self.staging.at(offset).cast());
+        let to = self.staging.at(offset).cast();
         // SAFETY: the reserved range is aligned, and is the device's until the next wait.
-        unsafe {
-            call!(self.context.api(), zeCommandListAppendWriteGlobalTimestamp(list, to, NO_EVENT, 0, null_mut()))
-        }?;
+        unsafe { self.append(|list, signal| list.timestamp(to, signal)) }?;
         let ticks = Ticks::default();
         self.timestamps.push((offset, ticks.clone()));
         Ok(ticks)
     }
 
+    /// Even after a failure no work is in flight, but the host may not see what it wrote.
     pub fn wait(&mut self) -> Result<()> {
-        let (api, done) = (self.context.api(), self.done.handle());
         if self.busy {
-            // SAFETY: the handles are live and ours alone, and the event is reset. An endless wait ends when the
-            // device is lost.
-            unsafe {
-                call!(api, zeCommandListAppendBarrier(self.list.handle(), done, 0, null_mut()))?;
-                call!(api, zeEventHostSynchronize(done, u64::MAX))?;
-                call!(api, zeEventHostReset(done))?;
-            }
+            // SAFETY: the event is ours alone, and is consumed after each signal.
+            let flushed = unsafe { self.list.barrier(self.flushed.handle()).and_then(|()| self.flushed.consume()) };
+            self.progress.wait_for_all().and(flushed)?;
         }
         for (offset, ticks) in self.timestamps.drain(..) {
             // SAFETY: the device has written this aligned, reserved range.
@@ -137,24 +177,21 @@ impl Queue {
     }
 
     /// # Safety
-    /// Both ranges are this context's memory, apart, and live until the next wait.
-    unsafe fn copy(&mut self, to: *mut u8, from: *const u8, bytes: usize) -> Result<()> {
-        let (api, list) = (self.context.api(), self.next_command()?);
-        // SAFETY: the list is ours alone, and the caller vouches for the ranges.
-        unsafe {
-            call!(api, zeCommandListAppendMemoryCopy(list, to.cast(), from.cast(), bytes, NO_EVENT, 0, null_mut()))
-        }
+    /// `command` appends one command that signals the event, or fails.
+    unsafe fn append(&mut self, command: impl FnOnce(&mut List, ze_event_handle_t) -> Result<()>) -> Result<()> {
+        self.next_command()?;
+        // SAFETY: the list submits what it is given.
+        unsafe { self.progress.follow(|signal| command(&mut self.list, signal)) }
     }
 
-    /// The list, ready for one more command. Only a barrier keeps that from overlapping the one before.
-    fn next_command(&mut self) -> Result<ze_command_list_handle_t> {
-        let list = self.list.handle();
+    /// The list, ready for a command that must follow all earlier ones.
+    fn next_command(&mut self) -> Result<&mut List> {
         if self.busy {
-            // SAFETY: the list is live and ours alone.
-            unsafe { call!(self.context.api(), zeCommandListAppendBarrier(list, NO_EVENT, 0, null_mut())) }?;
+            // SAFETY: the barrier names nothing.
+            unsafe { self.list.barrier(NO_EVENT) }?;
         }
         self.busy = true;
-        Ok(list)
+        Ok(&mut self.list)
     }
 
     /// The offset of a range of `staging` that no command uses. Ranges share no cache line.
@@ -170,7 +207,7 @@ impl Queue {
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        // A wait fails only on a lost device, which no longer uses anything.
-        let _ = self.wait();
+        // A failed wait leaves nothing in flight either.
+        _ = self.unless_lost(Self::wait);
     }
 }

@@ -80,12 +80,32 @@ functions! {
     );
     zeMemAllocHost(ze_context_handle_t, *const ze_host_mem_alloc_desc_t, usize, usize, *mut *mut c_void);
     zeMemFree(ze_context_handle_t, *mut c_void);
+    zeMemGetAllocProperties(
+        ze_context_handle_t, *const c_void, *mut ze_memory_allocation_properties_t, *mut ze_device_handle_t,
+    );
+    zeMemGetAddressRange(ze_context_handle_t, *const c_void, *mut *mut c_void, *mut usize);
 
+    zeCommandQueueCreate(
+        ze_context_handle_t, ze_device_handle_t, *const ze_command_queue_desc_t, *mut ze_command_queue_handle_t,
+    );
+    zeCommandQueueDestroy(ze_command_queue_handle_t);
+    zeCommandQueueExecuteCommandLists(ze_command_queue_handle_t, u32, *mut ze_command_list_handle_t, ze_fence_handle_t);
+
+    zeFenceCreate(ze_command_queue_handle_t, *const ze_fence_desc_t, *mut ze_fence_handle_t);
+    zeFenceDestroy(ze_fence_handle_t);
+    zeFenceHostSynchronize(ze_fence_handle_t, u64);
+    zeFenceReset(ze_fence_handle_t);
+
+    zeCommandListCreate(
+        ze_context_handle_t, ze_device_handle_t, *const ze_command_list_desc_t, *mut ze_command_list_handle_t,
+    );
     zeCommandListCreateImmediate(
         ze_context_handle_t, ze_device_handle_t, *const ze_command_queue_desc_t, *mut ze_command_list_handle_t,
     );
+    zeCommandListClose(ze_command_list_handle_t);
     zeCommandListDestroy(ze_command_list_handle_t);
     zeCommandListAppendBarrier(ze_command_list_handle_t, ze_event_handle_t, u32, *mut ze_event_handle_t);
+    zeCommandListAppendEventReset(ze_command_list_handle_t, ze_event_handle_t);
     zeCommandListAppendMemoryCopy(
         ze_command_list_handle_t, *mut c_void, *const c_void, usize, ze_event_handle_t, u32, *mut ze_event_handle_t,
     );

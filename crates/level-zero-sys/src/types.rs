@@ -22,8 +22,9 @@ macro_rules! handles {
 }
 
 handles! {
-    ze_driver_handle_t ze_device_handle_t ze_context_handle_t ze_command_list_handle_t ze_event_pool_handle_t
-    ze_event_handle_t ze_module_handle_t ze_module_build_log_handle_t ze_kernel_handle_t
+    ze_driver_handle_t ze_device_handle_t ze_context_handle_t ze_command_queue_handle_t ze_command_list_handle_t
+    ze_fence_handle_t ze_event_pool_handle_t ze_event_handle_t ze_module_handle_t ze_module_build_log_handle_t
+    ze_kernel_handle_t
 }
 
 /// Declares structures. One with `= TAG` starts with `stype` and `pNext`, and its default has `stype` set.
@@ -138,11 +139,18 @@ structures! {
         mode: u32,
         priority: u32,
     }
+    ze_command_list_desc_t = ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC { commandQueueGroupOrdinal: u32, flags: u32 }
+    ze_fence_desc_t = ZE_STRUCTURE_TYPE_FENCE_DESC { flags: u32 }
     ze_event_pool_desc_t = ZE_STRUCTURE_TYPE_EVENT_POOL_DESC { flags: u32, count: u32 }
     ze_event_desc_t = ZE_STRUCTURE_TYPE_EVENT_DESC { index: u32, signal: u32, wait: u32 }
     ze_device_mem_alloc_desc_t = ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC { flags: u32, ordinal: u32 }
     ze_host_mem_alloc_desc_t = ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC { flags: u32 }
     ze_relaxed_allocation_limits_exp_desc_t = ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC { flags: u32 }
+    ze_memory_allocation_properties_t = ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES {
+        r#type: u32,
+        id: u64,
+        pageSize: u64,
+    }
     ze_module_desc_t = ZE_STRUCTURE_TYPE_MODULE_DESC {
         format: u32,
         inputSize: usize,

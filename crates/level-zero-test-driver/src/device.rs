@@ -46,6 +46,10 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
 /// What the driver's and the device's handles point to. The loader may look for its own tables there.
 static NO_TABLES: [usize; 8] = [0; 8];
 
+pub fn handle() -> Handle {
+    NO_TABLES[4..].as_ptr().addr()
+}
+
 pub extern "C" fn init(_flags: u32) -> ze_result_t {
     LazyLock::force(&SETTINGS);
     LazyLock::force(&OPENCL);
@@ -59,7 +63,7 @@ pub unsafe extern "C" fn drivers(count: &mut u32, drivers: *mut Handle) -> ze_re
 
 pub unsafe extern "C" fn devices(_driver: Handle, count: &mut u32, devices: *mut Handle) -> ze_result_t {
     // SAFETY: the caller's contract.
-    unsafe { enumerate(&[NO_TABLES[4..].as_ptr().addr()], count, devices) }
+    unsafe { enumerate(&[handle()], count, devices) }
 }
 
 pub extern "C" fn api_version(_driver: Handle, version: &mut u32) -> ze_result_t {

@@ -41,7 +41,7 @@ pub struct Kernel {
 }
 
 /// A kernel with the arguments that it had when it was appended.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Launch {
     kernel: Arc<opencl::Kernel>,
     groups: u32,

@@ -1,14 +1,17 @@
 //! Every live object, and the rules of their lifetimes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::c_int;
 use std::sync::{LazyLock, Mutex, MutexGuard};
 
 use level_zero_sys::*;
 
-use crate::commands::{Command, Event};
-use crate::memory::Allocation;
+use crate::commands::Command;
+use crate::events::Event;
+use crate::failures::{Call, Failures};
+use crate::memory::{Allocation, Write};
 use crate::modules::{Kernel, Module};
+use crate::queues::{Fence, RecordedList};
 
 /// An allocation's address, or for any other object a number below all addresses that is never used again.
 pub type Handle = usize;
@@ -17,11 +20,11 @@ pub type Handle = usize;
 pub enum Object {
     Context,
     Allocation(Allocation),
-    /// The commands that have not run yet.
-    CommandList(Vec<Command>),
-    EventPool {
-        count: u32,
-    },
+    ImmediateList,
+    RecordedList(RecordedList),
+    CommandQueue,
+    Fence(Fence),
+    EventPool { count: u32 },
     Event(Event),
     Module(Module),
     BuildLog(String),
@@ -33,7 +36,9 @@ impl Object {
         match self {
             Self::Context => "a context",
             Self::Allocation(_) => "memory",
-            Self::CommandList(_) => "a command list",
+            Self::ImmediateList | Self::RecordedList(_) => "a command list",
+            Self::CommandQueue => "a command queue",
+            Self::Fence(_) => "a fence",
             Self::EventPool { .. } => "an event pool",
             Self::Event(_) => "an event",
             Self::Module(_) => "a module",
@@ -52,6 +57,14 @@ pub struct Entry {
 #[derive(Default)]
 pub struct Objects {
     pub entries: BTreeMap<Handle, Entry>,
+    /// What has been submitted to each immediate list and command queue, and has not run, with its place in the order
+    /// of all submissions.
+    pub pending: BTreeMap<Handle, VecDeque<(usize, Command)>>,
+    pub submitted: usize,
+    pub launches: usize,
+    /// The device's writes to host memory that the host cannot see yet, oldest first.
+    pub unflushed: Vec<Write>,
+    pub failures: Failures,
     created: usize,
 }
 
@@ -94,20 +107,28 @@ impl Objects {
     pub fn remove(&mut self, handle: Handle) {
         let entry = self.entries.get(&handle).unwrap_or_else(|| panic!("{handle:#x} was destroyed while not live"));
         let kind = entry.object.kind();
-        for (&other, entry) in &self.entries {
-            assert!(entry.parent != Some(handle), "{kind} was destroyed, and leaked {}", entry.object.kind());
-            if let Object::CommandList(pending) = &entry.object {
-                let in_use = pending.iter().any(|command| other == handle || command.uses.contains(&handle));
-                assert!(!in_use, "{kind} was destroyed while in use");
-            }
+        let is_busy = self.pending.remove(&handle).is_some_and(|pending| !pending.is_empty());
+        assert!(!is_busy && !self.is_used(handle) && !self.is_executing(handle), "{kind} was destroyed while in use");
+        if let Some(child) = self.entries.values().find(|entry| entry.parent == Some(handle)) {
+            panic!("{kind} was destroyed, and leaked {}", child.object.kind());
         }
+        self.unflushed.retain(|write| write.allocation != handle);
         self.entries.remove(&handle);
+    }
+
+    /// Whether a pending command needs the object.
+    pub fn is_used(&self, handle: Handle) -> bool {
+        self.pending.values().flatten().any(|(_, command)| command.uses.contains(&handle))
+    }
+
+    pub fn context_of(&self, handle: Handle) -> Handle {
+        let entry = self.entries.get(&handle).unwrap_or_else(|| panic!("{handle:#x} is not live"));
+        entry.parent.map_or(handle, |parent| self.context_of(parent))
     }
 
     /// Creates an object for an entry point.
     pub fn create(&mut self, parent: Option<Handle>, object: Object, handle: &mut Handle) -> ze_result_t {
-        *handle = self.add(parent, object);
-        ZE_RESULT_SUCCESS
+        self.attempt(Call::Allocation, |objects| *handle = objects.add(parent, object))
     }
 }
 

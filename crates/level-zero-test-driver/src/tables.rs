@@ -3,7 +3,7 @@
 
 use level_zero_sys::{ZE_RESULT_SUCCESS, ze_result_t};
 
-use crate::{commands, device, memory, modules, objects};
+use crate::{commands, device, events, memory, modules, objects, queues};
 
 macro_rules! tables {
     ($($getter:ident { $($position:literal: $function:path),* $(,)? })*) => {$(
@@ -33,22 +33,33 @@ tables! {
         6: device::memories,
     }
     zeGetContextProcAddrTable { 0: objects::create_context, 1: objects::destroy }
-    zeGetMemProcAddrTable { 1: memory::allocate_on_device, 2: memory::allocate_on_host, 3: memory::free }
+    zeGetMemProcAddrTable {
+        1: memory::allocate_on_device,
+        2: memory::allocate_on_host,
+        3: memory::free,
+        4: memory::properties,
+        5: memory::range,
+    }
+    zeGetCommandQueueProcAddrTable { 0: queues::create_queue, 1: objects::destroy, 2: queues::execute }
+    zeGetFenceProcAddrTable {
+        0: queues::create_fence,
+        1: objects::destroy,
+        2: queues::synchronize_fence,
+        4: queues::reset_fence,
+    }
     zeGetCommandListProcAddrTable {
-        1: commands::create_list,
+        0: queues::create_recorded_list,
+        1: queues::create_immediate_list,
         2: objects::destroy,
+        3: queues::close_list,
         5: commands::append_timestamp,
         6: commands::append_barrier,
         8: commands::append_copy,
+        20: commands::append_reset,
         22: commands::append_launch,
     }
-    zeGetEventPoolProcAddrTable { 0: commands::create_event_pool, 1: objects::destroy }
-    zeGetEventProcAddrTable {
-        0: commands::create_event,
-        1: objects::destroy,
-        3: commands::synchronize,
-        5: commands::reset_event,
-    }
+    zeGetEventPoolProcAddrTable { 0: events::create_pool, 1: objects::destroy }
+    zeGetEventProcAddrTable { 0: events::create, 1: objects::destroy, 3: events::synchronize, 5: events::reset }
     zeGetModuleProcAddrTable { 0: modules::create_module, 1: objects::destroy }
     zeGetModuleBuildLogProcAddrTable { 0: objects::destroy, 1: modules::read_log }
     zeGetKernelProcAddrTable {

@@ -1,9 +1,10 @@
 //! The backend's host code, below the runtime: what the conformance suite cannot reach or arrange.
 
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use gpu_core::internal::{Binding, Driver};
-use gpu_core::{Backend, DeviceKind, ErrorKind};
+use gpu_core::internal::{Binding, Driver, Testing};
+use gpu_core::{Backend, Device, DeviceKind, ErrorKind, Tensor, f16, map};
 use gpu_ir::code::{
     Atomic, BufferParameter, Expression, Instruction, Kernel, Memory, Operand, Place, Register, Type, Unit,
 };
@@ -20,6 +21,7 @@ pub const CASES: &[Case] = &[
     Case { settings: &[("ZE_ENABLE_ALT_DRIVERS", "/no/such/driver.so")], ..case!(no_driver_is_a_clear_error) },
     case!(a_missing_device_is_a_clear_error),
     case!(copies_larger_than_the_staging_memory_arrive),
+    case!(a_kernel_is_the_same_module_each_time),
     case!(a_full_device_stays_usable),
     case!(threads_share_a_kernel_and_the_device_times_them),
 ];
@@ -90,6 +92,22 @@ fn copies_larger_than_the_staging_memory_arrive() {
     }
     sent[1..4].fill(7);
     assert!(received == sent);
+}
+
+/// The driver's cache on disk is keyed by the module's bytes. Hash maps have another order each time.
+fn a_kernel_is_the_same_module_each_time() {
+    let modules = |scale: f32| {
+        let (sender, modules) = mpsc::channel();
+        let observer = move |kernel: &Kernel| gpu_levelzero::emit(kernel).map(|words| sender.send(words).unwrap());
+        let runtime = gpu_cpu::simulate(LevelZero::devices().unwrap().remove(0));
+        let testing = Testing { observer: Some(Box::new(observer)), ..Testing::default() };
+        let device = Device::<gpu_cpu::Cpu>::from_runtime(runtime.for_testing(testing));
+        let x = Tensor::from_slice(&device, &[2], &[1.0f32, 2.0]).unwrap();
+        _ = map(&x, |x| (x * scale).tanh().exp()).and_then(|y: Tensor<_, f32>| y.cast::<f16>()).unwrap();
+        modules.try_iter().collect::<Vec<_>>()
+    };
+    let first = modules(3.0);
+    assert!(!first.is_empty() && first == modules(5.0));
 }
 
 fn a_full_device_stays_usable() {

@@ -4,6 +4,9 @@
 //! They are reported as ignored unless `ZE_ENABLE_ALT_DRIVERS` is set.
 
 mod backend;
+mod bench;
+mod failures;
+mod interop;
 mod strictness;
 
 use std::env;
@@ -45,7 +48,7 @@ impl Case {
 }
 
 fn main() -> ExitCode {
-    let mut cases = strictness::CASES.iter().chain(backend::CASES);
+    let mut cases = [strictness::CASES, backend::CASES, failures::CASES, interop::CASES].into_iter().flatten();
     if let Ok(name) = env::var(CASE) {
         (cases.find(|case| case.name == name).expect("the parent names a case").run)();
         return ExitCode::SUCCESS;

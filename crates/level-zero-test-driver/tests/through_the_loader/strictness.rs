@@ -1,9 +1,8 @@
 //! The driver punishes what a real one may let pass.
 
-use std::ptr::null_mut;
-
 use level_zero_sys::*;
 
+use crate::bench::{Bench, Recorded, call};
 use crate::{Case, case};
 
 pub const CASES: &[Case] = &[
@@ -16,83 +15,17 @@ pub const CASES: &[Case] = &[
     Case { complaint: Some("are not memory of"), ..case!(copying_past_an_allocation_fails) },
     Case { complaint: Some("wrote past the end of 16 bytes"), ..case!(writing_past_an_allocation_fails) },
     Case { complaint: Some("without a reset"), ..case!(reusing_an_event_without_a_reset_fails) },
+    case!(the_host_sees_writes_only_after_a_signal_of_its_scope),
+    case!(a_recorded_list_overtakes_earlier_work),
+    case!(an_event_orders_a_recorded_list),
+    Case { complaint: Some("lacks the device's scope"), ..case!(waiting_for_an_event_without_scope_fails) },
+    Case { complaint: Some("a signal that never comes"), ..case!(a_deadlock_fails) },
+    Case { complaint: Some("before it was closed"), ..case!(executing_an_open_list_fails) },
+    Case { complaint: Some("executed again while in use"), ..case!(executing_a_list_in_flight_fails) },
+    Case { complaint: Some("a command list was destroyed while in use"), ..case!(destroying_a_list_in_flight_fails) },
+    Case { complaint: Some("a fence was used again"), ..case!(reusing_a_fence_without_a_reset_fails) },
+    Case { complaint: Some("what it uses was destroyed"), ..case!(executing_a_list_of_freed_memory_fails) },
 ];
-
-/// Makes a call that must succeed.
-macro_rules! call {
-    ($api:expr, $function:ident($($argument:expr),*)) => {{
-        // SAFETY: only the test driver is loaded, and it checks every handle and range before it uses one.
-        let result = unsafe { ($api.$function)($($argument),*) };
-        assert_eq!(result, ZE_RESULT_SUCCESS, stringify!($function));
-    }};
-}
-
-/// A command list and four words of host memory, which hold 1, 2, 3 and 4.
-struct Bench {
-    api: Api,
-    context: ze_context_handle_t,
-    list: ze_command_list_handle_t,
-    pool: ze_event_pool_handle_t,
-    event: ze_event_handle_t,
-    words: *mut u32,
-}
-
-impl Bench {
-    fn new() -> Self {
-        let api = Api::load().unwrap();
-        let (mut driver, mut device, mut context, mut list, mut pool, mut event, mut memory) = Default::default();
-        let queue =
-            ze_command_queue_desc_t { ordinal: 1, mode: ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS, ..Default::default() };
-        let events = ze_event_pool_desc_t { flags: ZE_EVENT_POOL_FLAG_HOST_VISIBLE, count: 1, ..Default::default() };
-        let for_host = ze_event_desc_t { signal: ZE_EVENT_SCOPE_FLAG_HOST, ..Default::default() };
-        call!(api, zeInit(0));
-        call!(api, zeDriverGet(&mut 1, &mut driver));
-        call!(api, zeDeviceGet(driver, &mut 1, &mut device));
-        call!(api, zeContextCreate(driver, &Default::default(), &mut context));
-        call!(api, zeCommandListCreateImmediate(context, device, &queue, &mut list));
-        call!(api, zeEventPoolCreate(context, &events, 1, &mut device, &mut pool));
-        call!(api, zeEventCreate(pool, &for_host, &mut event));
-        call!(api, zeMemAllocHost(context, &Default::default(), 16, 16, &mut memory));
-        let bench = Self { api, context, list, pool, event, words: memory.cast() };
-        (0..4).for_each(|index| bench.set(index, index as u32 + 1));
-        bench
-    }
-
-    fn set(&self, index: usize, value: u32) {
-        // SAFETY: the driver allocates 256 bytes more than the four words, and no test goes further.
-        unsafe { self.words.add(index).write(value) }
-    }
-
-    fn words(&self) -> [u32; 4] {
-        // SAFETY: `new` allocated and set them.
-        unsafe { self.words.cast::<[u32; 4]>().read() }
-    }
-
-    fn copy(&self, to: usize, from: usize) {
-        let [to, from] = [to, from].map(|index| self.words.wrapping_add(index).cast());
-        call!(self.api, zeCommandListAppendMemoryCopy(self.list, to, from, 4, Default::default(), 0, null_mut()));
-    }
-
-    fn barrier(&self, signal: ze_event_handle_t) {
-        call!(self.api, zeCommandListAppendBarrier(self.list, signal, 0, null_mut()));
-    }
-
-    fn wait(&self) {
-        self.barrier(self.event);
-        call!(self.api, zeEventHostSynchronize(self.event, u64::MAX));
-    }
-
-    fn free(&self) {
-        call!(self.api, zeMemFree(self.context, self.words.cast()));
-    }
-
-    fn close(self) {
-        call!(self.api, zeCommandListDestroy(self.list));
-        call!(self.api, zeEventDestroy(self.event));
-        call!(self.api, zeEventPoolDestroy(self.pool));
-        call!(self.api, zeContextDestroy(self.context));
-    }
-}
 
 fn nothing_runs_until_the_host_waits() {
     let bench = Bench::new();
@@ -151,4 +84,88 @@ fn reusing_an_event_without_a_reset_fails() {
     let bench = Bench::new();
     bench.wait();
     bench.wait();
+}
+
+fn the_host_sees_writes_only_after_a_signal_of_its_scope() {
+    let bench = Bench::new();
+    let unscoped = bench.second_event(0);
+    bench.copy(1, 0);
+    bench.barrier(unscoped);
+    call!(bench.api, zeEventHostSynchronize(unscoped, u64::MAX));
+    assert_eq!(bench.words(), [1, 2, 3, 4]);
+    bench.copy(2, 1);
+    bench.wait();
+    assert_eq!(bench.words(), [1, 1, 1, 4]);
+    call!(bench.api, zeEventDestroy(unscoped));
+    bench.free();
+    bench.close();
+}
+
+/// The words after the immediate list has copied the first to the second and signalled an event of this scope, and a
+/// recorded list has copied the second to the third.
+fn copy_in_both_lists(scope: u32, waits: bool) -> [u32; 4] {
+    let bench = Bench::new();
+    let event = bench.second_event(scope);
+    let recorded = Recorded::copying(&bench, waits.then_some(event));
+    bench.copy(1, 0);
+    bench.barrier(event);
+    recorded.execute();
+    assert_eq!(bench.words(), [1, 2, 3, 4]);
+    recorded.wait();
+    bench.wait();
+    let words = bench.words();
+    recorded.destroy();
+    call!(bench.api, zeEventDestroy(event));
+    bench.free();
+    bench.close();
+    words
+}
+
+fn a_recorded_list_overtakes_earlier_work() {
+    assert_eq!(copy_in_both_lists(ZE_EVENT_SCOPE_FLAG_DEVICE, false), [1, 1, 2, 4]);
+}
+
+fn an_event_orders_a_recorded_list() {
+    assert_eq!(copy_in_both_lists(ZE_EVENT_SCOPE_FLAG_DEVICE, true), [1, 1, 1, 4]);
+}
+
+fn waiting_for_an_event_without_scope_fails() {
+    copy_in_both_lists(0, true);
+}
+
+fn a_deadlock_fails() {
+    let bench = Bench::new();
+    let recorded = Recorded::copying(&bench, Some(bench.event));
+    recorded.execute();
+    recorded.wait();
+}
+
+fn executing_an_open_list_fails() {
+    Recorded::new(&Bench::new()).execute();
+}
+
+fn executing_a_list_in_flight_fails() {
+    let recorded = Recorded::copying(&Bench::new(), None);
+    recorded.execute();
+    recorded.execute();
+}
+
+fn destroying_a_list_in_flight_fails() {
+    let recorded = Recorded::copying(&Bench::new(), None);
+    recorded.execute();
+    recorded.destroy();
+}
+
+fn reusing_a_fence_without_a_reset_fails() {
+    let recorded = Recorded::copying(&Bench::new(), None);
+    recorded.execute();
+    recorded.wait();
+    recorded.execute();
+}
+
+fn executing_a_list_of_freed_memory_fails() {
+    let bench = Bench::new();
+    let recorded = Recorded::copying(&bench, None);
+    bench.free();
+    recorded.execute();
 }
