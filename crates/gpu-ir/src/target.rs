@@ -13,7 +13,7 @@ pub struct Target {
     pub max_workgroup_size: u32,
     /// Bytes of workgroup memory: at least 16 KiB.
     pub workgroup_memory: u32,
-    /// The 32-bit registers that an invocation can use without spilling: at least 64.
+    /// The 32-bit registers that an invocation can use without spilling: at least 48, and 64 where that is unknown.
     #[doc(hidden)]
     pub registers: u32,
     /// The most buffers of one kernel.

@@ -25,7 +25,7 @@ const fn staged(invocations: [u32; 2], each: [u32; 2], depth: u32) -> Tile {
     Tile { invocations, each, depth, sharing: Sharing::WorkgroupMemory }
 }
 
-/// The first fits every device.
+/// The first serves every device.
 const STAGED: &[Tile] = &[
     staged([16, 8], [2, 4], 8),
     staged([16, 16], [4, 4], 16),
@@ -106,7 +106,8 @@ impl Tile {
         let lanes = target.subgroup_size;
         let shuffled =
             Self { invocations: [128 / lanes, lanes], each: [8, 8 / bytes], depth: 4, sharing: Sharing::Shuffles };
-        let tiles: Vec<_> = STAGED.iter().copied().chain([shuffled]).filter(|tile| tile.fits(target, bytes)).collect();
+        let larger = STAGED[1..].iter().copied().chain([shuffled]).filter(|tile| tile.fits(target, bytes));
+        let tiles: Vec<_> = std::iter::once(STAGED[0]).chain(larger).collect();
         if let Some(forced) = knob("matmul_tile") {
             return vec![tiles[forced % tiles.len()]];
         }
@@ -164,7 +165,7 @@ impl Plan {
             let merging = LAUNCH_COST + (batch * m * n).saturating_mul(plan.splits * COST_PER_PARTIAL_SUM) / units;
             half_turns.saturating_mul(per_tile) / 2 + if plan.splits > 1 { merging } else { 0 }
         };
-        plans.min_by_key(cost).expect("the first tile fits every device")
+        plans.min_by_key(cost).expect("the first tile serves every device")
     }
 
     pub fn new(tile: Tile, k: usize, splits: usize) -> Self {

@@ -43,7 +43,7 @@ impl Terms<'_> {
         let (Schedule { levels, tiles }, mut earlier) = (pattern.schedule(), None);
         for level in levels {
             let partials = new(dtype.accumulator(), &[level.slots, fold.partial_len(vector), lanes])?;
-            let plan = Plan::new(fold, vector, lanes, earlier.is_some());
+            let plan = Plan::new(pattern.runtime().target(), fold, vector, lanes, earlier.is_some());
             let stage = Stage { plan, outputs: &outputs, partials: &partials, indptr: pattern.indptr() };
             match &earlier {
                 Some(earlier) => fold_partials(name, &stage, &level.pieces, earlier)?,

@@ -1,5 +1,6 @@
 //! What the kernels of a fold share: combining the entries of a piece, and storing its result.
 
+use gpu_core::Target;
 use gpu_core::internal::{AnyArray, Argument, Binder, Const, Out, RawTensor, Tracer};
 use gpu_ir::{Array, Value, branch, for_range, when};
 
@@ -19,8 +20,10 @@ pub(super) struct Plan {
 
 impl Plan {
     /// Where the features need few invocations, more of them take turns at the entries.
-    pub fn new(fold: Fold, vector: u32, lanes: usize, of_partials: bool) -> Self {
+    pub fn new(target: &Target, fold: Fold, vector: u32, lanes: usize, of_partials: bool) -> Self {
         let (min_team, min_ways, in_flight) = match () {
+            // Each value of a partial result has an address of its own.
+            () if of_partials && target.registers < Target::MINIMAL.registers => (32, 4, 2),
             // These are few, so what counts is how soon the longest piece is done.
             () if of_partials => (32, 4, 4),
             // An exponential costs too much to spend on entries past the end.
