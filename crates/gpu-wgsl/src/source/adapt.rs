@@ -1,13 +1,12 @@
 //! Valid WGSL that naga parses and its validator refuses, changed into forms that it accepts.
 
 use naga::front::Typifier;
-use naga::proc::{ResolveContext, TypeResolution, compare_types};
+use naga::proc::ResolveContext;
 use naga::{
     AddressSpace, Arena, Block, Expression, Function, GatherMode, GlobalVariable, Handle, Literal, Module,
     ResourceBinding, Scalar, Span, Statement, StorageAccess, Type, TypeInner, UniqueArena,
 };
 
-use super::Mistake;
 use super::respell::PART_PREFIX;
 use crate::program::inner_blocks;
 
@@ -39,13 +38,13 @@ pub fn passed_pointer(caller: &Function, argument: Handle<Expression>) -> Option
     caller.named_expressions.iter().find(|&(_, name)| *name == wanted).map(|(&pointer, _)| pointer)
 }
 
-pub fn adapt(module: &mut Module) -> Result<(), Mistake> {
+pub fn adapt(module: &mut Module) {
     let functions = || module.functions.iter().map(|(_, function)| function);
     let parameters: Vec<Vec<_>> =
         functions().map(|function| function.arguments.iter().map(|argument| argument.ty).collect()).collect();
     let all = functions().chain(module.entry_points.iter().map(|entry| &entry.function));
     // The validator reports an expression that has no type.
-    let Some(typed) = all.map(|function| typify(module, function)).collect::<Option<Vec<_>>>() else { return Ok(()) };
+    let Some(typed) = all.map(|function| typify(module, function)).collect::<Option<Vec<_>>>() else { return };
     let word = module.types.insert(Type { name: None, inner: TypeInner::Scalar(Scalar::U32) }, Span::UNDEFINED);
     let functions = module.functions.iter_mut().map(|(_, function)| function);
     let all = functions.chain(module.entry_points.iter_mut().map(|entry| &mut entry.function));
@@ -53,11 +52,10 @@ pub fn adapt(module: &mut Module) -> Result<(), Mistake> {
         stand_in_for_parameters(function, word, &module.types, &mut module.global_variables);
         let body = std::mem::take(&mut function.body);
         let mut adapter = Adapter { function, typifier, types: &module.types, parameters: &parameters };
-        function.body = adapter.block(body)?;
+        function.body = adapter.block(body);
     }
     join_long_arrays(module);
     rebind(&mut module.global_variables);
-    Ok(())
 }
 
 fn typify(module: &Module, function: &Function) -> Option<Typifier> {
@@ -105,41 +103,33 @@ struct Adapter<'a> {
 }
 
 impl Adapter<'_> {
-    fn block(&mut self, block: Block) -> Result<Block, Mistake> {
+    fn block(&mut self, block: Block) -> Block {
         let (mut adapted, mut is_reached) = (Block::new(), true);
         for (mut statement, span) in block.span_into_iter() {
             match &mut statement {
                 // naga ends every function with one, and refuses it if the function has a result.
                 Statement::Return { value: None } if !is_reached => continue,
-                Statement::Call { function, arguments, .. } => self.pass_pointers(*function, arguments, span)?,
+                Statement::Call { function, arguments, .. } => self.pass_pointers(*function, arguments, span),
                 Statement::SubgroupGather { mode, .. } => self.make_lane_unsigned(mode, &mut adapted, span),
                 _ => {}
             }
             for inner in inner_blocks_mut(&mut statement) {
-                *inner = self.block(std::mem::take(inner))?;
+                *inner = self.block(std::mem::take(inner));
             }
             is_reached = is_reached && completes(&statement);
             adapted.push(statement, span);
         }
-        Ok(adapted)
+        adapted
     }
 
-    fn pass_pointers(
-        &mut self,
-        callee: Handle<Function>,
-        arguments: &mut [Handle<Expression>],
-        span: Span,
-    ) -> Result<(), Mistake> {
+    /// The parser has checked their types.
+    fn pass_pointers(&mut self, callee: Handle<Function>, arguments: &mut [Handle<Expression>], span: Span) {
         let pairs = arguments.iter_mut().zip(&self.parameters[callee.index()]);
-        for (argument, &ty) in pairs.filter(|&(_, &ty)| shared_pointee(&self.types[ty]).is_some()) {
-            if !compare_types(&self.typifier[*argument], &TypeResolution::Handle(ty), self.types) {
-                return Err(Mistake::new(span, "an argument of this call is not the kind of pointer that is declared"));
-            }
+        for (argument, _) in pairs.filter(|&(_, &ty)| shared_pointee(&self.types[ty]).is_some()) {
             let number = argument.index() as u32;
             self.function.named_expressions.insert(*argument, format!("{MARK}{number}"));
             *argument = self.function.expressions.append(Expression::Literal(Literal::U32(number)), span);
         }
-        Ok(())
     }
 
     /// naga makes a plain `1` an `i32`, and then takes only a `u32`.

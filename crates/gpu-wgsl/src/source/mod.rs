@@ -105,7 +105,7 @@ impl Source {
             let message = details.fold(error.message().to_owned(), |message, detail| message + "; " + detail);
             Mistake { spans: error.labels().map(|(span, _)| span).collect(), message }
         })?;
-        adapt::adapt(&mut module)?;
+        adapt::adapt(&mut module);
         validate(&module)?;
         Ok(module)
     }

@@ -28,8 +28,12 @@ fn mistakes_have_their_position(device: &Device) -> Result<()> {
         ("g(); }\nfn g() {\n let v = vec2f();\n if v.x > 0 { _ = v[3]; } }", &["4:15:", "Index 3"]),
         ("}\nconst A = 1;\nalias B = array<f32, 1000000000>;\nconst C = 2;", &["3:1:", "exceeds"]),
         ("}\nvar<push_constant> p: u32; fn g() { p = q; }", &["2:41:", "`q`"]),
-        ("\n g(&w); }\nvar<workgroup> w: u32; fn g(p: ptr<workgroup, f32>) {}", &["2:5:", "expected `ptr<workgroup, f32>`"]),
-        ("g(&u); }\nvar<uniform> u: u32; fn g(p: ptr<uniform, u32>) { *p = 1; }", &["2:51:"]),
+        (
+            "\n g(&w); }\nvar<workgroup> w: u32; fn g(p: ptr<workgroup, f32>) {}",
+            &["2:5:", "expected `ptr<workgroup, f32>`"],
+        ),
+        ("g(&r); }\nvar<storage> r: u32; fn g(p: ptr<storage, u32, read_write>) {}", &["1:43:", "expected `ptr<"]),
+        ("g(&u); }\nvar<uniform> u: u32; fn g(p: ptr<uniform, u32>) { *p = 1; }", &["2:27:", "store"]),
         ("}\nfn g() -> u32 { loop { if true { break; } return 1; } }", &["2:", "return"]),
         ("\n\n var big: array<f32, 100000>; big[0] = 1.0; }", &["3:2:", "limit is 16384"]),
     ];
