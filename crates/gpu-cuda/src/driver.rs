@@ -1,9 +1,10 @@
 //! One open GPU.
 
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use cudarc::driver::sys::{self, CUevent_flags};
-use gpu_core::internal::{Addressed, Binding, Dispatch, Driver, Product};
+use gpu_core::internal::{Addressed, Binding, Dispatch, Driver, Product, knob};
 use gpu_core::{DeviceInfo, Result};
 use gpu_ir::code::Kernel;
 
@@ -17,12 +18,14 @@ use crate::transfer::Staging;
 pub(crate) struct CudaDriver {
     pub gpu: Gpu,
     staging: Staging,
+    /// Threads that launch at once get through sooner in turn than by contending inside the driver.
+    launching: Mutex<()>,
     pub stream: Stream,
 }
 
 impl CudaDriver {
     pub fn new(gpu: Gpu, stream: Stream) -> Self {
-        Self { gpu, staging: Staging::default(), stream }
+        Self { gpu, staging: Staging::default(), launching: Mutex::default(), stream }
     }
 }
 
@@ -63,6 +66,8 @@ impl Driver for CudaDriver {
         buffers: &[Binding<'_, Self::Memory>],
         arguments: &[u64],
     ) -> Result<()> {
+        let _turn =
+            knob("cuda_no_turns").is_none().then(|| self.launching.lock().unwrap_or_else(PoisonError::into_inner));
         // SAFETY: the caller's conditions are the same.
         unsafe { program.launch(&self.stream, groups, buffers, arguments) }
     }

@@ -27,16 +27,17 @@ pub fn million_ops(setting: &Setting) -> Result<()> {
     for epoch in 0..EPOCHS {
         thread::scope(|scope| {
             let (numbers, seeds) = (&numbers, epoch * THREADS..(epoch + 1) * THREADS);
-            let threads: Vec<_> = seeds.map(|seed| scope.spawn(move || work(numbers, rounds, seed))).collect();
+            let threads: Vec<_> =
+                seeds.map(|seed| scope.spawn(move || with_knobs(|| work(numbers, rounds, seed)))).collect();
             threads.into_iter().try_for_each(|thread| thread.join().map_err(|_| anyhow!("a thread panicked"))?)
         })?;
-        samples.push((resident_bytes()?, device.memory_usage()));
+        let (host, usage, seconds) = (resident_bytes()?, device.memory_usage(), start.elapsed().as_secs_f64());
+        let [on_host, in_pool] = [host, usage.used + usage.cached].map(mebibytes);
+        println!("after {seconds:.2} s: {on_host:.0} MiB on the host, {in_pool:.0} MiB in the pool");
+        samples.push((host, usage));
     }
     let (ops, kernels) = (rounds * (THREADS * EPOCHS) as usize * OPS_PER_ROUND, device.compiled_kernels());
     println!("{ops} ops from {THREADS} threads in {:.1} s, with {kernels} kernels", start.elapsed().as_secs_f64());
-    println!("  MiB of the host: {:.0?}", samples.iter().map(|(host, _)| mebibytes(*host)).collect::<Vec<_>>());
-    let pool: Vec<_> = samples.iter().map(|(_, usage)| mebibytes(usage.used + usage.cached)).collect();
-    println!("  MiB of the pool: {pool:.0?}");
 
     let ((warm_host, warm), (host, last)) = (samples[2], samples[samples.len() - 1]);
     ensure!(host <= warm_host + HOST_GROWTH, "the host's memory grows");
@@ -65,6 +66,11 @@ fn work(numbers: &Tensor<u32>, rounds: usize, seed: u64) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn with_knobs<R>(body: impl FnOnce() -> R) -> R {
+    let name = |variable| std::env::var(variable).unwrap_or_default();
+    gpu_core::internal::with_knob(&name("KNOB_A"), 1, || gpu_core::internal::with_knob(&name("KNOB_B"), 1, body))
 }
 
 fn resident_bytes() -> Result<u64> {
