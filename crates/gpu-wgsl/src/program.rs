@@ -28,7 +28,6 @@ pub struct Program {
     pub plan: Plan,
     /// The long constant arrays, as the kernel reads them from a buffer.
     pub tables: Vec<u8>,
-    pub knob: usize,
 }
 
 /// A variable that the host provides.
@@ -64,20 +63,14 @@ pub fn is_writable(variable: &GlobalVariable) -> bool {
 
 impl Program {
     /// `entry` is a position among the module's entry points.
-    pub fn new(
-        module: &Module,
-        entry: usize,
-        overrides: &[(Handle<naga::Override>, f64)],
-        knob: usize,
-    ) -> Result<Self, Mistake> {
+    pub fn new(module: &Module, entry: usize, overrides: &[(Handle<naga::Override>, f64)]) -> Result<Self, Mistake> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (module, info) = specialize(module, entry, overrides)?;
         check_inlined_size(&module)?;
         let layouts = Layouts::new(&module)?;
         let resources = resources(&module, &layouts)?;
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        let mut program =
-            Self { id, module, info, layouts, resources, plan: Plan::default(), tables: Vec::new(), knob };
+        let mut program = Self { id, module, info, layouts, resources, plan: Plan::default(), tables: Vec::new() };
         (program.plan, program.tables) = lower::plan(&program)?;
         Ok(program)
     }

@@ -110,14 +110,10 @@ impl Pointer {
 }
 
 impl Lowering<'_> {
-    fn most_selected(&self) -> u32 {
-        MOST_SELECTED << (self.program.knob & 1)
-    }
-
     /// A private or function variable, which holds zeros unless it is given something else.
     pub(super) fn declare(&mut self, site: Site, layout: Arc<Layout>, initial: Option<Numbers>) -> Result<Rc<Pointer>> {
         self.spend_on(layout.scalars)?;
-        let is_spilled = layout.scalars > self.most_selected() && self.plan.has(Choice::Spill(site));
+        let is_spilled = layout.scalars > MOST_SELECTED && self.plan.has(Choice::Spill(site));
         if !is_spilled && layout.scalars <= MOST_IN_REGISTERS {
             let initial = initial.map_or_else(|| self.zeros(&layout), Ok)?;
             return Ok(Pointer::new(Root::Registers(site, self.registers.allocate(&initial)), layout));
@@ -145,7 +141,7 @@ impl Lowering<'_> {
     /// The registers that a pointer may lead to. If they are too many, the next pass has the variable in memory.
     fn reachable(&mut self, pointer: &Pointer, site: Site) -> Result<Vec<(Number, usize)>> {
         let count = pointer.candidate_count();
-        if count > self.most_selected() {
+        if count > MOST_SELECTED {
             self.plan.choose(Choice::Spill(site));
             return Ok(vec![(Number::opaque(Number::flag(false).get()), 0)]);
         }
@@ -205,7 +201,7 @@ impl Lowering<'_> {
         index: Number,
     ) -> Result<Numbers> {
         let part = Pointer::dangling(site, layout.clone()).part(index);
-        if part.candidate_count() <= self.most_selected() {
+        if part.candidate_count() <= MOST_SELECTED {
             let zeros = self.zeros(&part.layout)?;
             let pick = |picked: Numbers, (holds, offset): (Number, usize)| {
                 whole[offset..].iter().zip(&*picked).map(|(&number, &other)| holds.select(number, other)).collect()

@@ -89,11 +89,6 @@ fn fields(word: Number, bits: u32, ty: Type) -> impl Iterator<Item = Any> {
 /// NVIDIA's GPUs convert a whole word several times as fast as a byte.
 fn unsigned_norms(word: Number, bits: u32) -> Vec<Number> {
     let most = (1u32 << bits) - 1;
-    if gpu_core::internal::knob("wgsl").unwrap_or(0) & 2 != 0 {
-        return fields(word, bits, Type::U32)
-            .map(|x| (x.cast_to(Type::F32) * (1.0 / f64::from(most))).into())
-            .collect();
-    }
     let masks = (0..32).step_by(bits as usize).map(|start| most << start);
     masks.map(|mask| ((word.get() & mask).cast_to(Type::F32) * (1.0 / f64::from(mask))).into()).collect()
 }

@@ -98,9 +98,6 @@ impl Memory {
         if pointer.layout.has_atomics {
             return self.atomic(pointer, |array, index| array.atomic_load(index));
         }
-        if gpu_core::internal::knob("wgsl").unwrap_or(0) & 4 != 0 {
-            self.for_each_run(pointer, |array, index, _| _ = array.skip(index));
-        }
         guarded(pointer, || {
             let mut values = Vec::new();
             self.for_each_run(pointer, |array, index, run| {
