@@ -129,7 +129,9 @@ impl Lowering<'_> {
             Some(initial) => self.store(&pointer, &initial)?,
             // One loop would keep the driver from knowing which zeros are never read, and NVIDIA's, which holds a short
             // array in registers, would compare each index with every place.
-            None if pointer.layout.scalars <= MOST_ZEROED_SINGLY => {
+            None if pointer.layout.scalars <= MOST_ZEROED_SINGLY
+                && gpu_core::internal::knob("wgsl").unwrap_or(0) & 1 == 0 =>
+            {
                 let zeros = self.zeros(&pointer.layout)?;
                 self.store(&pointer, &zeros)?;
             }

@@ -23,7 +23,14 @@ impl Fact {
 
     fn join(self, other: Self) -> Self {
         let number = self.number.filter(|&ours| other.number.is_some_and(|theirs| ours.is(theirs)));
-        Self { number, bound: self.bound.max(other.bound) }
+        Self {
+            number,
+            bound: if gpu_core::internal::knob("wgsl").unwrap_or(0) & 2 == 0 {
+                self.bound.max(other.bound)
+            } else {
+                u32::MAX
+            },
+        }
     }
 }
 
