@@ -187,9 +187,6 @@ impl Report {
         let (queue_family, family) = (0..)
             .zip(families)
             .filter(|&(index, _)| wanted.is_none_or(|wanted| wanted == index))
-            .filter(|(_, family)| {
-                crate::tune("ASYNC", 0) == 0 || !family.queue_flags.contains(vk::QueueFlags::GRAPHICS)
-            })
             .find(|(_, family)| family.queue_flags.contains(vk::QueueFlags::COMPUTE) && family.timestamp_valid_bits > 0)
             .ok_or_else(|| {
                 let place = wanted.map_or_else(String::new, |family| format!(" in family {family}"));

@@ -57,9 +57,8 @@ impl Batch {
     /// As for [`fill`](Self::fill).
     pub unsafe fn reusable(context: &Arc<Context>, commands: &Commands) -> Result<Self> {
         let mut batch = Self::new(context)?;
-        let usage = if crate::tune("ALONE", 0) == 1 { Usage::empty() } else { Usage::SIMULTANEOUS_USE };
         // SAFETY: the caller's promise.
-        unsafe { batch.fill(commands, usage) }.map(|()| batch)
+        unsafe { batch.fill(commands, Usage::SIMULTANEOUS_USE) }.map(|()| batch)
     }
 
     /// Replaces the batch's commands.

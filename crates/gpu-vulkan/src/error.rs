@@ -19,6 +19,7 @@ fn kind(code: vk::Result) -> ErrorKind {
     match code {
         vk::Result::ERROR_OUT_OF_DEVICE_MEMORY
         | vk::Result::ERROR_OUT_OF_HOST_MEMORY
+        | vk::Result::ERROR_MEMORY_MAP_FAILED
         | vk::Result::ERROR_TOO_MANY_OBJECTS => ErrorKind::OutOfMemory,
         vk::Result::ERROR_DEVICE_LOST => ErrorKind::DeviceLost,
         vk::Result::ERROR_INCOMPATIBLE_DRIVER | vk::Result::ERROR_INITIALIZATION_FAILED => ErrorKind::Unavailable,

@@ -69,8 +69,3 @@ pub fn emit_spirv(kernel: &Kernel) -> Result<Vec<u32>> {
     let shader = wgsl::emit(kernel, &ArgumentLayout::new(kernel, arguments::GUARANTEED_PUSH_BYTES))?;
     spirv::compile(&shader).map_err(|log| gpu_core::Error::new(gpu_core::ErrorKind::Compile, log))
 }
-
-/// A setting that is being measured.
-fn tune(name: &str, default: u32) -> u32 {
-    std::env::var(format!("GPU_VULKAN_TUNE_{name}")).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
-}

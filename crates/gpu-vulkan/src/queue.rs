@@ -40,7 +40,6 @@ impl Queue {
             submitted: 0,
             border: None,
             failure: None,
-            early: crate::tune("EARLY", EARLY_COMMANDS),
         };
         Ok(Self { state: Mutex::new(state), timeline })
     }
@@ -119,10 +118,12 @@ impl Queue {
             barrier.barrier(Stage::ANY, Stage::ANY.and(Stage::HOST));
             // SAFETY: a barrier names nothing.
             state.border = Some(unsafe { Batch::reusable(&state.context, &barrier) }?);
-            // Earlier submissions have no border after them, so there must be another.
-            state.pending.barrier(Stage::ANY, Stage::ANY);
+            if state.submitted > 0 {
+                // Those have no border after them, so there must be another submission.
+                state.pending.barrier(Stage::ANY, Stage::ANY);
+            }
         }
-        Ok(())
+        state.submit()
     }
 }
 
@@ -139,7 +140,6 @@ struct State {
     border: Option<Batch>,
     /// Set once queued work has been lost, after which no result can be trusted.
     failure: Option<Error>,
-    early: u32,
 }
 
 fn is_shortage(error: &Error) -> bool {
@@ -154,7 +154,7 @@ impl State {
     /// A submission costs the host and the device as much as several small dispatches, so batches grow while the
     /// device has other work.
     fn is_worth_submitting_early(&mut self) -> bool {
-        (self.pending.count.is_multiple_of(self.early) || self.pending.traffic >= EARLY_TRAFFIC)
+        (self.pending.count.is_multiple_of(EARLY_COMMANDS) || self.pending.traffic >= EARLY_TRAFFIC)
             && (self.in_flight.len() < WELL_FED || self.retire().is_ok() && self.in_flight.len() < WELL_FED)
     }
 
@@ -251,6 +251,7 @@ impl State {
     /// Waits for all that was submitted, and tells whether that worked. A lost device runs nothing any more.
     fn drain(&mut self) -> bool {
         // SAFETY: `&mut self` excludes other use of the queue.
-        unsafe { self.context.device.queue_wait_idle(self.context.queue) }.is_ok()
+        let idle = unsafe { self.context.device.queue_wait_idle(self.context.queue) };
+        idle.is_ok() || self.timeline.wait(self.submitted).is_ok()
     }
 }

@@ -10,7 +10,11 @@ fn wgsl(name: &str, body: impl FnOnce()) -> String {
     target.subgroup_size = 32;
     (target.byte_access, target.half_access, target.f16_conversion) = (true, true, true);
     let options = Options { name, target: &target, workgroup_size: 128, wide: false, checked: false };
-    gpu_vulkan::emit(&build(options, body).unwrap()).unwrap()
+    let kernel = build(options, body).unwrap();
+    // The drivers' caches know a kernel by its SPIR-V, which the order of a hash map must not change.
+    let spirv = || gpu_vulkan::emit_spirv(&kernel).unwrap();
+    assert!((0..8).all(|_| spirv() == spirv()));
+    gpu_vulkan::emit(&kernel).unwrap()
 }
 
 fn tensor<T: gpu_ir::Kind>(position: u32, format: Format) -> Array<T> {
