@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::Target;
-use crate::code::{Expression, Instruction, Kernel, MAX_ARGUMENTS, Memory, Operand, Register, Type, Variable};
+use crate::code::{Expression, Instruction, Kernel, MAX_ARGUMENTS, Memory, Operand, Register, Type, Variable, Work};
 use crate::fragment::Trace;
 use crate::node::{Node, Source};
 
@@ -158,7 +158,7 @@ impl Builder {
             kernel: Kernel {
                 name,
                 workgroup_size: options.workgroup_size,
-                superlinear: options.checked,
+                work: if options.checked { Work::Unknown } else { Work::Linear },
                 arguments,
                 ..Kernel::default()
             },

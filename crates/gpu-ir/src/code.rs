@@ -337,6 +337,18 @@ pub struct Array {
     pub len: u32,
 }
 
+/// How a kernel's running time grows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Work {
+    /// With the size of its buffers.
+    #[default]
+    Linear,
+    /// Each workgroup pairs some lines of one of these buffers with some of the other's, as in a matrix product.
+    Product([u32; 2]),
+    /// As a user wrote its loops.
+    Unknown,
+}
+
 /// A whole kernel, ready for an emitter.
 #[derive(Clone, Debug, Default)]
 pub struct Kernel {
@@ -354,8 +366,8 @@ pub struct Kernel {
     pub rough_division: bool,
     /// A hint: leave room in registers for this many workgroups on each compute unit.
     pub resident_groups: Option<u32>,
-    /// A hint: its loops may take far longer than a pass over its buffers, as a product's or a user's may.
-    pub superlinear: bool,
+    /// A hint, by which a driver keeps its submissions short.
+    pub work: Work,
     /// The buffer parameters, in launch order. Some may be unused.
     pub buffers: Vec<BufferParameter>,
     /// The scalar arguments, in launch order: numbers only, at most [`MAX_ARGUMENTS`]. Some may be unused.

@@ -1,9 +1,9 @@
 //! Where an invocation stands in its launch, and how a workgroup keeps in step.
 
 use crate::builder::{Context, emit, index_type, with_builder, with_context};
-use crate::code::{Barrier, Expression, Instruction, Type};
+use crate::code::{Barrier, Expression, Instruction, Memory, Type, Work};
 use crate::kind::Dyn;
-use crate::{Target, Value};
+use crate::{Array, Target, Value};
 
 /// The capabilities of the device that the kernel is being built for. Outside a kernel, the least that any has.
 pub fn target() -> Target {
@@ -55,9 +55,11 @@ pub fn hint_resident_groups(count: u32) {
     with_builder(|builder| builder.kernel.resident_groups = Some(count));
 }
 
-/// Warns that the kernel's work grows faster than its buffers, so that drivers put few such into one submission.
-pub fn hint_superlinear() {
-    with_builder(|builder| builder.kernel.superlinear = true);
+/// Says that the kernel does the work of a matrix product of these two tensors.
+pub fn hint_product(a: Array<Dyn>, b: Array<Dyn>) {
+    if let (Memory::Buffer(a), Memory::Buffer(b)) = (a.memory, b.memory) {
+        with_builder(|builder| builder.kernel.work = Work::Product([a, b]));
+    }
 }
 
 /// Settles for Vulkan's f32 division and square root on every device, from before the first of them.

@@ -47,7 +47,7 @@ pub mod internal {
     pub use crate::code::Type;
     pub use crate::control::{exit, hoisted, in_loop, leave_loop};
     pub use crate::fragment::Fragment;
-    pub use crate::grid::{allow_rough_division, argument, hint_resident_groups, hint_superlinear, reuse_results};
+    pub use crate::grid::{allow_rough_division, argument, hint_product, hint_resident_groups, reuse_results};
     pub use crate::kind::{Dyn, Format};
     pub use crate::math::roots::rough_rsqrt;
     pub use crate::value::call;

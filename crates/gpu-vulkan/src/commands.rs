@@ -11,8 +11,8 @@ use gpu_core::internal::Binding;
 use crate::memory::{ALIGNMENT, Memory, Region};
 use crate::program::{Pipeline, Program};
 
-/// The most [`Commands::effort`] of a submission, for each compute unit. The weakest GPUs take a few tenths of a
-/// second over that much, well within the two seconds of a desktop's watchdog.
+/// The most [`Commands::effort`] of a submission, for each compute unit. In products of `f32` it is about 4 GFLOP, which
+/// leaves a weak GPU well within the two seconds of a desktop's watchdog.
 const EFFORT_PER_UNIT: u64 = 128 << 20;
 
 /// With more regions than this in use since the last barrier, another barrier is cheaper than comparing them.
@@ -90,8 +90,7 @@ pub struct Commands {
     pub count: u32,
     /// The bytes that they may touch.
     pub traffic: u64,
-    /// A high guess at how long they take: their traffic, but where a kernel's work outgrows its buffers, as if each
-    /// workgroup went through all of them, and no compute unit were idle.
+    /// A high guess at how long they take, from [`Program::effort`].
     effort: u64,
     unordered: Unordered,
 }
@@ -122,7 +121,7 @@ impl Commands {
 
     pub fn copy(&mut self, from: Region, to: Region) {
         self.order(Stage::TRANSFER, [(from, false), (to, true)].into_iter());
-        self.add(Command::Copy { from, to }, from.bytes, 1);
+        self.add(Command::Copy { from, to }, from.bytes, from.bytes);
     }
 
     /// A copy whose result the host will read.
@@ -147,8 +146,9 @@ impl Commands {
         let arguments = start..space.len();
 
         let traffic = buffers.iter().map(|binding| binding.bytes as u64).sum();
+        let effort = program.effort(groups, buffers, traffic);
         let buffers = first_buffer..self.buffers.len();
-        self.add(Command::Dispatch { pipeline, groups, buffers, arguments }, traffic, program.passes(groups));
+        self.add(Command::Dispatch { pipeline, groups, buffers, arguments }, traffic, effort);
     }
 
     pub fn timestamp(&mut self, ticks: Ticks) {
@@ -157,11 +157,11 @@ impl Commands {
         self.add(Command::Timestamp(ticks), 0, 0);
     }
 
-    fn add(&mut self, command: Command, traffic: u64, passes: u32) {
+    fn add(&mut self, command: Command, traffic: u64, effort: u64) {
         self.list.push(command);
         self.count += 1;
         self.traffic += traffic;
-        self.effort = self.effort.saturating_add(traffic.saturating_mul(passes.into()));
+        self.effort = self.effort.saturating_add(effort);
     }
 
     /// Prepares for a command that uses each region, and writes it if its flag is set.

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use ash::vk;
+use gpu_core::internal::Binding;
 use gpu_core::{Error, ErrorKind, Result};
-use gpu_ir::code::{Instruction, Kernel};
+use gpu_ir::code::{Instruction, Kernel, Work};
 
 use crate::arguments::ArgumentLayout;
 use crate::context::Context;
 use crate::error::During;
+use crate::memory::Memory;
 use crate::{spirv, wgsl};
 
 pub struct Program {
@@ -18,7 +20,7 @@ pub struct Program {
     pub arguments: ArgumentLayout,
     /// Whether the kernel writes each of its buffers.
     pub writes: Vec<bool>,
-    superlinear: bool,
+    work: Work,
 }
 
 /// What a command needs of its program.
@@ -37,8 +39,7 @@ pub struct Signature<'a> {
     pub subgroup_size: Option<u32>,
     /// Whether it has such a size, and its workgroup is a whole number of subgroups.
     pub full_subgroups: bool,
-    /// Whether it may take far longer than one pass over its buffers.
-    pub superlinear: bool,
+    pub work: Work,
     pub writes: Vec<bool>,
 }
 
@@ -51,7 +52,7 @@ impl Program {
             name: &kernel.name,
             subgroup_size: kernel.subgroup_size,
             full_subgroups: kernel.subgroup_size.is_some_and(|size| kernel.workgroup_size.is_multiple_of(size)),
-            superlinear: kernel.superlinear && has_loop,
+            work: if has_loop { kernel.work } else { Work::Linear },
             writes: kernel.buffers.iter().map(|buffer| buffer.written).collect(),
         };
         let shader = wgsl::emit(kernel, &arguments)?;
@@ -72,7 +73,7 @@ impl Program {
             pipeline: Pipeline { spills: arguments.spilled, ..Pipeline::default() },
             arguments,
             writes: signature.writes.clone(),
-            superlinear: signature.superlinear,
+            work: signature.work,
         };
         program.set_layout = program.create_set_layout()?;
         program.pipeline.layout = program.create_layout()?;
@@ -80,9 +81,18 @@ impl Program {
         Ok(program)
     }
 
-    /// A high guess at a launch's time, in passes of the whole device over its buffers.
-    pub fn passes(&self, groups: u32) -> u32 {
-        if self.superlinear { groups.max(self.context.adapter.info.compute_units) } else { 1 }
+    /// A high guess at a launch's time: the bytes that its workgroups go through, were no compute unit idle.
+    pub fn effort(&self, groups: u32, buffers: &[Binding<'_, Memory>], traffic: u64) -> u64 {
+        let groups = groups.max(self.context.adapter.info.compute_units);
+        match self.work {
+            Work::Linear => traffic,
+            // Square tiles read each operand once for each row or column of tiles, which comes to this.
+            Work::Product(operands) => {
+                let [a, b] = operands.map(|position| buffers[position as usize].bytes as f64);
+                traffic + (2.0 * (a * b * f64::from(groups)).sqrt()) as u64
+            }
+            Work::Unknown => traffic.saturating_mul(groups.into()),
+        }
     }
 
     /// The type of each binding.

@@ -2,7 +2,7 @@
 
 use gpu_core::Result;
 use gpu_core::internal::{Any, AnyArray, Argument, Binder, Const, Divisor, Grid, RawTensor, Tracer, Walk};
-use gpu_ir::internal::{Dyn, hint_resident_groups, hint_superlinear};
+use gpu_ir::internal::{Dyn, hint_product, hint_resident_groups};
 use gpu_ir::{Value, Var, group_id, local_id, when};
 
 use super::panel::{Access, Panel};
@@ -63,7 +63,7 @@ impl Argument for Factors {
         ];
         let bytes = a.0.ty().bytes();
         hint_resident_groups(REGISTER_FILE / (tile.workgroup_size() * tile.registers(bytes).next_power_of_two()));
-        hint_superlinear();
+        hint_product(a.0, b.0);
         let (id, across, spacing) = (local_id(), tile.invocations[1], tile.column_spacing());
         let place = [id / (spacing * across) * spacing + id % spacing, id / spacing % across];
         let stages = (tile.sharing == Sharing::WorkgroupMemory).then(|| staged::declare(tile, a.0.ty()));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use gpu_core::internal::{Product, RawTensor, knob};
 use gpu_core::{DType, DeviceKind, Result};
-use gpu_ir::code::Type;
+use gpu_ir::code::{Type, Work};
 
 use self::shader::{CHUNK, Tile, Variant};
 use crate::arguments::ArgumentLayout;
@@ -55,7 +55,7 @@ fn compile(context: &Arc<Context>, variant: Variant) -> Result<Program> {
         name: "cooperative_matmul",
         full_subgroups: true,
         subgroup_size: Some(variant.tile.lanes),
-        superlinear: true,
+        work: Work::Product([0, 1]),
         writes: vec![false, false, true],
     };
     let members: Vec<_> = (0..shader::ARGUMENTS.len()).map(|position| (position, Type::U32)).collect();
