@@ -4,6 +4,8 @@ use std::borrow::Cow;
 
 use gpu_ir::internal::BuildError;
 
+use crate::span::span;
+
 /// The result of anything that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -77,9 +79,10 @@ impl From<BuildError> for Error {
     }
 }
 
-/// Runs an op's body, and names the op in its error.
+/// Runs an op's body, and names the op in its error and its span.
 #[doc(hidden)]
 pub fn op<T>(name: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
+    span!(TRACE, "op", name);
     body().map_err(|error| error.in_op(name))
 }
 

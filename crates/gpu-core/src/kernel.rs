@@ -47,6 +47,7 @@ pub use gpu_ir::{
 pub use crate::launch::Const;
 use crate::launch::{Argument, Binder, Grid, Launch, Out, Tracer};
 use crate::raw::RawTensor;
+use crate::span::span;
 use crate::{Backend, Device, Element, Result, Tensor, require};
 
 /// How many workgroups a launch has, and how many invocations each. Every device runs workgroups of 128.
@@ -102,6 +103,7 @@ pub fn launch<B: Backend, A: Arguments<B>>(
     arguments: A,
     kernel: fn(A::Traced),
 ) -> Result<()> {
+    span!(TRACE, "op", name);
     let run = || Launch::new(device.runtime(), name, workgroups.0, checked(arguments)?, kernel).run();
     run().map_err(|error| error.in_op(name.to_owned()))
 }
@@ -118,6 +120,7 @@ pub unsafe fn launch_unchecked<B: Backend, A: Arguments<B>>(
     arguments: A,
     kernel: fn(A::Traced),
 ) -> Result<()> {
+    span!(TRACE, "op", name);
     let launch =
         checked(arguments).map(|arguments| Launch::new(device.runtime(), name, workgroups.0, arguments, kernel));
     // SAFETY: the caller's conditions are the same.
@@ -134,7 +137,7 @@ impl<B: Backend, T: Element> Tensor<B, T> {
     /// # Safety
     /// Each element is written before it is read. Until then it holds whatever the memory was last used for.
     pub unsafe fn uninitialized(device: &Device<B>, shape: &[usize]) -> Result<Self> {
-        Self::from_op("uninitialized", RawTensor::uninitialized(device.runtime(), T::DTYPE, shape))
+        Self::from_op("uninitialized", || RawTensor::uninitialized(device.runtime(), T::DTYPE, shape))
     }
 }
 

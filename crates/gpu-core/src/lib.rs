@@ -16,10 +16,12 @@ pub mod kernel;
 mod knob;
 mod launch;
 mod map;
+mod print;
 mod product;
 mod raw;
 mod recording;
 mod runtime;
+mod span;
 mod staging;
 mod tensor;
 

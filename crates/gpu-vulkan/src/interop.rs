@@ -158,7 +158,8 @@ impl Vulkan {
         strides: Option<&[usize]>,
         owner: impl Send + Sync + 'static,
     ) -> Result<Tensor<B, T>> {
-        let borrowed = driver_of(device.runtime()).and_then(|driver| {
+        Tensor::from_op("borrow", || {
+            let driver = driver_of(device.runtime())?;
             require!(start.buffer != 0, "the buffer is a null handle");
             // A binding starts where the device allows, and where kernels expect their vectors to be aligned.
             let skipped = start.offset % driver.context.adapter.limits.min_storage_buffer_offset_alignment.max(16);
@@ -166,8 +167,7 @@ impl Vulkan {
             let memory = bind(driver, start.buffer, start.offset - skipped, placement.bytes() as u64)?;
             // SAFETY: the memory is aligned, and the caller vouches for its whole words.
             unsafe { RawTensor::borrowed(device.runtime(), memory, placement, Box::new(owner)) }
-        });
-        Tensor::from_op("borrow", borrowed)
+        })
     }
 }
 

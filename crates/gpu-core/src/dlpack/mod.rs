@@ -87,7 +87,7 @@ impl<B: Backend, T: Element> Tensor<B, T> {
     /// - No op writes elements that it also reaches through a tensor that is not a view of this one.
     pub unsafe fn from_dlpack(device: &Device<B>, packed: DlPack) -> Result<Self> {
         // SAFETY: the caller's conditions are the same.
-        Self::from_op("from_dlpack", unsafe { import(device.runtime(), packed, Some(T::DTYPE)) })
+        Self::from_op("from_dlpack", || unsafe { import(device.runtime(), packed, Some(T::DTYPE)) })
     }
 }
 

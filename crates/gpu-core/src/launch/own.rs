@@ -7,6 +7,7 @@ use super::bound::KeyWriter;
 use crate::Result;
 use crate::raw::RawTensor;
 use crate::runtime::Runtime;
+use crate::span::span;
 
 impl Runtime {
     /// Hands the driver's `launch` a program of its own, which is compiled on the first use of its key. Going through
@@ -25,7 +26,10 @@ impl Runtime {
     ) -> Result<()> {
         let mut bytes = Vec::new();
         (TypeId::of::<K>(), key).hash(&mut KeyWriter(&mut bytes));
-        let program = self.cached_program(&bytes, || Ok(Box::new(self.with_room(compile)?)))?;
+        let program = self.cached_program(&bytes, || {
+            span!(DEBUG, "compile", kernel = std::any::type_name::<K>());
+            Ok(Box::new(self.with_room(compile)?))
+        })?;
         let whole = |tensor: &&RawTensor| (tensor.buffer().block.clone(), tensor.buffer().bytes.next_multiple_of(4));
         // SAFETY: the caller's conditions are the same.
         unsafe { self.launch(&program, groups, &tensors.iter().map(whole).collect::<Vec<_>>(), arguments) }

@@ -38,10 +38,16 @@ impl Buffer {
         if bytes.is_empty() {
             return self.runtime.wait();
         }
+        self.peek(offset, bytes)?;
+        self.runtime.report_fault()
+    }
+
+    /// As [`read`](Self::read) of at least a byte, but leaves a bad index for a later call to report.
+    pub fn peek(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
         capture::forbid("reading a tensor on the host")?;
         assert!(offset + bytes.len() <= self.bytes);
         // SAFETY: the range was just checked.
         self.runtime.with_room(|| unsafe { self.runtime.driver.download(&*self.block.memory, offset, bytes) })?;
-        self.runtime.report_fault()
+        self.runtime.require_alive()
     }
 }

@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 use crate::backend::{Binding, Dispatch, Driver};
 use crate::dlpack::Addressed;
 use crate::product::Product;
+use crate::span::span;
 use crate::{DeviceInfo, Result};
 
 /// One of a driver's associated types.
@@ -58,16 +59,19 @@ impl<D: Driver> ErasedDriver for D {
     }
 
     unsafe fn upload(&self, to: &Opaque, offset: usize, bytes: &[u8]) -> Result<()> {
+        span!(DEBUG, "upload", bytes = bytes.len());
         // SAFETY: the caller's conditions are the same.
         unsafe { Driver::upload(self, typed(to), offset, bytes) }
     }
 
     unsafe fn download(&self, from: &Opaque, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        span!(DEBUG, "download", bytes = bytes.len());
         // SAFETY: the caller's conditions are the same.
         unsafe { Driver::download(self, typed(from), offset, bytes) }
     }
 
     fn compile(&self, kernel: &Kernel) -> Result<Box<Opaque>> {
+        span!(DEBUG, "compile", kernel = kernel.name);
         Ok(Box::new(Driver::compile(self, kernel)?))
     }
 
@@ -96,6 +100,7 @@ impl<D: Driver> ErasedDriver for D {
     }
 
     unsafe fn replay(&self, recording: &Opaque) -> Result<()> {
+        span!(DEBUG, "replay");
         // SAFETY: the caller's conditions are the same.
         unsafe { Driver::replay(self, typed(recording)) }
     }
@@ -110,6 +115,7 @@ impl<D: Driver> ErasedDriver for D {
     }
 
     fn wait(&self) -> Result<()> {
+        span!(DEBUG, "wait");
         Driver::wait(self)
     }
 

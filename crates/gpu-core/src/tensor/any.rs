@@ -57,7 +57,7 @@ impl<B: Backend> AnyTensor<B> {
 
     /// As [`Tensor::cast`].
     pub fn cast<T: Element>(&self) -> Result<Tensor<B, T>> {
-        Tensor::from_op("cast", self.raw.cast(T::DTYPE))
+        Tensor::from_op("cast", || self.raw.cast(T::DTYPE))
     }
 
     #[doc(hidden)]

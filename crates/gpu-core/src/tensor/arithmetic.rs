@@ -89,7 +89,7 @@ impl<B: Backend, T: Element, N: Element + IntoValue<T>> Operand<B, T> for N {
 
 impl<B: Backend, T: Number> Tensor<B, T> {
     fn operate(&self, name: &'static str, other: impl Operand<B, T>, function: fn(&[Any]) -> Any) -> Result<Self> {
-        Self::from_op(name, self.raw.combine(&[other.raw_operand()?], T::DTYPE, function))
+        Self::from_op(name, || self.raw.combine(&[other.raw_operand()?], T::DTYPE, function))
     }
 }
 
@@ -137,7 +137,7 @@ impl<B: Backend, T: Number> ops::Neg for &Tensor<B, T> {
     type Output = Result<Tensor<B, T>>;
 
     fn neg(self) -> Self::Output {
-        Tensor::from_op("neg", map_one(&[&self.raw], T::DTYPE, |x| -x[0]))
+        Tensor::from_op("neg", || map_one(&[&self.raw], T::DTYPE, |x| -x[0]))
     }
 }
 

@@ -63,17 +63,17 @@ impl<B: Backend, T: Element> Tensor<B, T> {
     /// Uploads a list of elements as a vector, a list of arrays as a matrix, and so on. [Example](Self#making-a-tensor)
     pub fn new<R: Row<T>>(device: &Device<B>, rows: &[R]) -> Result<Self> {
         let shape = [vec![rows.len()], R::shape()].concat();
-        Self::from_op("new", RawTensor::from_slice(device.runtime(), &shape, R::elements(rows)))
+        Self::from_op("new", || RawTensor::from_slice(device.runtime(), &shape, R::elements(rows)))
     }
 
     /// Uploads elements in row-major order. [Example](Self#making-a-tensor)
     pub fn from_slice(device: &Device<B>, shape: &[usize], data: &[T]) -> Result<Self> {
-        Self::from_op("from_slice", RawTensor::from_slice(device.runtime(), shape, data))
+        Self::from_op("from_slice", || RawTensor::from_slice(device.runtime(), shape, data))
     }
 
     /// A tensor of zeros. [Example](Self#making-a-tensor)
     pub fn zeros(device: &Device<B>, shape: &[usize]) -> Result<Self> {
-        Self::from_op("zeros", RawTensor::zeros(device.runtime(), T::DTYPE, shape))
+        Self::from_op("zeros", || RawTensor::zeros(device.runtime(), T::DTYPE, shape))
     }
 
     /// Zeros in this tensor's shape, and on its device. [Example](Self#making-a-tensor)
@@ -83,17 +83,19 @@ impl<B: Backend, T: Element> Tensor<B, T> {
 
     /// A tensor of ones. [Example](Self#making-a-tensor)
     pub fn ones(device: &Device<B>, shape: &[usize]) -> Result<Self> {
-        Self::from_op("ones", RawTensor::full(device.runtime(), T::DTYPE, shape, Any::number(T::DTYPE.register(), 1)))
+        Self::from_op("ones", || {
+            RawTensor::full(device.runtime(), T::DTYPE, shape, Any::number(T::DTYPE.register(), 1))
+        })
     }
 
     /// A tensor with one value everywhere. The shape `&[]` makes a scalar. [Example](Self#making-a-tensor)
     pub fn full(device: &Device<B>, shape: &[usize], value: T) -> Result<Self> {
-        Self::from_op("full", RawTensor::full(device.runtime(), T::DTYPE, shape, Value::from(value).erase()))
+        Self::from_op("full", || RawTensor::full(device.runtime(), T::DTYPE, shape, Value::from(value).erase()))
     }
 
     /// The identity matrix with so many rows and columns. [Example](Self#making-a-tensor)
     pub fn eye(device: &Device<B>, size: usize) -> Result<Self> {
-        Self::from_op("eye", RawTensor::eye(device.runtime(), T::DTYPE, size))
+        Self::from_op("eye", || RawTensor::eye(device.runtime(), T::DTYPE, size))
     }
 
     /// The numbers from 0 up to and without `count`, converted to `T` as by `as`. [Example](Self#making-a-tensor)
@@ -101,17 +103,17 @@ impl<B: Backend, T: Element> Tensor<B, T> {
     where
         T: Number,
     {
-        Self::from_op("arange", RawTensor::arange(device.runtime(), T::DTYPE, count))
+        Self::from_op("arange", || RawTensor::arange(device.runtime(), T::DTYPE, count))
     }
 
     /// Joins one or more tensors, or references to them, along `dim`. Their other dims must agree.
     /// [Example](Self#making-a-tensor)
     pub fn concat(tensors: &[impl Borrow<Self>], dim: isize) -> Result<Self> {
-        Self::from_op("concat", RawTensor::concat(&Self::raws(tensors), dim))
+        Self::from_op("concat", || RawTensor::concat(&Self::raws(tensors), dim))
     }
 
     /// Joins one or more tensors of one shape along a new dim, which becomes `dim`. [Example](Self#making-a-tensor)
     pub fn stack(tensors: &[impl Borrow<Self>], dim: isize) -> Result<Self> {
-        Self::from_op("stack", RawTensor::stack(&Self::raws(tensors), dim))
+        Self::from_op("stack", || RawTensor::stack(&Self::raws(tensors), dim))
     }
 }

@@ -3,6 +3,8 @@
 mod any;
 mod arithmetic;
 mod create;
+#[cfg(feature = "ndarray")]
+mod ndarray;
 mod view;
 
 use std::borrow::Borrow;
@@ -121,24 +123,24 @@ impl<B: Backend, T: Element> Tensor<B, T> {
 
     /// The same elements in new, contiguous memory. [Example](Self#reading-and-copying)
     pub fn copy(&self) -> Result<Self> {
-        Self::from_op("copy", self.raw.copy())
+        Self::from_op("copy", || self.raw.copy())
     }
 
     /// This tensor if it is contiguous, and otherwise a [`copy`](Self::copy). [Example](Self#reading-and-copying)
     pub fn contiguous(&self) -> Result<Self> {
-        Self::from_op("contiguous", self.raw.contiguous())
+        Self::from_op("contiguous", || self.raw.contiguous())
     }
 
     /// A copy in another type, converted as Rust's `as` does: float to integer saturates, and NaN becomes 0. To `bool`
     /// it is `x != 0`. [Example](Self#reading-and-copying)
     pub fn cast<U: Element>(&self) -> Result<Tensor<B, U>> {
-        Tensor::from_op("cast", self.raw.cast(U::DTYPE))
+        Tensor::from_op("cast", || self.raw.cast(U::DTYPE))
     }
 
     /// A contiguous copy on a device of any backend. Unless that is its own, it waits as a read does, and passes
     /// through the host 32 MiB at a time. [Example](Self#reading-and-copying)
     pub fn to_device<C: Backend>(&self, device: &Device<C>) -> Result<Tensor<C, T>> {
-        Tensor::from_op("to_device", self.raw.copy_to(device.runtime()))
+        Tensor::from_op("to_device", || self.raw.copy_to(device.runtime()))
     }
 
     /// Overwrites this tensor or view with `source`, which broadcasts and may overlap it.
@@ -175,10 +177,10 @@ impl<B: Backend, T: Element> Tensor<B, T> {
         Self { raw, types: PhantomData }
     }
 
-    /// Wraps an op's result, and names the op in its error.
+    /// Runs an op's body as [`op`] does, and wraps its result.
     #[doc(hidden)]
-    pub fn from_op(name: &'static str, result: Result<RawTensor>) -> Result<Self> {
-        result.map(Self::from_raw).map_err(|error| error.in_op(name))
+    pub fn from_op(name: &'static str, body: impl FnOnce() -> Result<RawTensor>) -> Result<Self> {
+        op(name, body).map(Self::from_raw)
     }
 }
 

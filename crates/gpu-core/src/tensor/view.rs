@@ -30,12 +30,12 @@ impl<B: Backend, T: Element> Tensor<B, T> {
     /// The same elements, in row-major order, in another shape. It copies only if strides cannot express that.
     /// [Example](Self#views)
     pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
-        Self::from_op("reshape", self.raw.reshape(shape))
+        Self::from_op("reshape", || self.raw.reshape(shape))
     }
 
     /// [`reshape`](Self::reshape) to one dim. [Example](Self#views)
     pub fn flatten(&self) -> Result<Self> {
-        Self::from_op("flatten", self.raw.flatten())
+        Self::from_op("flatten", || self.raw.flatten())
     }
 
     /// Swaps the last two dims: the transpose of a matrix, or of each in a batch. [Example](Self#views)
@@ -45,12 +45,12 @@ impl<B: Backend, T: Element> Tensor<B, T> {
 
     /// Swaps two dims. [Example](Self#views)
     pub fn transpose(&self, dim0: isize, dim1: isize) -> Result<Self> {
-        Self::from_op("transpose", self.raw.transpose(dim0, dim1))
+        Self::from_op("transpose", || self.raw.transpose(dim0, dim1))
     }
 
     /// Reorders the dims: dim `i` of the result is dim `dims[i]` of this tensor. [Example](Self#views)
     pub fn permute(&self, dims: &[isize]) -> Result<Self> {
-        Self::from_op("permute", self.raw.permute(dims))
+        Self::from_op("permute", || self.raw.permute(dims))
     }
 
     /// A range of one dim: `x.slice(0, 2..5)`. [Example](Self#views)
@@ -60,7 +60,8 @@ impl<B: Backend, T: Element> Tensor<B, T> {
 
     /// Every `step`th position in a range of one dim. [Example](Self#views)
     pub fn slice_step(&self, dim: isize, range: impl RangeBounds<usize>, step: usize) -> Result<Self> {
-        let sliced = self.raw.dim(dim).and_then(|resolved| {
+        Self::from_op("slice", || {
+            let resolved = self.raw.dim(dim)?;
             let start = match range.start_bound() {
                 Bound::Included(&start) => start,
                 Bound::Excluded(&before) => before.saturating_add(1),
@@ -72,27 +73,26 @@ impl<B: Backend, T: Element> Tensor<B, T> {
                 Bound::Unbounded => self.shape()[resolved],
             };
             self.raw.slice(dim, start, end, step)
-        });
-        Self::from_op("slice", sliced)
+        })
     }
 
     /// One position of a dim, without that dim: `x.select(0, i)` is row `i`. [Example](Self#views)
     pub fn select(&self, dim: isize, index: usize) -> Result<Self> {
-        Self::from_op("select", self.raw.select(dim, index))
+        Self::from_op("select", || self.raw.select(dim, index))
     }
 
     /// Adds a dim of size 1, which becomes `dim`. [Example](Self#views)
     pub fn unsqueeze(&self, dim: isize) -> Result<Self> {
-        Self::from_op("unsqueeze", self.raw.unsqueeze(dim))
+        Self::from_op("unsqueeze", || self.raw.unsqueeze(dim))
     }
 
     /// Removes a dim of size 1. [Example](Self#views)
     pub fn squeeze(&self, dim: isize) -> Result<Self> {
-        Self::from_op("squeeze", self.raw.squeeze(dim))
+        Self::from_op("squeeze", || self.raw.squeeze(dim))
     }
 
     /// Broadcasts to `shape`. The result can be read but not written. [Example](Self#views)
     pub fn expand(&self, shape: &[usize]) -> Result<Self> {
-        Self::from_op("expand", self.raw.expand(shape))
+        Self::from_op("expand", || self.raw.expand(shape))
     }
 }

@@ -53,15 +53,15 @@ pub trait Matmul<B: Backend, T: Float>: crate::sealed::Sealed + Sized {
 
 impl<B: Backend, T: Float> Matmul<B, T> for Tensor<B, T> {
     fn matmul(&self, other: &Self) -> Result<Self> {
-        Self::from_op("matmul", matmul(self.raw(), other.raw()))
+        Self::from_op("matmul", || matmul(self.raw(), other.raw()))
     }
 
     fn dot(&self, other: &Self) -> Result<Self> {
-        Self::from_op("dot", dot(self.raw(), other.raw()))
+        Self::from_op("dot", || dot(self.raw(), other.raw()))
     }
 
     fn gemm(&self, b: &Self, c: &Self, alpha: f64, beta: f64) -> Result<Self> {
-        Self::from_op("gemm", gemm(self.raw(), b.raw(), c.raw(), alpha, beta))
+        Self::from_op("gemm", || gemm(self.raw(), b.raw(), c.raw(), alpha, beta))
     }
 
     fn matmul_map<F, U: Element>(
@@ -70,8 +70,10 @@ impl<B: Backend, T: Float> Matmul<B, T> for Tensor<B, T> {
         inputs: impl ProductInputs<B, T, F, U>,
         closure: F,
     ) -> Result<Tensor<B, U>> {
-        let step = LastStep::new(T::DTYPE, &inputs.tensors(), U::DTYPE, |sum, x| inputs.apply(closure, sum, x));
-        Tensor::from_op("matmul_map", step.and_then(|step| matmul_then(self.raw(), other.raw(), step)))
+        Tensor::from_op("matmul_map", || {
+            let step = LastStep::new(T::DTYPE, &inputs.tensors(), U::DTYPE, |sum, x| inputs.apply(closure, sum, x))?;
+            matmul_then(self.raw(), other.raw(), step)
+        })
     }
 }
 
@@ -102,7 +104,7 @@ pub trait Distances<B: Backend, T: Float>: crate::sealed::Sealed + Sized {
 
 impl<B: Backend, T: Float> Distances<B, T> for Tensor<B, T> {
     fn pairwise_sq_distance(&self, other: &Self) -> Result<Self> {
-        Self::from_op("pairwise_sq_distance", pairwise_sq_distance(self.raw(), other.raw()))
+        Self::from_op("pairwise_sq_distance", || pairwise_sq_distance(self.raw(), other.raw()))
     }
 
     fn knn(&self, points: &Self, k: usize) -> Result<(Self, Tensor<B, i64>)> {

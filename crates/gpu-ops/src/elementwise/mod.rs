@@ -67,8 +67,9 @@ macro_rules! methods {
                 &self $(, $second: impl gpu_core::Operand<B, T>)? $($(, $parameter: impl gpu_core::Operand<B, T>)+)?
             ) -> gpu_core::Result<Self> {
                 let operands = [$($second.raw_operand()?,)? $($($parameter.raw_operand()?),+)?];
-                let result = $crate::elementwise::evaluate!(self.raw(), &operands, T::DTYPE, |$first $(, $second)? $($(, $parameter)+)?| $formula);
-                Self::from_op(stringify!($name), result)
+                Self::from_op(stringify!($name), || {
+                    $crate::elementwise::evaluate!(self.raw(), &operands, T::DTYPE, |$first $(, $second)? $($(, $parameter)+)?| $formula)
+                })
             }
         )*}
     };

@@ -94,11 +94,11 @@ pub trait Indexing<B: Backend, T: Element>: crate::sealed::Sealed + Sized {
 
 impl<B: Backend, T: Element> Indexing<B, T> for Tensor<B, T> {
     fn gather<I: Index>(&self, dim: isize, index: &Tensor<B, I>) -> Result<Self> {
-        Self::from_op("gather", gather(self.raw(), dim, index.raw()))
+        Self::from_op("gather", || gather(self.raw(), dim, index.raw()))
     }
 
     fn index_select<I: Index>(&self, dim: isize, index: &Tensor<B, I>) -> Result<Self> {
-        Self::from_op("index_select", index_select(self.raw(), dim, index.raw()))
+        Self::from_op("index_select", || index_select(self.raw(), dim, index.raw()))
     }
 
     fn scatter<I: Index>(&self, dim: isize, index: &Tensor<B, I>, src: &Self) -> Result<Self> {
@@ -148,7 +148,7 @@ impl<B: Backend, T: Element> Indexing<B, T> for Tensor<B, T> {
     }
 
     fn segment_reduce<I: Index>(&self, index: &Tensor<B, I>, segments: usize, reduce: Reduce) -> Result<Self> {
-        Self::from_op("segment_reduce", segment_reduce(self.raw(), index.raw(), segments, reduce))
+        Self::from_op("segment_reduce", || segment_reduce(self.raw(), index.raw(), segments, reduce))
     }
 }
 
@@ -168,7 +168,7 @@ fn of_value<B: Backend, I: Index, T: Element>(dim: isize, index: &Tensor<B, I>, 
 }
 
 fn onto<B: Backend, T: Element>(x: &Tensor<B, T>, scatter: Scatter<'_>) -> Result<Tensor<B, T>> {
-    Tensor::from_op(scatter.op, scatter.onto(x.raw()))
+    Tensor::from_op(scatter.op, || scatter.onto(x.raw()))
 }
 
 fn in_place<B: Backend, T: Element>(x: &Tensor<B, T>, scatter: Scatter<'_>) -> Result<()> {

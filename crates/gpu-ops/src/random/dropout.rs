@@ -72,7 +72,7 @@ impl<B: Backend, T: Float> Dropout<B, T> for Tensor<B, T> {
     }
 
     fn dropout_backward(&self, mask: &DropoutMask<B>) -> Result<Self> {
-        Self::from_op("dropout_backward", mask.raw.apply(self.raw()))
+        Self::from_op("dropout_backward", || mask.raw.apply(self.raw()))
     }
 }
 

@@ -81,7 +81,7 @@ impl<B: Backend> Generator<B> {
         name: &'static str,
         make: impl FnOnce(&Draw) -> Result<RawTensor>,
     ) -> Result<Tensor<B, T>> {
-        Tensor::from_op(name, self.draw(make))
+        Tensor::from_op(name, || self.draw(make))
     }
 }
 

@@ -86,34 +86,34 @@ impl<B, T> Elements<B, T> for LazyMap<B, T> {
 pub trait Reductions<B: Backend, T: Number>: Elements<B, T> {
     /// The sum. Integers keep their type, and wrap. [Example](Self#example)
     fn sum(&self, over: impl Into<Over>) -> Result<Tensor<B, T>> {
-        Tensor::from_op("sum", self.source().reduce(Reducer::Sum, over))
+        Tensor::from_op("sum", || self.source().reduce(Reducer::Sum, over))
     }
 
     /// The product. Integers keep their type, and wrap. [Example](Self#example)
     fn prod(&self, over: impl Into<Over>) -> Result<Tensor<B, T>> {
-        Tensor::from_op("prod", self.source().reduce(Reducer::Prod, over))
+        Tensor::from_op("prod", || self.source().reduce(Reducer::Prod, over))
     }
 
     /// The least element, or NaN if any is. An empty dim is refused. [Example](Self#example)
     fn min(&self, over: impl Into<Over>) -> Result<Tensor<B, T>> {
-        Tensor::from_op("min", self.source().reduce(Reducer::Extreme(Least), over))
+        Tensor::from_op("min", || self.source().reduce(Reducer::Extreme(Least), over))
     }
 
     /// The greatest element, or NaN if any is. An empty dim is refused. [Example](Self#example)
     fn max(&self, over: impl Into<Over>) -> Result<Tensor<B, T>> {
-        Tensor::from_op("max", self.source().reduce(Reducer::Extreme(Greatest), over))
+        Tensor::from_op("max", || self.source().reduce(Reducer::Extreme(Greatest), over))
     }
 
     /// The index of the first [`min`](Self::min). Over several dims it counts through them in row-major order.
     /// [Example](Self#example)
     fn argmin(&self, over: impl Into<Over>) -> Result<Tensor<B, i64>> {
-        Tensor::from_op("argmin", self.source().reduce(Reducer::IndexOf(Least), over))
+        Tensor::from_op("argmin", || self.source().reduce(Reducer::IndexOf(Least), over))
     }
 
     /// The index of the first [`max`](Self::max). Over several dims it counts through them in row-major order.
     /// [Example](Self#example)
     fn argmax(&self, over: impl Into<Over>) -> Result<Tensor<B, i64>> {
-        Tensor::from_op("argmax", self.source().reduce(Reducer::IndexOf(Greatest), over))
+        Tensor::from_op("argmax", || self.source().reduce(Reducer::IndexOf(Greatest), over))
     }
 
     /// The mean; NaN of no elements. [Example](Self#example)
@@ -121,7 +121,7 @@ pub trait Reductions<B: Backend, T: Number>: Elements<B, T> {
     where
         T: Float,
     {
-        Tensor::from_op("mean", self.source().reduce(Reducer::Mean, over))
+        Tensor::from_op("mean", || self.source().reduce(Reducer::Mean, over))
     }
 
     /// The sum of squared distances from the mean, divided by the count less `correction`: 1 for a sample, 0 for a
@@ -130,7 +130,7 @@ pub trait Reductions<B: Backend, T: Number>: Elements<B, T> {
     where
         T: Float,
     {
-        Tensor::from_op("var", self.source().reduce_corrected(Reducer::Var, &over.into(), correction))
+        Tensor::from_op("var", || self.source().reduce_corrected(Reducer::Var, &over.into(), correction))
     }
 
     /// `log(sum(exp(x)))`, without overflow. [Example](Self#example)
@@ -138,7 +138,7 @@ pub trait Reductions<B: Backend, T: Number>: Elements<B, T> {
     where
         T: Float,
     {
-        Tensor::from_op("logsumexp", self.source().reduce(Reducer::LogSumExp, over))
+        Tensor::from_op("logsumexp", || self.source().reduce(Reducer::LogSumExp, over))
     }
 }
 
@@ -160,12 +160,12 @@ impl<B: Backend, T: Number> Reductions<B, T> for LazyMap<B, T> {}
 pub trait BoolReductions<B: Backend>: Elements<B, bool> {
     /// Whether some element is true. [Example](Self#example)
     fn any(&self, over: impl Into<Over>) -> Result<Tensor<B, bool>> {
-        Tensor::from_op("any", self.source().reduce(Reducer::Extreme(Greatest), over))
+        Tensor::from_op("any", || self.source().reduce(Reducer::Extreme(Greatest), over))
     }
 
     /// Whether every element is true, as all of none are. [Example](Self#example)
     fn all(&self, over: impl Into<Over>) -> Result<Tensor<B, bool>> {
-        Tensor::from_op("all", self.source().reduce(Reducer::Extreme(Least), over))
+        Tensor::from_op("all", || self.source().reduce(Reducer::Extreme(Least), over))
     }
 }
 
@@ -194,10 +194,10 @@ pub trait Softmax<B: Backend, T: Float>: crate::sealed::Sealed + Sized {
 
 impl<B: Backend, T: Float> Softmax<B, T> for Tensor<B, T> {
     fn softmax(&self, dim: isize) -> Result<Self> {
-        Self::from_op("softmax", softmax(self.raw(), dim, SoftmaxOutput::Probability))
+        Self::from_op("softmax", || softmax(self.raw(), dim, SoftmaxOutput::Probability))
     }
 
     fn log_softmax(&self, dim: isize) -> Result<Self> {
-        Self::from_op("log_softmax", softmax(self.raw(), dim, SoftmaxOutput::Logarithm))
+        Self::from_op("log_softmax", || softmax(self.raw(), dim, SoftmaxOutput::Logarithm))
     }
 }

@@ -46,11 +46,11 @@ pub trait Scans<B: Backend, T: Number>: crate::sealed::Sealed + Sized {
 
 impl<B: Backend, T: Number> Scans<B, T> for Tensor<B, T> {
     fn cumsum(&self, dim: isize) -> Result<Self> {
-        Self::from_op("cumsum", cumsum(self.raw(), dim, false))
+        Self::from_op("cumsum", || cumsum(self.raw(), dim, false))
     }
 
     fn cumsum_exclusive(&self, dim: isize) -> Result<Self> {
-        Self::from_op("cumsum", cumsum(self.raw(), dim, true))
+        Self::from_op("cumsum", || cumsum(self.raw(), dim, true))
     }
 }
 

@@ -125,19 +125,19 @@ pub trait Selection<B: Backend, T: Element>: crate::sealed::Sealed {
 
 impl<B: Backend, T: Element> Selection<B, T> for Tensor<B, T> {
     fn histogram(&self, bins: usize, min: f64, max: f64) -> Result<Tensor<B, i64>> {
-        Tensor::from_op("histogram", histogram(self.raw(), bins, min, max))
+        Tensor::from_op("histogram", || histogram(self.raw(), bins, min, max))
     }
 
     fn bincount(&self, bins: usize) -> Result<Tensor<B, i64>> {
-        Tensor::from_op("bincount", bincount(self.raw(), bins))
+        Tensor::from_op("bincount", || bincount(self.raw(), bins))
     }
 
     fn nonzero(&self) -> Result<Tensor<B, i64>> {
-        Tensor::from_op("nonzero", nonzero(self.raw()))
+        Tensor::from_op("nonzero", || nonzero(self.raw()))
     }
 
     fn masked_select(&self, mask: &Tensor<B, bool>) -> Result<Self> {
-        Self::from_op("masked_select", masked_select(self.raw(), mask.raw()))
+        Self::from_op("masked_select", || masked_select(self.raw(), mask.raw()))
     }
 
     fn unique(&self) -> Result<Unique<B, T>> {
@@ -150,10 +150,10 @@ impl<B: Backend, T: Element> Selection<B, T> for Tensor<B, T> {
     }
 
     fn searchsorted(&self, x: &Self) -> Result<Tensor<B, i64>> {
-        Tensor::from_op("searchsorted", searchsorted(self.raw(), x.raw(), false))
+        Tensor::from_op("searchsorted", || searchsorted(self.raw(), x.raw(), false))
     }
 
     fn searchsorted_right(&self, x: &Self) -> Result<Tensor<B, i64>> {
-        Tensor::from_op("searchsorted", searchsorted(self.raw(), x.raw(), true))
+        Tensor::from_op("searchsorted", || searchsorted(self.raw(), x.raw(), true))
     }
 }

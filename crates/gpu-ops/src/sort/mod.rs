@@ -6,7 +6,7 @@ mod order;
 mod radix;
 mod top;
 
-use gpu_core::internal::{Dims, RawTensor, resolve_dim};
+use gpu_core::internal::{Dims, RawTensor, op, resolve_dim};
 use gpu_core::{Backend, DType, Element, Error, ErrorKind, Result, Tensor, require};
 
 use self::candidates::Candidates;
@@ -71,24 +71,27 @@ pub trait Sorting<B: Backend, T: Element>: crate::sealed::Sealed + Sized {
 
 impl<B: Backend, T: Element> Sorting<B, T> for Tensor<B, T> {
     fn sort(&self, dim: isize) -> Result<(Self, Tensor<B, i64>)> {
-        typed("sort", sort(self.raw(), dim, false))
+        typed("sort", || sort(self.raw(), dim, false))
     }
 
     fn sort_descending(&self, dim: isize) -> Result<(Self, Tensor<B, i64>)> {
-        typed("sort", sort(self.raw(), dim, true))
+        typed("sort", || sort(self.raw(), dim, true))
     }
 
     fn topk(&self, k: usize, dim: isize) -> Result<(Self, Tensor<B, i64>)> {
-        typed("topk", topk(self.raw(), k, dim, true))
+        typed("topk", || topk(self.raw(), k, dim, true))
     }
 
     fn topk_smallest(&self, k: usize, dim: isize) -> Result<(Self, Tensor<B, i64>)> {
-        typed("topk", topk(self.raw(), k, dim, false))
+        typed("topk", || topk(self.raw(), k, dim, false))
     }
 }
 
-fn typed<B: Backend, T: Element>(name: &'static str, result: Result<Sorted>) -> Result<(Tensor<B, T>, Tensor<B, i64>)> {
-    let (values, indices) = result.map_err(|error| error.in_op(name))?;
+fn typed<B: Backend, T: Element>(
+    name: &'static str,
+    body: impl FnOnce() -> Result<Sorted>,
+) -> Result<(Tensor<B, T>, Tensor<B, i64>)> {
+    let (values, indices) = op(name, body)?;
     Ok((Tensor::from_raw(values), Tensor::from_raw(indices)))
 }
 

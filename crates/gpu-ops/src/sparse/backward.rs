@@ -26,13 +26,12 @@ use crate::Reduce;
 impl<B: Backend, T: Float> Csr<B, T> {
     /// The gradient by `x`. [Example](Self#gradients-of-a-product)
     pub fn spmm_backward(&self, x: &Tensor<B, T>, grad: &Tensor<B, T>, reduce: Reduce) -> Result<Tensor<B, T>> {
-        Tensor::from_op("spmm_backward", Backward::new(&self.raw, x.raw(), grad.raw(), reduce).and_then(Backward::by_x))
+        Tensor::from_op("spmm_backward", || Backward::new(&self.raw, x.raw(), grad.raw(), reduce)?.by_x())
     }
 
     /// The gradient by each entry's value. [Example](Self#gradients-of-a-product)
     pub fn spmm_backward_values(&self, x: &Tensor<B, T>, grad: &Tensor<B, T>, reduce: Reduce) -> Result<Tensor<B, T>> {
-        let by_values = Backward::new(&self.raw, x.raw(), grad.raw(), reduce).and_then(Backward::by_values);
-        Tensor::from_op("spmm_backward_values", by_values)
+        Tensor::from_op("spmm_backward_values", || Backward::new(&self.raw, x.raw(), grad.raw(), reduce)?.by_values())
     }
 }
 

@@ -71,8 +71,10 @@ impl<B: Backend, T: Float> Csr<B, T> {
         values: Option<&Tensor<B, T>>,
         cols: usize,
     ) -> Result<Self> {
-        let pattern = Pattern::new(indptr.raw(), indices.raw(), cols);
-        Self::from_op("Csr::new", pattern.and_then(|pattern| RawCsr::new(pattern.into(), values.map(Tensor::raw))))
+        Self::from_op("Csr::new", || {
+            let pattern = Pattern::new(indptr.raw(), indices.raw(), cols)?;
+            RawCsr::new(pattern.into(), values.map(Tensor::raw))
+        })
     }
 
     /// From the row, column and value of each entry, in any order. Columns come out sorted, and repeats are summed.
@@ -84,44 +86,44 @@ impl<B: Backend, T: Float> Csr<B, T> {
         rows: usize,
         cols: usize,
     ) -> Result<Self> {
-        Self::from_op("from_coo", RawCsr::from_coo(row.raw(), col.raw(), values.raw(), rows, cols))
+        Self::from_op("from_coo", || RawCsr::from_coo(row.raw(), col.raw(), values.raw(), rows, cols))
     }
 
     /// The graph with an edge from each `src[e]` to `dst[e]`, without values. Repeated edges stay, a row keeps the order
     /// of its edges, and [`edge_permutation`](Self::edge_permutation) says where each went.
     /// [Example](Self#building-a-matrix)
     pub fn from_edges<I: Index>(src: &Tensor<B, I>, dst: &Tensor<B, I>, nodes: usize) -> Result<Self> {
-        Self::from_op("from_edges", RawCsr::from_edges(src.raw(), dst.raw(), nodes))
+        Self::from_op("from_edges", || RawCsr::from_edges(src.raw(), dst.raw(), nodes))
     }
 
     /// The same entries with other values, of any float type. It queues no work, and shares the checked indices, the
     /// schedule and the transpose's. [Example](Self#building-a-matrix)
     pub fn with_values<U: Float>(&self, values: &Tensor<B, U>) -> Result<Csr<B, U>> {
-        Csr::from_op("with_values", RawCsr::new(self.raw.pattern.clone(), Some(values.raw())))
+        Csr::from_op("with_values", || RawCsr::new(self.raw.pattern.clone(), Some(values.raw())))
     }
 
     /// The transpose, whose rows keep the order of the entries. Its indices are sorted out once and kept. The values
     /// are copied at each call, so keep the result while they stay the same. [Example](Self#building-a-matrix)
     pub fn transpose(&self) -> Result<Self> {
-        Self::from_op("transpose", self.raw.transpose())
+        Self::from_op("transpose", || self.raw.transpose())
     }
 
     /// `A + I`: each row of a square matrix gets a last entry of 1 on the diagonal, whether it had one there or not.
     /// [Example](Self#building-a-matrix)
     pub fn add_self_loops(&self) -> Result<Self> {
-        Self::from_op("add_self_loops", self.raw.add_self_loops())
+        Self::from_op("add_self_loops", || self.raw.add_self_loops())
     }
 
     /// The matrix that a GCN layer multiplies by: `A + I`, with entry `(i, j)` divided by `sqrt(d[i] * d[j])`, where
     /// `d` has the sums of its rows. A node whose sum is 0 sends and receives nothing.
     /// [Example](Self#building-a-matrix)
     pub fn gcn_normalize(&self) -> Result<Self> {
-        Self::from_op("gcn_normalize", self.raw.gcn_normalize(T::DTYPE))
+        Self::from_op("gcn_normalize", || self.raw.gcn_normalize(T::DTYPE))
     }
 
-    /// Wraps an op's result, and names the op in its error.
-    pub(super) fn from_op(name: &'static str, result: Result<RawCsr>) -> Result<Self> {
-        op(name, || result).map(Self::from_raw)
+    /// Runs an op's body as [`op`] does, and wraps its result.
+    fn from_op(name: &'static str, body: impl FnOnce() -> Result<RawCsr>) -> Result<Self> {
+        op(name, body).map(Self::from_raw)
     }
 
     pub(super) fn from_raw(raw: RawCsr) -> Self {
@@ -176,34 +178,34 @@ impl<B: Backend, T: Float> Csr<B, T> {
 
     /// Where each row's entries start, and where the last row's end. [Example](Self#looking-at-a-matrix)
     pub fn indptr(&self) -> Result<Tensor<B, i64>> {
-        Tensor::from_op("indptr", self.raw.pattern.indptr().cast(I64))
+        Tensor::from_op("indptr", || self.raw.pattern.indptr().cast(I64))
     }
 
     /// The column of each entry. [Example](Self#looking-at-a-matrix)
     pub fn indices(&self) -> Result<Tensor<B, i64>> {
-        Tensor::from_op("indices", self.raw.pattern.indices().cast(I64))
+        Tensor::from_op("indices", || self.raw.pattern.indices().cast(I64))
     }
 
     /// The row of each entry. [Example](Self#looking-at-a-matrix)
     pub fn row_indices(&self) -> Result<Tensor<B, i64>> {
-        Tensor::from_op("row_indices", self.raw.pattern.row_ids().and_then(|rows| rows.cast(I64)))
+        Tensor::from_op("row_indices", || self.raw.pattern.row_ids().and_then(|rows| rows.cast(I64)))
     }
 
     /// For a matrix made by [`transpose`](Self::transpose) or [`from_edges`](Self::from_edges), the position that each
     /// entry had before. Select by it to bring data of the edges into this matrix's order.
     /// [Example](Self#looking-at-a-matrix)
     pub fn edge_permutation(&self) -> Result<Option<Tensor<B, i64>>> {
-        self.raw.pattern.sources().map(|sources| Tensor::from_op("edge_permutation", sources.cast(I64))).transpose()
+        self.raw.pattern.sources().map(|sources| Tensor::from_op("edge_permutation", || sources.cast(I64))).transpose()
     }
 
     /// The number of entries in each row. [Example](Self#looking-at-a-matrix)
     pub fn degrees(&self) -> Result<Tensor<B, i64>> {
-        Tensor::from_op("degrees", self.raw.pattern.degrees(I64))
+        Tensor::from_op("degrees", || self.raw.pattern.degrees(I64))
     }
 
     /// The main diagonal, with repeated entries summed. [Example](Self#looking-at-a-matrix)
     pub fn diagonal(&self) -> Result<Tensor<B, T>> {
-        Tensor::from_op("diagonal", self.raw.diagonal(T::DTYPE))
+        Tensor::from_op("diagonal", || self.raw.diagonal(T::DTYPE))
     }
 }
 
@@ -235,7 +237,7 @@ impl<B: Backend, T: Float> Csr<B, T> {
 impl<B: Backend, T: Float> Csr<B, T> {
     /// The product with a vector of [`cols`](Self::cols) elements. [Example](Self#products-and-attention)
     pub fn spmv(&self, x: &Tensor<B, T>) -> Result<Tensor<B, T>> {
-        Tensor::from_op("spmv", self.raw.spmv(x.raw()))
+        Tensor::from_op("spmv", || self.raw.spmv(x.raw()))
     }
 
     /// The product with a dense matrix of [`cols`](Self::cols) rows. [Example](Self#products-and-attention)
@@ -245,24 +247,24 @@ impl<B: Backend, T: Float> Csr<B, T> {
 
     /// The sum, mean, min or max of `values[e] * x[j]` over each row's entries. [Example](Self#products-and-attention)
     pub fn spmm_reduce(&self, x: &Tensor<B, T>, reduce: Reduce) -> Result<Tensor<B, T>> {
-        Tensor::from_op("spmm", self.raw.spmm(x.raw(), reduce))
+        Tensor::from_op("spmm", || self.raw.spmm(x.raw(), reduce))
     }
 
     /// `dot(a[i], b[j])` for each entry `(i, j)`, whatever its value. [Example](Self#products-and-attention)
     pub fn sddmm(&self, a: &Tensor<B, T>, b: &Tensor<B, T>) -> Result<Tensor<B, T>> {
-        Tensor::from_op("sddmm", self.raw.pattern.sddmm(a.raw(), b.raw()))
+        Tensor::from_op("sddmm", || self.raw.pattern.sddmm(a.raw(), b.raw()))
     }
 
     /// Softmax over each row's entries, of scores that are `[entries]` or `[entries, heads]`.
     /// [Example](Self#products-and-attention)
     pub fn edge_softmax(&self, scores: &Tensor<B, T>) -> Result<Tensor<B, T>> {
-        Tensor::from_op("edge_softmax", self.raw.pattern.edge_softmax(scores.raw()))
+        Tensor::from_op("edge_softmax", || self.raw.pattern.edge_softmax(scores.raw()))
     }
 
     /// The gradient by the scores, from the gradient by the result `y` of [`edge_softmax`](Self::edge_softmax).
     /// [Example](Self#products-and-attention)
     pub fn edge_softmax_backward(&self, grad: &Tensor<B, T>, y: &Tensor<B, T>) -> Result<Tensor<B, T>> {
-        Tensor::from_op("edge_softmax_backward", self.raw.pattern.edge_softmax_backward(grad.raw(), y.raw()))
+        Tensor::from_op("edge_softmax_backward", || self.raw.pattern.edge_softmax_backward(grad.raw(), y.raw()))
     }
 
     /// Graph attention: for each head, `out[i]` is the sum of `h[j]` over row `i`, weighted by the softmax of
@@ -277,8 +279,7 @@ impl<B: Backend, T: Float> Csr<B, T> {
         a_dst: &Tensor<B, T>,
         slope: f64,
     ) -> Result<Tensor<B, T>> {
-        let layer = Gat::new(&self.raw.pattern, h.raw(), a_src.raw(), a_dst.raw(), slope);
-        Tensor::from_op("gat", layer.and_then(|layer| layer.forward()))
+        Tensor::from_op("gat", || Gat::new(&self.raw.pattern, h.raw(), a_src.raw(), a_dst.raw(), slope)?.forward())
     }
 
     /// The gradients of [`gat`](Self::gat), from the gradient by its result. The derivative at a score of 0 is `slope`.

@@ -36,15 +36,15 @@ pub trait GraphFeatures<B: Backend, T: Float>: Sealed + Sized {
 
 impl<B: Backend, T: Float> GraphFeatures<B, T> for Tensor<B, T> {
     fn gat_score(&self, dst: &Self, a: &Self, slope: f64) -> Result<Self> {
-        Self::from_op("gat_score", gat_score(self.raw(), dst.raw(), a.raw(), slope))
+        Self::from_op("gat_score", || gat_score(self.raw(), dst.raw(), a.raw(), slope))
     }
 
     fn gin_combine(&self, aggregated: &Self, eps: f64) -> Result<Self> {
-        Self::from_op("gin_combine", gin_combine(self.raw(), aggregated.raw(), eps))
+        Self::from_op("gin_combine", || gin_combine(self.raw(), aggregated.raw(), eps))
     }
 
     fn topk_score(&self, p: &Self) -> Result<Self> {
-        Self::from_op("topk_score", topk_score(self.raw(), p.raw()))
+        Self::from_op("topk_score", || topk_score(self.raw(), p.raw()))
     }
 }
 

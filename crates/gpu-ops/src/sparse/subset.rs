@@ -81,9 +81,11 @@ impl<B: Backend, T: Float> Csr<B, T> {
         name: &'static str,
         pick: impl FnOnce(&Pattern) -> Result<Subset>,
     ) -> Result<(Self, Tensor<B, i64>)> {
-        let subset = op(name, || pick(&self.raw.pattern))?;
-        let entries = Tensor::from_op(name, subset.entries.cast(I64))?;
-        Ok((Self::from_op(name, subset.into_matrix(self.raw.values.as_ref()))?, entries))
+        op(name, || {
+            let subset = pick(&self.raw.pattern)?;
+            let entries = Tensor::from_raw(subset.entries.cast(I64)?);
+            Ok((Self::from_raw(subset.into_matrix(self.raw.values.as_ref())?), entries))
+        })
     }
 }
 
