@@ -11,7 +11,7 @@ COLOURS = {"CUDA": "#2f81f7", "Vulkan": "#db6d28"}
 TICKS = {1 / 16: "1/16", 1 / 4: "1/4", 1: "1×", 4: "4×", 16: "16×"}
 # Lengths, in pixels. A panel is names, then bars, then a column of figures for each backend.
 MARGIN, TOP, LINE, BAR = 14, 58, 17, 6
-NAMES, BARS, FIGURE = 165, 170, 44
+NAMES, BARS, FIGURE = 165, 190, 48
 PANEL = NAMES + BARS + FIGURE * len(COLOURS)
 # The picture has its own background, so it is readable whichever scheme the page around it has.
 STYLE = (

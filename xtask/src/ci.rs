@@ -4,9 +4,10 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
-use duct::{Expression, cmd};
+use duct::cmd;
 
-use crate::report::{Outcome, Report, Skip};
+use crate::release::few_dependencies;
+use crate::report::{Outcome, Report, Skip, passes};
 use crate::suite::{Backend, Suite};
 use crate::tools::{Tools, Variables, with_variables};
 use crate::workspace::Workspace;
@@ -42,7 +43,7 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<ExitCode> {
         lints(workspace, &tools, &mut report);
     }
     // One build of everything unifies features as `cargo test` does, so no dependency is compiled twice.
-    let build = || passes(workspace.cargo("build --workspace --lib --bins --tests"));
+    let build = || passes(workspace.cargo("build --workspace --all-features --lib --bins --tests"));
     let built = (wanted(Stage::Tests) || wanted(Stage::Suite)) && report.step("build", build);
     if built && wanted(Stage::Tests) {
         tests(workspace, &tools, &mut report);
@@ -56,12 +57,6 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<ExitCode> {
     Ok(report.finish())
 }
 
-fn passes(command: Expression) -> Result<Outcome> {
-    let status = command.stdin_null().unchecked().run()?.status;
-    ensure!(status.success(), "{status}");
-    Ok(Outcome::PASSED)
-}
-
 fn lints(workspace: &Workspace, tools: &Tools, report: &mut Report) {
     let component = |name: &str, arguments: &str| {
         let found = workspace.cargo(&format!("{name} --version")).stdout_null().stderr_null().run().is_ok();
@@ -69,14 +64,17 @@ fn lints(workspace: &Workspace, tools: &Tools, report: &mut Report) {
         passes(workspace.cargo(&format!("{name} {arguments}")))
     };
     report.step("rustfmt", || component("fmt", "--all --check"));
-    report.step("clippy", || component("clippy", "--workspace --all-targets -- -D warnings"));
-    report.step("docs", || passes(workspace.cargo("doc --workspace --no-deps").env("RUSTDOCFLAGS", "-D warnings")));
+    report.step("clippy", || component("clippy", "--workspace --all-features --all-targets -- -D warnings"));
+    report.step("docs", || {
+        passes(workspace.cargo("doc --workspace --all-features --no-deps").env("RUSTDOCFLAGS", "-D warnings"))
+    });
     report.step("each crate alone", || {
         for name in &workspace.published {
             passes(workspace.cargo(&format!("check --package {name}"))).with_context(|| name.clone())?;
         }
         Ok(Outcome { passed: workspace.published.len(), ..Outcome::default() })
     });
+    report.step("few dependencies", || few_dependencies(workspace));
     match python_files(workspace) {
         Ok(files) if files.is_empty() => {}
         files => _ = report.step("ruff and mypy", || python_lints(workspace, tools, &files?)),
@@ -111,6 +109,6 @@ fn tests(workspace: &Workspace, tools: &Tools, report: &mut Report) {
         }
         outcome
     });
-    let command = with_variables(workspace.cargo("test --workspace --no-fail-fast --quiet"), &variables);
+    let command = with_variables(workspace.cargo("test --workspace --all-features --no-fail-fast --quiet"), &variables);
     report.step("unit, doc and CLI tests", || Outcome::of_tests(&command));
 }

@@ -1,7 +1,8 @@
-//! `cargo xtask`: the workspace's checks, software drivers and bundles. `docs/testing.md` is the manual.
+//! `cargo xtask`: the workspace's checks, software drivers, bundles and packages. `docs/testing.md` is the manual.
 
 mod ci;
 mod kernels;
+mod release;
 mod report;
 mod suite;
 mod tools;
@@ -19,7 +20,7 @@ use clap::Parser;
 use crate::tools::Tools;
 use crate::workspace::Workspace;
 
-/// The workspace's checks, software drivers and bundles.
+/// The workspace's checks, software drivers, bundles and packages.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
@@ -36,6 +37,8 @@ enum Task {
         /// Where the programs go
         dir: PathBuf,
     },
+    /// Packages the last commit, and uses it from outside the checkout as a new user would; publishes nothing
+    Release,
 }
 
 fn main() -> ExitCode {
@@ -44,6 +47,7 @@ fn main() -> ExitCode {
         Task::Ci(options) => ci::run(&workspace, &options),
         Task::Exec { command } => exec(&workspace, &command),
         Task::Bundle { dir } => bundle(&workspace, &dir),
+        Task::Release => release::run(&workspace),
     });
     done.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

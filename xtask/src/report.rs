@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use duct::Expression;
 
 /// The error of a step that this machine cannot run: the reason and its remedy.
@@ -24,7 +24,7 @@ pub struct Outcome {
     pub passed: usize,
     pub failed: usize,
     pub skipped: usize,
-    /// Why the step failed or was skipped.
+    /// Why the step failed or was skipped, or what it measured.
     pub note: Option<String>,
 }
 
@@ -84,6 +84,13 @@ impl Outcome {
     pub fn is_skip(&self) -> bool {
         self.passed + self.failed == 0
     }
+}
+
+/// Runs a command whose exit status says it all.
+pub fn passes(command: Expression) -> Result<Outcome> {
+    let status = command.stdin_null().unchecked().run()?.status;
+    ensure!(status.success(), "{status}");
+    Ok(Outcome::PASSED)
 }
 
 /// What it means when a step cannot run here.

@@ -1,0 +1,168 @@
+//! `cargo xtask release`: packages the last commit, and uses it as a new user would. It publishes nothing.
+
+use std::collections::BTreeSet;
+use std::env::consts::EXE_SUFFIX;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use duct::{Expression, cmd};
+use serde_json::json;
+
+use crate::report::{Outcome, Report, Skip, passes};
+use crate::workspace::Workspace;
+
+/// Every crate of the workspace has it.
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const WINDOWS: &str = "x86_64-pc-windows-msvc";
+/// Where the README's manifest says that the crates come from.
+const README_SOURCE: &str = r#"git = "REPOSITORY""#;
+
+// What a program with `gpu-ops` and `gpu-cuda` alone may cost.
+const MOST_CRATES: usize = 30;
+const UNWANTED_CRATES: [&str; 2] = ["naga", "ash"];
+const LONGEST_COLD_BUILD: Duration = Duration::from_secs(90);
+
+pub fn run(workspace: &Workspace) -> Result<ExitCode> {
+    let folder = tempfile::tempdir()?;
+    let user = User::new(workspace, folder.path())?;
+    let mut report = Report::new(false);
+    report.step("few dependencies", || few_dependencies(workspace));
+    if report.step("package", || user.unpack_packages()) {
+        report.step("cold build, CUDA alone", || user.time_cold_build());
+        report.step("README, from the packages", || user.run_from_packages());
+        report.step("README, from git", || user.run_from_git());
+        report.step("cargo install", || user.install_gpuops());
+    }
+    report.step("check for Windows", || check_for_windows(workspace));
+    Ok(report.finish())
+}
+
+/// Counts the crates that `gpu-ops` and `gpu-cuda` bring, with the versions of `Cargo.lock`.
+pub fn few_dependencies(workspace: &Workspace) -> Result<Outcome> {
+    let note = count_crates(|tree| workspace.cargo(&format!("{tree} --package gpu-ops --package gpu-cuda")))?;
+    Ok(Outcome { note: Some(note), ..Outcome::PASSED })
+}
+
+fn count_crates(cargo: impl FnOnce(&str) -> Expression) -> Result<String> {
+    let tree = cargo("tree --edges normal,build --prefix none").read()?;
+    let name_and_version = |line| {
+        let mut words = str::split_whitespace(line);
+        words.next().zip(words.next())
+    };
+    let crates: BTreeSet<_> = tree.lines().filter_map(name_and_version).collect();
+    for (name, _) in &crates {
+        ensure!(!UNWANTED_CRATES.contains(name), "gpu-ops and gpu-cuda bring {name}");
+    }
+    ensure!(crates.len() <= MOST_CRATES, "{} crates with CUDA alone, and the most is {MOST_CRATES}", crates.len());
+    Ok(format!("{} crates", crates.len()))
+}
+
+fn check_for_windows(workspace: &Workspace) -> Result<Outcome> {
+    let libraries = cmd!("rustc", "--print", "target-libdir", "--target", WINDOWS).dir(&workspace.root).read()?;
+    ensure!(Path::new(&libraries).exists(), Skip(format!("run `rustup target add {WINDOWS}`")));
+    passes(on_published(workspace, &format!("check --all-features --target {WINDOWS}")))
+}
+
+/// `--workspace` would also take the crates that are not published.
+fn on_published(workspace: &Workspace, arguments: &str) -> Expression {
+    workspace.cargo(&format!("{arguments} --package {}", workspace.published.join(" --package ")))
+}
+
+/// Someone with the README and a folder outside the checkout, where none of the workspace's settings apply.
+struct User<'a> {
+    workspace: &'a Workspace,
+    home: &'a Path,
+    /// The README's part of a `Cargo.toml`.
+    manifest: String,
+    program: String,
+}
+
+impl<'a> User<'a> {
+    fn new(workspace: &'a Workspace, home: &'a Path) -> Result<Self> {
+        let readme = fs::read_to_string(workspace.root.join("README.md"))?;
+        let block = |language: &str| {
+            let found = readme.split_once(&format!("```{language}")).and_then(|(_, rest)| rest.split_once("```"));
+            found.map(|(code, _)| code.to_owned()).with_context(|| format!("README.md has no {language} block"))
+        };
+        Ok(Self { workspace, home, manifest: block("toml")?, program: block("rust")? })
+    }
+
+    fn unpacked(&self, name: &str) -> PathBuf {
+        self.home.join(format!("{name}-{VERSION}"))
+    }
+
+    /// Also writes the settings by which cargo takes the packages for those of crates.io.
+    fn unpack_packages(&self) -> Result<Outcome> {
+        passes(on_published(self.workspace, "package --locked"))?;
+        let mut patches = String::from("[patch.crates-io]\n");
+        for name in &self.workspace.published {
+            let archive = self.workspace.target.join(format!("package/{name}-{VERSION}.crate"));
+            passes(cmd!("tar", "-xzf", archive).dir(self.home))?;
+            for file in ["README.md", "LICENSE-MIT", "LICENSE-APACHE"] {
+                let packaged = fs::read(self.unpacked(name).join(file)).ok();
+                ensure!(packaged == Some(fs::read(self.workspace.root.join(file))?), "{name}'s package lacks {file}");
+            }
+            patches += &format!("{name}.path = {}\n", json!(self.unpacked(name)));
+        }
+        fs::write(self.home.join("packages.toml"), patches)?;
+        Ok(Outcome { passed: self.workspace.published.len(), ..Outcome::default() })
+    }
+
+    fn new_project(&self, name: &str, manifest: &str, program: &str) -> Result<PathBuf> {
+        let project = self.home.join(name);
+        fs::create_dir_all(project.join("src"))?;
+        fs::write(project.join("Cargo.toml"), format!("[package]\nname = {name:?}\nedition = \"2024\"\n{manifest}"))?;
+        fs::write(project.join("src/main.rs"), program)?;
+        Ok(project)
+    }
+
+    /// The projects share a target folder, so that other people's crates are built once.
+    fn cargo(&self, project: &Path, arguments: &str) -> Expression {
+        cmd("cargo", arguments.split(' ')).dir(project).env("CARGO_TARGET_DIR", self.home.join("target"))
+    }
+
+    fn cargo_with_packages(&self, project: &Path, arguments: &str) -> Expression {
+        self.cargo(project, &format!("{arguments} --config ../packages.toml"))
+    }
+
+    /// It comes first, while the target folder is empty. The crates' versions are the newest, as a new user's are.
+    fn time_cold_build(&self) -> Result<Outcome> {
+        let manifest = format!("[dependencies]\ngpu-ops = {VERSION:?}\ngpu-cuda = {VERSION:?}\n");
+        let program = self.program.replace("gpu_auto::Auto", "gpu_cuda::Cuda");
+        let project = self.new_project("cuda-alone", &manifest, &program)?;
+        passes(self.cargo_with_packages(&project, "fetch"))?;
+        let count = count_crates(|tree| self.cargo_with_packages(&project, tree))?;
+
+        let start = Instant::now();
+        passes(self.cargo_with_packages(&project, "build --jobs 2").env("RUSTC_WRAPPER", ""))?;
+        let time = start.elapsed();
+        let note = format!("{count}, {time:.0?} with two jobs");
+        ensure!(time < LONGEST_COLD_BUILD, "{note}, and the limit is {LONGEST_COLD_BUILD:?}");
+        Ok(Outcome { note: Some(note), ..Outcome::PASSED })
+    }
+
+    fn readme_project(&self, name: &str, source: &str) -> Result<PathBuf> {
+        ensure!(self.manifest.contains(README_SOURCE), "the README's manifest lacks {README_SOURCE}");
+        self.new_project(name, &self.manifest.replace(README_SOURCE, source), &self.program)
+    }
+
+    fn run_from_packages(&self) -> Result<Outcome> {
+        let project = self.readme_project("from-packages", &format!("version = {VERSION:?}"))?;
+        passes(self.cargo_with_packages(&project, "run"))
+    }
+
+    fn run_from_git(&self) -> Result<Outcome> {
+        let url = format!("file://{}", self.workspace.root.display());
+        passes(self.cargo(&self.readme_project("from-git", &format!("git = {}", json!(url)))?, "run"))
+    }
+
+    fn install_gpuops(&self) -> Result<Outcome> {
+        passes(self.cargo_with_packages(&self.unpacked("gpu-cli"), "install --path . --root ../installed"))?;
+        let gpuops = self.home.join(format!("installed/bin/gpuops{EXE_SUFFIX}"));
+        passes(cmd!(&gpuops, "devices"))?;
+        passes(cmd!(&gpuops, "gcn", "--epochs", "20"))
+    }
+}
