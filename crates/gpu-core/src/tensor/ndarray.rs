@@ -34,7 +34,7 @@ impl<B: Backend, T: Element> Tensor<B, T> {
 
     /// As [`to_vec`](Self::to_vec), giving an array in row-major order. Needs the `ndarray` feature.
     ///
-    /// `D` is the tensor's number of dims, such as [`Ix2`](type@ndarray::Ix2), or [`IxDyn`](type@ndarray::IxDyn) for any.
+    /// `D` is the tensor's rank, such as [`Ix2`](type@ndarray::Ix2), or [`IxDyn`](type@ndarray::IxDyn) for any.
     pub fn to_ndarray<D: Dimension>(&self) -> Result<Array<T, D>> {
         op("to_ndarray", || {
             let rank = D::NDIM.unwrap_or(self.rank());
