@@ -90,16 +90,22 @@ impl<'a> User<'a> {
         Ok(Self { workspace, home, manifest: block("toml")?, program: block("rust")? })
     }
 
+    /// The steps share it, so that other people's crates are built once.
+    fn target(&self) -> PathBuf {
+        self.home.join("target")
+    }
+
     fn unpacked(&self, name: &str) -> PathBuf {
         self.home.join(format!("{name}-{VERSION}"))
     }
 
     /// Also writes the settings by which cargo takes the packages for those of crates.io.
     fn unpack_packages(&self) -> Result<Outcome> {
-        passes(on_published(self.workspace, "package --locked"))?;
+        // Cargo takes a version that it has seen to be unchanged, so an old target folder could hold stale crates.
+        passes(on_published(self.workspace, "package --locked").env("CARGO_TARGET_DIR", self.target()))?;
         let mut patches = String::from("[patch.crates-io]\n");
         for name in &self.workspace.published {
-            let archive = self.workspace.target.join(format!("package/{name}-{VERSION}.crate"));
+            let archive = self.target().join(format!("package/{name}-{VERSION}.crate"));
             passes(cmd!("tar", "-xzf", archive).dir(self.home))?;
             for file in ["README.md", "LICENSE-MIT", "LICENSE-APACHE"] {
                 let packaged = fs::read(self.unpacked(name).join(file)).ok();
@@ -119,16 +125,15 @@ impl<'a> User<'a> {
         Ok(project)
     }
 
-    /// The projects share a target folder, so that other people's crates are built once.
     fn cargo(&self, project: &Path, arguments: &str) -> Expression {
-        cmd("cargo", arguments.split(' ')).dir(project).env("CARGO_TARGET_DIR", self.home.join("target"))
+        cmd("cargo", arguments.split(' ')).dir(project).env("CARGO_TARGET_DIR", self.target())
     }
 
     fn cargo_with_packages(&self, project: &Path, arguments: &str) -> Expression {
         self.cargo(project, &format!("{arguments} --config ../packages.toml"))
     }
 
-    /// It comes first, while the target folder is empty. The crates' versions are the newest, as a new user's are.
+    /// The dependencies' versions are the newest, as a new user's are.
     fn time_cold_build(&self) -> Result<Outcome> {
         let manifest = format!("[dependencies]\ngpu-ops = {VERSION:?}\ngpu-cuda = {VERSION:?}\n");
         let program = self.program.replace("gpu_auto::Auto", "gpu_cuda::Cuda");
@@ -137,7 +142,7 @@ impl<'a> User<'a> {
         let count = count_crates(|tree| self.cargo_with_packages(&project, tree))?;
 
         let start = Instant::now();
-        passes(self.cargo_with_packages(&project, "build --jobs 2").env("RUSTC_WRAPPER", ""))?;
+        passes(self.cargo_with_packages(&project, "build --jobs 2 --target-dir cold").env("RUSTC_WRAPPER", ""))?;
         let time = start.elapsed();
         let note = format!("{count}, {time:.0?} with two jobs");
         ensure!(time < LONGEST_COLD_BUILD, "{note}, and the limit is {LONGEST_COLD_BUILD:?}");
