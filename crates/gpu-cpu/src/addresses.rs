@@ -16,8 +16,9 @@ impl Addressed for HostAddresses {
         AddressSpace::Host
     }
 
-    fn address_of(&self, tensor: &RawTensor) -> u64 {
-        (tensor.memory::<Allocation>().start().expose_provenance() + tensor.offset() * tensor.dtype().size()) as u64
+    fn lend(&self, tensor: &RawTensor) -> Result<u64> {
+        let start = tensor.memory::<Allocation>().start().expose_provenance();
+        Ok((start + tensor.offset() * tensor.dtype().size()) as u64)
     }
 
     unsafe fn borrow(

@@ -1,8 +1,8 @@
-//! Recordings as CUDA graphs.
+//! Chains of kernels as CUDA graphs.
 //!
 //! A graph is built node by node. Capturing a stream would take in other threads' work, or be spoilt by their waits.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::c_char;
 use std::ptr;
 use std::sync::Arc;
 
@@ -12,7 +12,8 @@ use gpu_core::internal::Dispatch;
 
 use crate::context::{Context, Memory, Owned, Stream};
 use crate::discovery::{Gpu, function};
-use crate::program::{Function, Program};
+use crate::program::{Function, KernelNode, Program};
+use crate::queue::Held;
 use crate::status::{check, fetch};
 
 const ACTION: &str = "build a graph";
@@ -21,20 +22,13 @@ const ACTION: &str = "build a graph";
 type AddKernelNode =
     unsafe extern "C" fn(*mut CUgraphNode, CUgraph, *const CUgraphNode, usize, *const KernelNode) -> CUresult;
 type Instantiate = unsafe extern "C" fn(*mut CUgraphExec, CUgraph, *mut CUgraphNode, *mut c_char, usize) -> CUresult;
-
-/// `CUDA_KERNEL_NODE_PARAMS_v1`.
-#[repr(C)]
-struct KernelNode {
-    function: sys::CUfunction,
-    grid: [u32; 3],
-    workgroup: [u32; 3],
-    dynamic_shared_bytes: u32,
-    parameters: *mut *mut c_void,
-    extra: *mut *mut c_void,
-}
+type ChangeNode = unsafe extern "C" fn(CUgraphExec, CUgraphNode, *const KernelNode) -> CUresult;
 
 /// The edge to a kernel that starts early, and itself waits for the one before it: a programmatic port and type.
 const EARLY_START: CUgraphEdgeData = CUgraphEdgeData { from_port: 1, to_port: 0, type_: 1, reserved: [0; 5] };
+
+/// With more workgroups than this for each multiprocessor, a kernel is too long to gain by an early start.
+const EARLY_GROUPS_PER_UNIT: u32 = 8;
 
 /// A setting that is being timed.
 pub(crate) fn trial(name: &str) -> Option<usize> {
@@ -49,24 +43,18 @@ impl Graph {
     /// Each dispatch is a valid launch, whose program and memory outlive the graph.
     pub unsafe fn new(gpu: &Gpu, context: &Arc<Context>, dispatches: &[Dispatch<'_, Program, Memory>]) -> Result<Self> {
         let _entered = context.enter()?;
-        // SAFETY: the two functions are a pair.
-        let graph = unsafe { context.create(ACTION, |out| sys::cuGraphCreate(out, 0), sys::cuGraphDestroy) }?;
-        let mut chain = Chain::new(*graph.handle())?;
-        let has_early_starts = gpu.sm >= 90 && gpu.cuda_version >= 12_030 && trial("GPU_CUDA_EARLY") != Some(0);
-        let most_groups = trial("GPU_CUDA_EARLY_GROUPS").unwrap_or(gpu.info.compute_units as usize * 8);
-        for (position, dispatch) in dispatches.iter().enumerate() {
-            let is_short = has_early_starts && position > 0 && dispatch.groups as usize <= most_groups;
-            let early = if is_short { dispatch.program.early_starter()? } else { None };
+        let mut chain = Chain::new(context)?;
+        let has_early_starts = gpu.sm >= 90 && gpu.cuda_version >= 12_030;
+        for (position, &Dispatch { program, groups, ref buffers, arguments }) in dispatches.iter().enumerate() {
+            let gains = position > 0 && groups <= gpu.info.compute_units * EARLY_GROUPS_PER_UNIT;
+            let early = if has_early_starts && gains { program.early_starter()? } else { None };
+            let function = early.unwrap_or(&program.function);
             // SAFETY: the caller's promise.
-            unsafe { chain.append(dispatch, early) }?;
+            program.with_parameters(buffers, arguments, |values| unsafe {
+                chain.append(&function.node(groups, values), early.is_some())
+            })?;
         }
-        chain.link_early_starts()?;
-        // SAFETY: the function has this type, needs no error node or log, and is a pair with the other.
-        unsafe {
-            let instantiate = function::<Instantiate>("cuGraphInstantiate_v2")?;
-            let instantiate = |out| instantiate(out, *graph.handle(), ptr::null_mut(), ptr::null_mut(), 0);
-            context.create(ACTION, instantiate, sys::cuGraphExecDestroy).map(Self)
-        }
+        chain.instantiate()
     }
 
     /// # Safety
@@ -77,57 +65,100 @@ impl Graph {
     }
 }
 
-/// A graph in the making, in which each node follows the one before.
+/// A graph whose nodes are changed from one launch to the next. Those already queued stay as they were.
+pub(crate) struct Template {
+    pub graph: Graph,
+    chain: Chain,
+    change_node: ChangeNode,
+    /// The kernels that each node of the chain and of the graph has, which must stay loaded.
+    functions: Vec<[Arc<Function>; 2]>,
+}
+
+impl Template {
+    /// # Safety
+    /// The launches are valid, with their parameters in `words`.
+    pub unsafe fn new(context: &Arc<Context>, launches: &[Held], words: &[u64]) -> Result<Self> {
+        let _entered = context.enter()?;
+        let mut chain = Chain::new(context)?;
+        for launch @ Held { function, groups, .. } in launches {
+            // SAFETY: the caller's promise.
+            launch.with_parameters(words, |values| unsafe { chain.append(&function.node(*groups, values), false) })?;
+        }
+        // SAFETY: the function has this type.
+        let change_node = unsafe { function("cuGraphExecKernelNodeSetParams") }?;
+        let functions = launches.iter().map(|launch| [launch.function.clone(), launch.function.clone()]).collect();
+        Ok(Self { graph: chain.instantiate()?, chain, change_node, functions })
+    }
+
+    /// # Safety
+    /// As for [`new`](Self::new), and there are as many launches as then.
+    pub unsafe fn change(&mut self, launches: &[Held], words: &[u64]) -> Result<()> {
+        let _entered = self.graph.0.context().enter()?;
+        for ((launch, &node), [_, current]) in launches.iter().zip(&self.chain.nodes).zip(&mut self.functions) {
+            // SAFETY: the node is from the chain that the graph was made of, and the driver copies the values.
+            let status = launch.with_parameters(words, |values| unsafe {
+                (self.change_node)(*self.graph.0.handle(), node, &launch.function.node(launch.groups, values))
+            });
+            check(status, "change a graph")?;
+            current.clone_from(&launch.function);
+        }
+        Ok(())
+    }
+}
+
+/// A graph's description, in which each node follows the one before.
 struct Chain {
-    graph: CUgraph,
+    graph: Owned<CUgraph>,
     add_node: AddKernelNode,
-    last: Option<CUgraphNode>,
+    nodes: Vec<CUgraphNode>,
     /// The ends of the edges that lead to early starters.
     early_edges: (Vec<CUgraphNode>, Vec<CUgraphNode>),
 }
 
+// SAFETY: nodes belong to their graph, not to a thread.
+unsafe impl Send for Chain {}
+
 impl Chain {
-    fn new(graph: CUgraph) -> Result<Self> {
+    fn new(context: &Arc<Context>) -> Result<Self> {
+        // SAFETY: the two functions are a pair.
+        let graph = unsafe { context.create(ACTION, |out| sys::cuGraphCreate(out, 0), sys::cuGraphDestroy) }?;
         // SAFETY: the function has this type.
         let add_node = unsafe { function("cuGraphAddKernelNode") }?;
-        Ok(Self { graph, add_node, last: None, early_edges: Default::default() })
+        Ok(Self { graph, add_node, nodes: Vec::new(), early_edges: Default::default() })
     }
 
     /// # Safety
-    /// The dispatch is a valid launch, and `early` is its program's early starter.
-    unsafe fn append(&mut self, dispatch: &Dispatch<'_, Program, Memory>, early: Option<&Function>) -> Result<()> {
-        let Dispatch { program, groups, ref buffers, arguments } = *dispatch;
-        let before = if early.is_some() { &[] } else { self.last.as_slice() };
-        let node = program.with_parameters(buffers, arguments, |parameters| {
-            let kernel = KernelNode {
-                function: early.unwrap_or(&program.function).handle(),
-                grid: [groups, 1, 1],
-                workgroup: [program.source.workgroup_size, 1, 1],
-                dynamic_shared_bytes: program.source.dynamic_shared_bytes,
-                parameters,
-                extra: ptr::null_mut(),
-            };
-            let first = before.first().map_or(ptr::null(), ptr::from_ref);
-            // SAFETY: the driver copies the parameters' values, and writes the node.
-            unsafe { fetch(ACTION, |node| (self.add_node)(node, self.graph, first, before.len(), &kernel)) }
-        })?;
-        if early.is_some() {
-            self.early_edges.extend(self.last.map(|last| (last, node)));
+    /// The context is current, and the kernel is a valid launch: of an early starter, if it is to start early.
+    unsafe fn append(&mut self, kernel: &KernelNode, starts_early: bool) -> Result<()> {
+        let last = self.nodes.last().copied();
+        let (before, count) = match &last {
+            Some(last) if !starts_early => (ptr::from_ref(last), 1),
+            _ => (ptr::null(), 0),
+        };
+        // SAFETY: the driver copies the parameters' values, and writes the node.
+        let node = unsafe { fetch(ACTION, |node| (self.add_node)(node, *self.graph.handle(), before, count, kernel)) }?;
+        if starts_early {
+            self.early_edges.extend(last.map(|last| (last, node)));
         }
-        self.last = Some(node);
+        self.nodes.push(node);
         Ok(())
     }
 
-    fn link_early_starts(self) -> Result<()> {
-        let (from, to) = self.early_edges;
-        if from.is_empty() {
-            return Ok(());
+    /// Call it once.
+    fn instantiate(&self) -> Result<Graph> {
+        let (graph, context, (from, to)) = (*self.graph.handle(), self.graph.context(), &self.early_edges);
+        if !from.is_empty() {
+            let edges = vec![EARLY_START; from.len()];
+            // SAFETY: the three arrays have one length, and the nodes are the graph's.
+            context.call(ACTION, || unsafe {
+                sys::cuGraphAddDependencies_v2(graph, from.as_ptr(), to.as_ptr(), edges.as_ptr(), edges.len())
+            })?;
         }
-        let edges = vec![EARLY_START; from.len()];
-        // SAFETY: the three arrays have one length, and the nodes are the graph's.
-        let status = unsafe {
-            sys::cuGraphAddDependencies_v2(self.graph, from.as_ptr(), to.as_ptr(), edges.as_ptr(), edges.len())
-        };
-        check(status, ACTION)
+        // SAFETY: the function has this type, needs no error node or log, and is a pair with the other.
+        unsafe {
+            let instantiate = function::<Instantiate>("cuGraphInstantiate_v2")?;
+            let instantiate = |out| instantiate(out, graph, ptr::null_mut(), ptr::null_mut(), 0);
+            context.create(ACTION, instantiate, sys::cuGraphExecDestroy).map(Graph)
+        }
     }
 }

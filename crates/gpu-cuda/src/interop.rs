@@ -11,6 +11,7 @@ use gpu_core::{Backend, Device, Element, Result, Tensor, refuse, require};
 
 use crate::context::{Context, Memory, Stream};
 use crate::driver::CudaDriver;
+use crate::queue::Queue;
 use crate::{Cuda, discovery, pointer};
 
 /// `CU_STREAM_PER_THREAD`.
@@ -50,7 +51,8 @@ impl Handles {
 impl Cuda {
     /// The device's GPU, context and stream. They are valid for as long as the device or any of its tensors lives.
     pub fn handles<B: Backend>(device: &Device<B>) -> Result<Handles> {
-        let CudaDriver { gpu, stream, .. } = op("handles", || driver_of(device.runtime()))?;
+        let CudaDriver { gpu, queue, .. } = op("handles", || driver_of(device.runtime()))?;
+        let stream = queue.share()?;
         Ok(Handles { ordinal: gpu.ordinal, context: stream.context().handle().cast(), stream: stream.handle().cast() })
     }
 
@@ -77,7 +79,7 @@ impl Cuda {
             };
             // SAFETY: the caller's promise.
             let stream = unsafe { Stream::borrowed(&context, handles.stream.cast()) }?;
-            Ok(Device::from_runtime(Runtime::new(CudaDriver::new(gpu, stream))))
+            Ok(Device::from_runtime(Runtime::new(CudaDriver::new(Queue::shared(stream), gpu))))
         })
     }
 
@@ -90,9 +92,8 @@ impl Cuda {
     /// Inside [`Device::record`], since a replay would leave your work out.
     pub fn lend<B: Backend, T: Element>(tensor: &Tensor<B, T>) -> Result<u64> {
         op("lend", || {
-            driver_of(tensor.raw().runtime())?;
             forbid("another library's work")?;
-            Ok(address_of(tensor.raw()))
+            driver_of(tensor.raw().runtime())?.lend(tensor.raw())
         })
     }
 
@@ -143,8 +144,8 @@ impl Addressed for CudaDriver {
         AddressSpace::Cuda(self.gpu.ordinal)
     }
 
-    fn address_of(&self, tensor: &RawTensor) -> u64 {
-        address_of(tensor)
+    fn lend(&self, tensor: &RawTensor) -> Result<u64> {
+        self.queue.share().map(|_| address_of(tensor))
     }
 
     unsafe fn borrow(
@@ -155,7 +156,7 @@ impl Addressed for CudaDriver {
         owner: Box<dyn Any + Send + Sync>,
     ) -> Result<RawTensor> {
         // Kernels judge a vector's alignment by its distance from the buffer's start.
-        let (context, skipped) = (self.stream.context(), address % 16);
+        let (context, skipped) = (self.queue.share()?.context(), address % 16);
         if placement.bytes() > 0 {
             pointer::require_usable(&self.gpu, context, address, placement.bytes() as u64 - skipped)?;
         }
@@ -165,6 +166,6 @@ impl Addressed for CudaDriver {
 
     fn wait_for_others(&self) -> Result<()> {
         // SAFETY: it takes no arguments, and a context is current.
-        self.stream.context().call("finish the work of all streams", || unsafe { sys::cuCtxSynchronize() })
+        self.queue.context().call("finish the work of all streams", || unsafe { sys::cuCtxSynchronize() })
     }
 }

@@ -12,6 +12,7 @@ mod matmul;
 mod pointer;
 mod program;
 mod ptx;
+mod queue;
 mod status;
 mod transfer;
 
@@ -20,6 +21,7 @@ use gpu_core::{Backend, DeviceInfo, Error, ErrorKind, Result};
 
 use crate::context::{Context, Stream};
 pub use crate::interop::Handles;
+use crate::queue::Queue;
 #[doc(hidden)]
 pub use crate::{architecture::target, matmul::tensor_core_modules, ptx::emit};
 
@@ -44,6 +46,6 @@ impl Backend for Cuda {
             Error::new(ErrorKind::Unavailable, format!("there is no CUDA device {index}: the last one is {last}"))
         })?;
         let stream = Stream::new(&Context::retain(gpu.handle)?)?;
-        Ok(Runtime::new(driver::CudaDriver::new(gpu, stream)))
+        Ok(Runtime::new(driver::CudaDriver::new(Queue::private(&gpu, stream), gpu)))
     }
 }

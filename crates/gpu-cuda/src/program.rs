@@ -3,6 +3,7 @@
 use std::ffi::{CStr, CString, c_void};
 use std::mem::MaybeUninit;
 use std::ptr;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::sys::{self, CUfunction, CUfunction_attribute, CUjit_option, CUmodule};
@@ -53,14 +54,15 @@ impl Source {
 /// A kernel, ready to launch.
 pub(crate) struct Program {
     pub source: Source,
-    pub function: Function,
+    pub function: Arc<Function>,
+    pub has_run: AtomicBool,
     early_starter: OnceLock<Function>,
 }
 
 impl Program {
     pub fn compile(context: &Arc<Context>, source: Source) -> Result<Self> {
-        let function = Function::load(context, &source, &source.ptx)?;
-        Ok(Self { source, function, early_starter: OnceLock::new() })
+        let function = Function::load(context, &source, &source.ptx)?.into();
+        Ok(Self { source, function, has_run: false.into(), early_starter: OnceLock::new() })
     }
 
     /// The kernel's [twin that may start early](ptx::starting_early), compiled on first use. It needs sm_90.
@@ -69,7 +71,7 @@ impl Program {
             return Ok(None);
         }
         if self.early_starter.get().is_none() {
-            let ptx = ptx::starting_early(&self.source.ptx, crate::graph::trial("GPU_CUDA_EARLY").unwrap_or(3));
+            let ptx = ptx::starting_early(&self.source.ptx);
             _ = self.early_starter.set(Function::load(self.function.module.context(), &self.source, &ptx)?);
         }
         Ok(self.early_starter.get())
@@ -87,24 +89,16 @@ impl Program {
         buffers: &[Binding<'_, Memory>],
         arguments: &[u64],
     ) -> Result<()> {
-        let Source { workgroup_size, dynamic_shared_bytes: shared, .. } = self.source;
-        self.with_parameters(buffers, arguments, |parameters| {
-            // SAFETY: there is a pointer for each parameter, whose value the driver copies before it returns.
-            stream.context().call("launch a kernel", || unsafe {
-                let (function, stream, extra) = (self.function.handle, *stream.handle(), ptr::null_mut());
-                sys::cuLaunchKernel(function, groups, 1, 1, workgroup_size, 1, 1, shared, stream, parameters, extra)
-            })
-        })
+        // SAFETY: the caller's conditions are the same.
+        self.with_parameters(buffers, arguments, |values| unsafe { self.function.launch(stream, groups, values) })
     }
 
-    /// Gives `call` an array with a pointer to each parameter's value. The driver reads each parameter's own size: of
-    /// a 32-bit one, the low half, as CUDA hosts are little-endian.
     #[inline]
     pub fn with_parameters<R>(
         &self,
         buffers: &[Binding<'_, Memory>],
         arguments: &[u64],
-        call: impl FnOnce(*mut *mut c_void) -> R,
+        call: impl FnOnce(Parameters) -> R,
     ) -> R {
         let (buffers, (maps, scalars)) = match self.source.signature {
             Signature::Portable => (buffers, arguments.split_at(0)),
@@ -112,16 +106,41 @@ impl Program {
         };
         let addresses = buffers.iter().map(|buffer| ptr::from_ref(buffer.memory.handle()));
         let maps = maps.chunks(TENSOR_MAP_WORDS).map(<[u64]>::as_ptr);
-        let parameters = addresses.chain(maps).chain(scalars.iter().map(ptr::from_ref));
-        let mut pointers = [MaybeUninit::<*const u64>::uninit(); MAX_BUFFERS as usize + MAX_ARGUMENTS];
-        parameters.enumerate().for_each(|(position, parameter)| _ = pointers[position].write(parameter));
-        call(pointers.as_mut_ptr().cast())
+        Parameters::with(addresses.chain(maps).chain(scalars.iter().map(ptr::from_ref)), call)
     }
+}
+
+/// An array with a pointer to each parameter's value. The driver reads each parameter's own size: of a 32-bit one, the
+/// low half, as CUDA hosts are little-endian.
+#[repr(transparent)]
+pub(crate) struct Parameters(*mut *mut c_void);
+
+impl Parameters {
+    /// The array lasts until `call` returns.
+    #[inline]
+    pub fn with<R>(values: impl Iterator<Item = *const u64>, call: impl FnOnce(Self) -> R) -> R {
+        let mut pointers = [MaybeUninit::<*const u64>::uninit(); MAX_BUFFERS as usize + MAX_ARGUMENTS];
+        values.enumerate().for_each(|(position, value)| _ = pointers[position].write(value));
+        call(Self(pointers.as_mut_ptr().cast()))
+    }
+}
+
+/// `CUDA_KERNEL_NODE_PARAMS_v1`: a launch in a graph.
+#[repr(C)]
+pub(crate) struct KernelNode {
+    function: CUfunction,
+    grid: [u32; 3],
+    workgroup: [u32; 3],
+    dynamic_shared_bytes: u32,
+    parameters: Parameters,
+    extra: *mut *mut c_void,
 }
 
 /// A kernel's machine code, loaded on a device.
 pub(crate) struct Function {
     handle: CUfunction,
+    workgroup_size: u32,
+    dynamic_shared_bytes: u32,
     module: Owned<CUmodule>,
 }
 
@@ -145,11 +164,31 @@ impl Function {
             // SAFETY: the function's module is loaded.
             check(unsafe { sys::cuFuncSetAttribute(handle, opt_in, bytes) }, &action)?;
         }
-        Ok(Self { handle, module })
+        let Source { workgroup_size, dynamic_shared_bytes, .. } = *source;
+        Ok(Self { handle, workgroup_size, dynamic_shared_bytes, module })
     }
 
-    pub fn handle(&self) -> CUfunction {
-        self.handle
+    /// # Safety
+    /// There is a value for each parameter, and the kernel stays within the buffers among them.
+    #[inline]
+    pub unsafe fn launch(&self, stream: &Stream, groups: u32, values: Parameters) -> Result<()> {
+        let Self { handle, workgroup_size, dynamic_shared_bytes: shared, .. } = *self;
+        // SAFETY: the caller's promise, and the driver copies the values before it returns.
+        stream.context().call("launch a kernel", || unsafe {
+            let (stream, extra) = (*stream.handle(), ptr::null_mut());
+            sys::cuLaunchKernel(handle, groups, 1, 1, workgroup_size, 1, 1, shared, stream, values.0, extra)
+        })
+    }
+
+    pub fn node(&self, groups: u32, parameters: Parameters) -> KernelNode {
+        KernelNode {
+            function: self.handle,
+            grid: [groups, 1, 1],
+            workgroup: [self.workgroup_size, 1, 1],
+            dynamic_shared_bytes: self.dynamic_shared_bytes,
+            parameters,
+            extra: ptr::null_mut(),
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::{ptr, thread};
 
 use gpu_core::{Element, bf16, f16, map, map_into};
 use gpu_cuda::{Cuda, Handles};
-use gpu_ops::prelude::Matmul;
+use gpu_ops::prelude::{Generator, Matmul, Scans, Softmax, Sorting};
 
 use crate::support::*;
 
@@ -22,6 +22,7 @@ cases![
     dlpack_shares_memory_between_streams,
     each_kernel_of_a_graph_sees_the_one_before,
     a_long_graph_needs_little_stack,
+    a_burst_gives_what_single_launches_give,
 ];
 
 /// Memory of another device, with its address.
@@ -180,5 +181,38 @@ fn a_long_graph_needs_little_stack(device: &Device) -> Result<()> {
         anyhow::Ok(thread.join().ok().context("the thread panicked")??)
     })?;
     ensure!(counted == 3 * launches);
+    Ok(())
+}
+
+/// A device gathers short kernels into graphs until its stream is shared. These devices are not the harness's, whose
+/// uploads into each new tensor end every burst.
+fn a_burst_gives_what_single_launches_give(_: &Device) -> Result<()> {
+    let run = |shared_from: usize| {
+        let device = gpu_core::Device::<Cuda>::open(0)?;
+        device.set_deterministic(true);
+        let (mut rng, generator) = (Rng::with_seed(1), Generator::new(&device, 1)?);
+        let (total, mut reads) = (gpu_core::Tensor::<_, f32>::zeros(&device, &[300, 40])?, Vec::new());
+        for step in 0..3000 {
+            let part = total.slice(0, rng.usize(..299)..)?;
+            let x = (&part + &generator.uniform(part.shape())?)?;
+            let y = match rng.u8(..5) {
+                0 => x.softmax(1)?,
+                1 => x.cumsum(0)?,
+                2 => x.sort(1)?.0,
+                3 => x.matmul(&total.slice(0, ..40)?)?,
+                _ => x.transpose(0, 1)?.copy()?.transpose(0, 1)?,
+            };
+            map_into(&part, (&part, &y), |old, y| old * 0.99 + y / (y + 1.0))?;
+            if step == shared_from {
+                Cuda::handles(&device)?;
+            }
+            if rng.u8(..) == 0 {
+                reads.push(total.to_vec()?);
+            }
+        }
+        anyhow::Ok((reads, total.to_vec()?))
+    };
+    let single = run(0)?;
+    ensure!(run(usize::MAX)? == single && run(2000)? == single);
     Ok(())
 }

@@ -28,8 +28,8 @@ pub trait Addressed {
     /// Whose addresses they are.
     fn space(&self) -> AddressSpace;
 
-    /// Where the first element of one of this driver's tensors is.
-    fn address_of(&self, tensor: &RawTensor) -> u64;
+    /// Where the first element of one of this driver's tensors is, for another library to use.
+    fn lend(&self, tensor: &RawTensor) -> Result<u64>;
 
     /// [`RawTensor::borrowed`], over the memory that starts at the last multiple of 16 up to `address`.
     ///
@@ -145,7 +145,7 @@ fn export(tensor: &RawTensor) -> Result<DlPack> {
     let signed = |sizes: &[usize]| sizes.iter().map(|&size| size as i64).collect();
     let lent = Lent { tensor: tensor.clone(), shape: signed(tensor.shape()), strides: signed(tensor.strides()) };
     let (device_type, device_id) = dlpack_device(driver.space());
-    let address = if tensor.is_empty() { 0 } else { driver.address_of(tensor) };
+    let address = if tensor.is_empty() { 0 } else { driver.lend(tensor)? };
     let view = View {
         data: ptr::with_exposed_provenance_mut(address as usize),
         device_type,

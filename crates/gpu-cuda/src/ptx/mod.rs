@@ -40,13 +40,8 @@ pub fn emit(kernel: &Kernel, sm: u32) -> Result<String> {
 /// The twin of an sm_90 kernel from [`emit`] that a graph may start before the kernel ahead of it has ended. Its first
 /// instruction waits for that one, whose writes are then visible. It has no `.nc` loads, which are only for memory
 /// that nothing writes from the kernel's start on.
-pub(crate) fn starting_early(ptx: &str, mode: usize) -> String {
-    let start = match mode {
-        1 => "\n{\n    griddepcontrol.wait;\n",
-        2 => "\n{\n    griddepcontrol.launch_dependents;\n    griddepcontrol.wait;\n",
-        _ => "\n{\n    griddepcontrol.wait;\n    griddepcontrol.launch_dependents;\n",
-    };
-    ptx.replacen("\n{\n", start, 1).replace(".nc.", ".")
+pub(crate) fn starting_early(ptx: &str) -> String {
+    ptx.replacen("\n{\n", "\n{\n    griddepcontrol.wait;\n", 1).replace(".nc.", ".")
 }
 
 /// The name of the kernel's function in its module, which profilers show.

@@ -1,0 +1,192 @@
+//! A device's stream, with bursts of short kernels gathered into graphs.
+//!
+//! A launch costs the host several times as long as a short kernel takes the GPU, and changing a graph's node costs far
+//! less. So once a burst has gone on for a while, its launches are held back until they fill a graph. Any other use of
+//! the stream queues them first.
+
+use std::ops::Range;
+use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use gpu_core::internal::{Binding, knob};
+use gpu_core::{Error, ErrorKind, Result};
+
+use crate::context::{Context, Memory, Stream};
+use crate::discovery::Gpu;
+use crate::graph::{Template, trial};
+use crate::program::{Function, Parameters, Program, Signature};
+
+/// The short launches in a row that make a burst.
+const BURST: usize = 32;
+/// The most that a short kernel's buffers hold together.
+const SHORT_BYTES: usize = 4 << 20;
+
+pub(crate) struct Queue {
+    stream: Stream,
+    /// `None` where each launch must reach the stream at once.
+    gatherer: Mutex<Option<Gatherer>>,
+}
+
+impl Queue {
+    /// A queue on a stream that no one else knows.
+    pub fn private(gpu: &Gpu, stream: Stream) -> Self {
+        // Older drivers may not let a node change its kernel.
+        let (size, ring) = (trial("GPU_CUDA_BATCH").unwrap_or(32), trial("GPU_CUDA_RING").unwrap_or(4));
+        let gatherer = (gpu.cuda_version >= 12_000 && size > 0).then(|| Gatherer { size, ring, ..Gatherer::default() });
+        Self { stream, gatherer: Mutex::new(gatherer) }
+    }
+
+    /// A queue on a stream that other code uses too.
+    pub fn shared(stream: Stream) -> Self {
+        Self { stream, gatherer: Mutex::new(None) }
+    }
+
+    pub fn context(&self) -> &Arc<Context> {
+        self.stream.context()
+    }
+
+    /// The stream, with all launches so far queued on it.
+    pub fn stream(&self) -> Result<&Stream> {
+        self.gatherer().as_mut().map_or(Ok(()), |gatherer| gatherer.end_burst(&self.stream))?;
+        Ok(&self.stream)
+    }
+
+    /// [`stream`](Self::stream), for other code to order its work by. No launch is held back from now on.
+    pub fn share(&self) -> Result<&Stream> {
+        let mut slot = self.gatherer();
+        if let Some(gatherer) = &mut *slot {
+            gatherer.end_burst(&self.stream)?;
+            gatherer.is_stopped = true;
+        }
+        Ok(&self.stream)
+    }
+
+    /// # Safety
+    /// As for [`Program::launch`]. The buffers live until the stream is next waited for.
+    #[inline]
+    pub unsafe fn launch(
+        &self,
+        program: &Program,
+        groups: u32,
+        buffers: &[Binding<'_, Memory>],
+        arguments: &[u64],
+    ) -> Result<()> {
+        // Threads that launch at once get through sooner in turn than by contending inside the driver.
+        let mut turn = self.gatherer();
+        if let Some(gatherer) = &mut *turn {
+            if gatherer.is_stopped || !is_short(program, buffers) {
+                gatherer.end_burst(&self.stream)?;
+            } else if gatherer.streak < BURST {
+                gatherer.streak += 1;
+            } else {
+                return gatherer.hold(&self.stream, &program.function, groups, buffers, arguments);
+            }
+        }
+        if knob("cuda_no_turns").is_some() {
+            drop(turn);
+        }
+        // SAFETY: the caller's conditions are the same.
+        unsafe { program.launch(&self.stream, groups, buffers, arguments) }?;
+        program.has_run.store(true, Relaxed);
+        Ok(())
+    }
+
+    fn gatherer(&self) -> MutexGuard<'_, Option<Gatherer>> {
+        self.gatherer.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A kernel's first launch may fail for want of local memory, which its caller must hear of. So it is never held back.
+fn is_short(program: &Program, buffers: &[Binding<'_, Memory>]) -> bool {
+    program.source.signature == Signature::Portable
+        && program.source.dynamic_shared_bytes == 0
+        && program.has_run.load(Relaxed)
+        && buffers.iter().map(|buffer| buffer.bytes).sum::<usize>() <= SHORT_BYTES
+}
+
+/// A launch that is not yet on the stream.
+pub(crate) struct Held {
+    pub function: Arc<Function>,
+    pub groups: u32,
+    /// Where its parameters are among all the held launches' words.
+    words: Range<usize>,
+}
+
+impl Held {
+    pub fn with_parameters<R>(&self, words: &[u64], call: impl FnOnce(Parameters) -> R) -> R {
+        Parameters::with(words[self.words.clone()].iter().map(ptr::from_ref), call)
+    }
+}
+
+#[derive(Default)]
+struct Gatherer {
+    size: usize,
+    ring: usize,
+    is_stopped: bool,
+    lost: Option<Error>,
+    streak: usize,
+    held: Vec<Held>,
+    words: Vec<u64>,
+    /// They take turns, so that one is changed while others run.
+    templates: Vec<Template>,
+    turn: usize,
+}
+
+impl Gatherer {
+    fn hold(
+        &mut self,
+        stream: &Stream,
+        function: &Arc<Function>,
+        groups: u32,
+        buffers: &[Binding<'_, Memory>],
+        arguments: &[u64],
+    ) -> Result<()> {
+        let start = self.words.len();
+        self.words.extend(buffers.iter().map(|buffer| buffer.memory.handle()).chain(arguments));
+        self.held.push(Held { function: function.clone(), groups, words: start..self.words.len() });
+        if self.held.len() < self.size {
+            return Ok(());
+        }
+        if let Err(error) = self.launch_as_graph(stream) {
+            if trial("GPU_CUDA_LOUD").is_some() {
+                eprintln!("no graph: {error}");
+            }
+            // A full GPU has no room for a graph, and needs none for the launches.
+            return self.end_burst(stream);
+        }
+        self.held.clear();
+        self.words.clear();
+        Ok(())
+    }
+
+    fn launch_as_graph(&mut self, stream: &Stream) -> Result<()> {
+        // SAFETY: each is a valid launch, whose buffers are alive since the stream has not been waited for.
+        unsafe {
+            match self.templates.get_mut(self.turn) {
+                Some(template) => template.change(&self.held, &self.words)?,
+                None => self.templates.push(Template::new(stream.context(), &self.held, &self.words)?),
+            }
+            self.templates[self.turn].graph.launch(stream)?;
+        }
+        self.turn = (self.turn + 1) % self.ring;
+        Ok(())
+    }
+
+    /// Queues the held launches one by one. Their callers have been told of success, so a failure loses the device.
+    #[inline]
+    fn end_burst(&mut self, stream: &Stream) -> Result<()> {
+        self.streak = 0;
+        let launched = self.held.drain(..).try_for_each(|held| {
+            // SAFETY: as in `launch_as_graph`.
+            held.with_parameters(&self.words, |values| unsafe { held.function.launch(stream, held.groups, values) })
+        });
+        self.words.clear();
+        if let Err(error) = launched {
+            // Whoever hears of this may free memory next.
+            _ = stream.wait();
+            (self.is_stopped, self.lost) = (true, Some(Error::new(ErrorKind::DeviceLost, error.to_string())));
+        }
+        self.lost.clone().map_or(Ok(()), Err)
+    }
+}
