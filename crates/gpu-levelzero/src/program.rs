@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use gpu_core::internal::Binding;
 use gpu_core::{DeviceInfo, Error, ErrorKind, Result};
-use gpu_ir::code::Kernel;
+use gpu_ir::code::{Instruction, Kernel};
 use level_zero_sys::*;
 
 use crate::api::{Owned, call, get, text};
@@ -19,6 +19,8 @@ pub struct Program {
     _module: Owned<ze_module_handle_t>,
     /// The size of each parameter: the buffers, then the scalars.
     parameter_bytes: Vec<usize>,
+    /// Whether it may take far longer than one pass over its buffers.
+    superlinear: bool,
     context: Arc<Context>,
 }
 
@@ -37,7 +39,17 @@ impl Program {
         };
         let pointers = source.buffers.iter().map(|_| size_of::<u64>());
         let parameter_bytes = pointers.chain(source.arguments.iter().map(|ty| ty.bytes() as usize)).collect();
-        Ok(Self { kernel, _module: module, parameter_bytes, context: context.clone() })
+        let mut superlinear = false;
+        source.for_each_instruction(|step| superlinear |= source.superlinear && matches!(step, Instruction::Loop(_)));
+        Ok(Self { kernel, _module: module, parameter_bytes, superlinear, context: context.clone() })
+    }
+
+    /// A high guess at a launch's time, in the bytes that each compute unit could read meanwhile.
+    pub(crate) fn effort(&self, groups: u32, buffers: &[Binding<'_, Memory>]) -> u64 {
+        let units = self.context.adapter.info.compute_units;
+        let passes = if self.superlinear { groups.max(units) } else { 1 };
+        let bytes: u64 = buffers.iter().map(|buffer| buffer.bytes as u64).sum();
+        bytes.saturating_mul(passes.into()) / u64::from(units)
     }
 
     /// Sets the parameters for the next launch, and gives the kernel to launch.

@@ -23,8 +23,10 @@ use crate::events::{Event, as_loss};
 use crate::list::{List, NO_EVENT};
 use crate::program::Program;
 
-/// The most launches of one submission, which a desktop's watchdog times as a whole.
+// A list is one submission, which a desktop's watchdog times as a whole.
 const LAUNCHES_PER_LIST: usize = 128;
+/// See [`Program::effort`].
+const EFFORT_PER_LIST: u64 = 128 << 20;
 
 /// What all of a device's recordings run on.
 pub(crate) struct Player {
@@ -58,11 +60,11 @@ impl Recording {
     /// # Safety
     /// No other thread uses the programs meanwhile. Each launch is safe to run, for as long as the result lives.
     pub(crate) unsafe fn new(player: &Arc<Player>, dispatches: &[Dispatch<'_, Program, Memory>]) -> Result<Self> {
-        let runs = dispatches.chunks(LAUNCHES_PER_LIST);
+        let runs = short_runs(dispatches, |launch| launch.program.effort(launch.groups, &launch.buffers));
         let parts_per_replay = runs.len();
         // A list that is running may not be submitted, so a lone one has a twin to be queued behind it.
         // SAFETY: the caller's conditions are the same.
-        let parts = runs.cycle().take(parts_per_replay.max(2)).map(|run| unsafe { Part::new(player, run) });
+        let parts = runs.iter().cycle().take(parts_per_replay.max(2)).map(|run| unsafe { Part::new(player, run) });
         Ok(Self { parts: Mutex::new(parts.collect::<Result<_>>()?), parts_per_replay })
     }
 
@@ -75,6 +77,20 @@ impl Recording {
         }
         Ok(())
     }
+}
+
+/// Cuts launches into lists. One that is too long for any list has its own.
+fn short_runs<T>(launches: &[T], effort: impl Fn(&T) -> u64) -> Vec<&[T]> {
+    let (mut runs, mut start, mut total) = (Vec::new(), 0, 0_u64);
+    for (position, effort) in launches.iter().map(effort).enumerate() {
+        total = total.saturating_add(effort);
+        if position > start && (total > EFFORT_PER_LIST || position - start == LAUNCHES_PER_LIST) {
+            runs.push(&launches[start..position]);
+            (start, total) = (position, effort);
+        }
+    }
+    runs.push(&launches[start..]);
+    runs
 }
 
 /// One closed list.
@@ -135,5 +151,19 @@ impl Drop for Part {
     fn drop(&mut self) {
         // Its last signal does not say that the device has left the list. A lost device uses nothing any more.
         _ = self.wait();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_ends_at_its_most_launches_or_effort() {
+        let lengths =
+            |efforts: &[u64]| short_runs(efforts, |&effort| effort).iter().map(|run| run.len()).collect::<Vec<_>>();
+        assert_eq!(lengths(&[1; 257]), [128, 128, 1]);
+        let half = EFFORT_PER_LIST / 2;
+        assert_eq!(lengths(&[u64::MAX, half, half, 1, 1, u64::MAX]), [1, 2, 2, 1]);
     }
 }
