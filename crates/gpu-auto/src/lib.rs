@@ -1,10 +1,11 @@
 //! Opens the best GPU present, or the CPU, choosing among backends at run time.
 //!
 //! The features `cuda`, `vulkan`, `levelzero` and `cpu`, all on by default, say which backends take part.
+//! `Device`, the tensors and their ops come from the crate `gpu-ops`.
 //!
 //! ```no_run
+//! # use gpu_core::Device;
 //! use gpu_auto::Auto;
-//! use gpu_core::Device;
 //!
 //! let best = Device::<Auto>::open(0)?;
 //! let named = Auto::open_backend("vulkan", 0)?;

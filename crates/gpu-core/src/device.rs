@@ -12,6 +12,24 @@ use crate::{Backend, DeviceInfo, MemoryUsage, Precision, Result, require};
 ///
 /// Work queued from any thread runs in order. Opening the same hardware twice gives two devices, whose tensors do
 /// not mix.
+///
+/// ```
+/// # use gpu_core::{Device, ErrorKind, Tensor};
+/// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
+/// device.set_memory_limit(Some(1 << 20))?;
+/// let refusal = Tensor::<_, f32>::zeros(&device, &[1 << 20]).unwrap_err();
+/// assert_eq!(refusal.kind(), ErrorKind::OutOfMemory);
+///
+/// let start = device.timestamp()?;
+/// let x = Tensor::<_, f32>::zeros(&device, &[1024])?;
+/// println!("{} took {:?}", device.info().name, device.timestamp()?.since(&start)?);
+/// assert_eq!(device.memory_usage().used, 4096);
+///
+/// drop(x);
+/// device.release_cached_memory()?;
+/// assert_eq!(device.memory_usage().cached, 0);
+/// # Ok::<(), gpu_core::Error>(())
+/// ```
 pub struct Device<B> {
     runtime: Arc<Runtime>,
     backend: PhantomData<B>,

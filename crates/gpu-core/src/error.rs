@@ -34,6 +34,15 @@ pub enum ErrorKind {
 }
 
 /// A failure: its [kind](Self::kind), the op that it came from, and its cause.
+///
+/// ```
+/// # use gpu_core::{Device, ErrorKind, Tensor};
+/// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
+/// let error = (Tensor::new(&device, &[1, 2])? + Tensor::new(&device, &[1, 2, 3])?).unwrap_err();
+/// assert_eq!((error.kind(), error.op()), (ErrorKind::InvalidInput, Some("add")));
+/// assert!(error.to_string().contains("broadcast"));
+/// # Ok::<(), gpu_core::Error>(())
+/// ```
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{}{}{message}", op.as_deref().unwrap_or(""), if op.is_some() { ": " } else { "" })]
 pub struct Error {

@@ -18,8 +18,8 @@ impl<B: Backend> Device<B> {
     /// ```
     /// # use gpu_core::{Device, Tensor};
     /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
-    /// let input = Tensor::from_slice(&device, &[2], &[1.0f32, 2.0])?;
-    /// let (recording, output) = device.record(|| &(&input * &input)? + 1.0)?;
+    /// let input = Tensor::new(&device, &[1.0f32, 2.0])?;
+    /// let (recording, output) = device.record(|| (&input * &input)? + 1.0)?;
     /// assert_eq!(output.to_vec()?, [2.0, 5.0]);
     ///
     /// input.copy_from_slice(&[3.0, 4.0])?;

@@ -1,5 +1,7 @@
 //! The backend that every machine has: it runs kernels on the host's cores.
 //!
+//! Use it with the crate `gpu-ops`, which has the tensors and their ops: `Device::<Cpu>::open(0)` opens the device.
+//!
 //! A kernel runs one instruction at a time across all the invocations of a workgroup, so each instruction is a loop
 //! that vectorises and a barrier costs nothing. Workgroups are spread over rayon's threads, whose number
 //! `RAYON_NUM_THREADS` sets. Every memory access is bounds-checked.

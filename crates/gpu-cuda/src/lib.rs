@@ -1,5 +1,8 @@
 //! The CUDA backend: kernels as PTX, run with the NVIDIA driver alone.
 //!
+//! Use it with the crate `gpu-ops`, which has the tensors and their ops: `Device::<Cuda>::open(0)` opens the first GPU.
+//! The functions of [`Cuda`] share streams and memory with other CUDA code.
+//!
 //! Nothing is linked and no toolkit is needed. The driver is looked for when a device is listed or opened.
 
 mod architecture;

@@ -16,6 +16,21 @@ const VECTOR_BYTES: u32 = 16;
 /// Elements that a kernel indexes: a tensor's, or an array in workgroup or private memory.
 ///
 /// In a checked kernel, a load out of bounds gives 0 and a store does nothing.
+///
+/// ```
+/// # use gpu_core::{Device, Tensor, kernel::*};
+/// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
+/// // One workgroup reverses a tensor in place.
+/// let x = Tensor::new(&device, &[1, 2, 3, 4])?;
+/// launch(&device, "reverse", Workgroups::new(1, 4), Output(&x), |x| {
+///     let shared = Array::<i32>::workgroup(4);
+///     shared.store(local_id(), x.load(local_id()));
+///     barrier();
+///     x.store(local_id(), shared.load(3 - local_id()));
+/// })?;
+/// assert_eq!(x.to_vec()?, [4, 3, 2, 1]);
+/// # Ok::<(), gpu_core::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Array<T> {
     owner: u32,

@@ -10,6 +10,23 @@ use crate::node::Node;
 use crate::op::{Op, apply};
 
 /// A value that changes as the kernel runs: the way to carry one out of a branch or around a loop.
+///
+/// ```
+/// # use gpu_core::{Device, Tensor, kernel::*};
+/// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
+/// // Each invocation counts the halvings that bring its number down to 1.
+/// let x = Tensor::new(&device, &[1u32, 8, 100])?;
+/// launch(&device, "halvings", Workgroups::covering(3, 64), Output(&x), |x| {
+///     let (number, steps) = (Var::new(x.load(global_id())), Var::new(0u32));
+///     repeat_while(|| number.get().gt(1), || {
+///         number.set(number.get() / 2);
+///         steps.update(|steps| steps + 1);
+///     });
+///     x.store(global_id(), steps.get());
+/// })?;
+/// assert_eq!(x.to_vec()?, [0, 3, 6]);
+/// # Ok::<(), gpu_core::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Var<T> {
     node: Node,

@@ -10,8 +10,8 @@
 //!
 //! A mistake, such as using a value outside the block that made it, never panics: the launch returns it as an error.
 //!
-//! Programs need not depend on this crate. The module `kernel` of `gpu-ops` re-exports it, launches kernels, and has
-//! the examples.
+//! Programs need not depend on this crate. The module `kernel` of `gpu-ops` re-exports it, and launches kernels.
+//! [`Value`], [`Var`] and [`Array`] each have an example.
 
 mod array;
 mod atomic;

@@ -12,6 +12,16 @@ use crate::op::{Op, apply};
 ///
 /// It has Rust's operators, with a value or a number on the right. Integers wrap, `/` and `%` truncate and give 0
 /// for a zero divisor, and shift amounts wrap at the type's width. Comparisons are methods, and give a `Value<bool>`.
+///
+/// ```
+/// # use gpu_core::{Device, Tensor, map};
+/// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
+/// let x = Tensor::new(&device, &[-2.0f32, 0.0, 9.0])?;
+/// let (roots, odd) = map(&x, |x| (x.gt(0.0).select(x.sqrt(), 1.0 - x.exp2()), (x.cast::<i32>() & 1).eq(1)))?;
+/// assert_eq!(roots.to_vec()?, [0.75, 0.0, 3.0]);
+/// assert_eq!(odd.to_vec()?, [false, false, true]);
+/// # Ok::<(), gpu_core::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Value<T> {

@@ -1,4 +1,7 @@
-//! The Level Zero backend, for Intel GPUs: open a device with `Device::<LevelZero>::open(0)`.
+//! The Level Zero backend, for Intel GPUs.
+//!
+//! Use it with the crate `gpu-ops`, which has the tensors and their ops: `Device::<LevelZero>::open(0)` opens the first
+//! GPU.
 //!
 //! It needs only Intel's driver and the Level Zero loader, which it looks for when devices are first listed. It is
 //! tested through the real loader on Intel's CPU runtime; no Intel GPU has run it yet.

@@ -1,6 +1,9 @@
 //! The Vulkan backend. Kernels become WGSL, which naga compiles to SPIR-V. The Vulkan loader is found when a device
 //! is opened, so a program that uses this crate starts on machines without one.
 //!
+//! Use it with the crate `gpu-ops`, which has the tensors and their ops: `Device::<Vulkan>::open(0)` opens the best GPU.
+//! The functions of [`Vulkan`] share a device and buffers with other Vulkan code.
+//!
 //! With `GPU_VULKAN_VALIDATE=1` in the environment, Khronos' validation layer checks every call, and a message from
 //! it fails the next wait or download.
 

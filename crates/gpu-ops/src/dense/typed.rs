@@ -130,7 +130,7 @@ pub trait ProductInputs<B, T, F, U>: sealed::Sealed {
 macro_rules! inputs {
     ($($ty:ident $name:ident $position:literal),*) => {
         #[allow(unused_parens)]
-        impl<$($ty),*> sealed::Sealed for ($(&$ty),*) {}
+        impl<$($ty: crate::sealed::Sealed),*> sealed::Sealed for ($(&$ty),*) {}
 
         #[allow(unused_parens)]
         impl<B: Backend, T: Float, $($ty: Element,)* F, U: Element> ProductInputs<B, T, F, U> for ($(&Tensor<B, $ty>),*)
