@@ -93,7 +93,7 @@ impl Model {
     fn step(&self) -> gpu_ops::Result<Step> {
         let Self { adjacency, reversed, generator, parameters: [w1, b1, w2, b2], .. } = self;
         let (input, _) = self.features.dropout(DROPOUT, generator)?;
-        let narrows = w1.shape()[1] < w1.shape()[0] || gpu_core::internal::knob("gcn_projects").is_some();
+        let narrows = w1.shape()[1] < w1.shape()[0];
         let middle = if narrows { input.matmul(w1)? } else { adjacency.spmm(&input)? };
         let active = if narrows {
             map((&adjacency.spmm(&middle)?, b1), |sum, bias| (sum + bias).relu())?
