@@ -54,12 +54,11 @@ pub mod internal {
         Argument, Binder, CheckIndices, Closure, Const, Divider, Divisor, Grid, IndexChecker, Launch, Offsets, Out,
         Tracer, Walk,
     };
-    pub use crate::map::{map_one, map_raw, map_raw_into, map_traced, trace};
+    pub use crate::map::{RawOperand, map_one, map_raw, map_raw_into, map_traced, trace};
     pub use crate::product::Product;
     pub use crate::raw::{Dims, Placement, RawTensor, broadcast_shapes, common_dtype, resolve_dim};
     pub use crate::runtime::{Runtime, Testing, forbid, unrecorded};
     pub use crate::staging::{STAGE_BYTES, in_parallel, share_of};
-    pub use crate::tensor::RawOperand;
 
     /// A value whose type is chosen at run time.
     pub type Any = gpu_ir::Value<gpu_ir::internal::Dyn>;

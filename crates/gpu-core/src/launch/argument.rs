@@ -7,7 +7,7 @@ use gpu_ir::internal::{Format, Fragment, argument, buffer};
 use gpu_ir::{Scalar, Value};
 
 use super::Grid;
-use super::bound::{Bound, KeyWriter};
+use super::bound::{Bound, KeyWriter, place_in};
 use crate::internal::{Any, AnyArray};
 use crate::raw::RawTensor;
 use crate::runtime::{Block, Runtime};
@@ -66,11 +66,7 @@ impl<'a> Binder<'a> {
     }
 
     pub(super) fn block(&mut self, block: &Arc<Block>, bytes: usize, format: Format, start: usize, len: usize) {
-        let buffers = &mut self.bound.buffers;
-        let position = buffers.iter().position(|(bound, _)| Arc::ptr_eq(bound, block)).unwrap_or_else(|| {
-            buffers.push((block.clone(), bytes.next_multiple_of(4)));
-            buffers.len() - 1
-        }) as u32;
+        let position = place_in(&mut self.bound.buffers, block, bytes) as u32;
         self.bound.positions.push(position);
         self.compile_in(&(position, format));
         start.bind(self);

@@ -36,6 +36,14 @@ impl Bound {
     }
 }
 
+/// A block's place among a launch's buffers, to which it is added unless it is there.
+pub(crate) fn place_in(buffers: &mut Vec<(Arc<Block>, usize)>, block: &Arc<Block>, bytes: usize) -> usize {
+    buffers.iter().position(|(bound, _)| Arc::ptr_eq(bound, block)).unwrap_or_else(|| {
+        buffers.push((block.clone(), bytes.next_multiple_of(4)));
+        buffers.len() - 1
+    })
+}
+
 /// Keeps the bytes themselves, so that keys are compared and not just their hashes.
 pub(super) struct KeyWriter<'a>(pub &'a mut Vec<u8>);
 

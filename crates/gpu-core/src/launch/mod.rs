@@ -7,15 +7,19 @@ mod index_check;
 mod own;
 mod walk;
 
+use std::cell::Cell;
+use std::sync::{Arc, Weak};
+
 use gpu_ir::internal::{Options, build};
 
 pub use self::argument::{Argument, Binder, Closure, Const, Out, Tracer};
 use self::bound::Bound;
+pub(crate) use self::bound::place_in;
 pub use self::divisor::{Divider, Divisor};
 pub use self::index_check::{CheckIndices, IndexChecker};
 pub use self::walk::{Offsets, Walk};
 use crate::Result;
-use crate::runtime::Runtime;
+use crate::runtime::{Opaque, Runtime};
 
 /// How many invocations a launch has. Any number of workgroups will do, 0 included.
 #[derive(Clone, Copy, Debug)]
@@ -50,12 +54,28 @@ struct Site<'a> {
     runtime: &'a Runtime,
     name: &'a str,
     grid: Grid,
+    kept: Kept<'a>,
 }
+
+/// A launch without its buffers.
+pub(crate) struct Repeatable {
+    pub program: Weak<Opaque>,
+    pub groups: u32,
+    pub scalars: Vec<u64>,
+}
+
+/// Where a launch leaves itself, if its caller wants that and the driver takes it in one piece.
+pub(crate) type Kept<'a> = Option<&'a Cell<Option<Repeatable>>>;
 
 impl<'a, A: Argument> Launch<'a, A> {
     /// `name` is the kernel's family, as messages and profilers show it.
     pub fn new(runtime: &'a Runtime, name: &'a str, grid: Grid, arguments: A, kernel: fn(A::Traced)) -> Self {
-        Self { site: Site { runtime, name, grid }, arguments, kernel }
+        Self { site: Site { runtime, name, grid, kept: None }, arguments, kernel }
+    }
+
+    pub(crate) fn kept_in(mut self, kept: Kept<'a>) -> Self {
+        self.site.kept = kept;
+        self
     }
 
     /// Queues the kernel, with every access out of bounds made harmless.
@@ -98,7 +118,7 @@ impl Site<'_> {
     }
 
     unsafe fn queue_bound(&self, bound: &mut Bound, kernel: &dyn Fn(&mut Tracer)) -> Result<()> {
-        let Self { runtime, name, grid } = *self;
+        let Self { runtime, name, grid, kept } = *self;
         let program = runtime.program(&bound.key, || {
             let options = Options {
                 name,
@@ -110,6 +130,10 @@ impl Site<'_> {
             Ok(build(options, || kernel(&mut Tracer::new(bound)))?)
         })?;
         let most = runtime.info().max_workgroups as usize;
+        if let Some(kept) = kept.filter(|_| grid.groups <= most) {
+            let (program, groups) = (Arc::downgrade(&program), grid.groups as u32);
+            kept.set(Some(Repeatable { program, groups, scalars: bound.scalars.clone() }));
+        }
         let mut launch_from = |first: usize| {
             bound.scalars[0] = first as u64;
             let groups = most.min(grid.groups - first) as u32;

@@ -30,7 +30,7 @@ impl Runtime {
             span!(DEBUG, "compile", kernel = std::any::type_name::<K>());
             Ok(Box::new(self.with_room(compile)?))
         })?;
-        let whole = |tensor: &&RawTensor| (tensor.buffer().block.clone(), tensor.buffer().bytes.next_multiple_of(4));
+        let whole = |tensor: &&RawTensor| tensor.buffer().binding();
         // SAFETY: the caller's conditions are the same.
         unsafe { self.launch(&program, groups, &tensors.iter().map(whole).collect::<Vec<_>>(), arguments) }
     }

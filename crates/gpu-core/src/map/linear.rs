@@ -4,7 +4,7 @@ use gpu_ir::internal::Fragment;
 use gpu_ir::{Value, branch, for_range, group_id, local_id, when, workgroup_size};
 
 use crate::internal::{Any, AnyArray};
-use crate::launch::{Closure, Const, Grid, Launch, Offsets, Out, Walk};
+use crate::launch::{Closure, Const, Grid, Kept, Launch, Offsets, Out, Walk};
 use crate::raw::RawTensor;
 use crate::{Few, Result};
 
@@ -53,7 +53,13 @@ impl Plan {
     }
 }
 
-pub(super) fn run(outputs: &[&RawTensor], inputs: &[&RawTensor], walk: &Walk, closure: &Fragment) -> Result<()> {
+pub(super) fn run(
+    outputs: &[&RawTensor],
+    inputs: &[&RawTensor],
+    walk: &Walk,
+    closure: &Fragment,
+    kept: Kept<'_>,
+) -> Result<()> {
     let runtime = outputs[0].runtime();
     let plan = Plan::new(&outputs.iter().chain(inputs).copied().collect::<Few<_>>(), walk);
     let size = runtime.workgroup_size();
@@ -65,7 +71,7 @@ pub(super) fn run(outputs: &[&RawTensor], inputs: &[&RawTensor], walk: &Walk, cl
     });
     // SAFETY: only positions below `count` are visited, the walk maps those into each operand, and the plan has
     // vector accesses only where they are aligned and stay within a row.
-    unsafe { launch.run_unchecked() }
+    unsafe { launch.kept_in(kept).run_unchecked() }
 }
 
 struct Kernel {

@@ -1,14 +1,16 @@
 //! Any elementwise closure as one kernel.
 
+mod formula;
 mod linear;
 mod tiled;
 mod typed;
 
 use gpu_ir::internal::Fragment;
 
+pub use self::formula::RawOperand;
 pub use self::typed::{MapInputs, MapOutputs, map, map_into};
 use crate::internal::Any;
-use crate::launch::Walk;
+use crate::launch::{Kept, Walk};
 use crate::raw::{Dims, RawTensor, broadcast_shapes};
 use crate::{DType, Few, Result, refuse, require};
 
@@ -33,7 +35,7 @@ pub fn map_one(inputs: &[&RawTensor], dtype: DType, body: impl FnOnce(&[Any]) ->
 
 fn map_one_traced(inputs: &[&RawTensor], dtype: DType, closure: &Fragment) -> Result<RawTensor> {
     let output = inputs[0].new_uninitialized(dtype, &common_shape(inputs)?)?;
-    run(&[&output], inputs, closure)?;
+    run(&[&output], inputs, closure, None)?;
     Ok(output)
 }
 
@@ -52,7 +54,7 @@ pub fn map_traced(inputs: &[&RawTensor], dtypes: &[DType], closure: &Fragment) -
     let shape = common_shape(inputs)?;
     let outputs: Vec<_> =
         dtypes.iter().map(|&dtype| inputs[0].new_uninitialized(dtype, &shape)).collect::<Result<_>>()?;
-    run(&outputs.iter().collect::<Few<_>>(), inputs, closure)?;
+    run(&outputs.iter().collect::<Few<_>>(), inputs, closure, None)?;
     Ok(outputs)
 }
 
@@ -81,7 +83,7 @@ fn run_into(outputs: &[&RawTensor], inputs: &[&RawTensor], closure: &Fragment) -
         // They may share elements, and then the later destination wins.
         let apart: Vec<_> =
             outputs.iter().map(|output| output.new_uninitialized(output.dtype(), shape)).collect::<Result<_>>()?;
-        run(&apart.iter().collect::<Vec<_>>(), inputs, closure)?;
+        run(&apart.iter().collect::<Vec<_>>(), inputs, closure, None)?;
         let copy_all = || outputs.iter().zip(&apart).try_for_each(|(output, result)| output.copy_from(result));
         return outputs[0].runtime().all_or_nothing(copy_all);
     }
@@ -89,12 +91,12 @@ fn run_into(outputs: &[&RawTensor], inputs: &[&RawTensor], closure: &Fragment) -
     let is_hazard =
         |input: &RawTensor| outputs.iter().any(|output| output.may_overlap(input) && !same_elements(output, input));
     if !inputs.iter().any(|input| is_hazard(input)) {
-        return run(outputs, inputs, closure);
+        return run(outputs, inputs, closure, None);
     }
     let copies: Vec<_> =
         inputs.iter().map(|input| is_hazard(input).then(|| input.copy()).transpose()).collect::<Result<_>>()?;
     let inputs: Vec<_> = copies.iter().zip(inputs).map(|(copy, input)| copy.as_ref().unwrap_or(input)).collect();
-    run(outputs, &inputs, closure)
+    run(outputs, &inputs, closure, None)
 }
 
 /// For two views of one buffer.
@@ -102,7 +104,7 @@ fn same_elements(a: &RawTensor, b: &RawTensor) -> bool {
     (a.offset(), a.shape(), a.strides()) == (b.offset(), b.shape(), b.strides())
 }
 
-fn run(outputs: &[&RawTensor], inputs: &[&RawTensor], closure: &Fragment) -> Result<()> {
+fn run(outputs: &[&RawTensor], inputs: &[&RawTensor], closure: &Fragment, kept: Kept<'_>) -> Result<()> {
     if closure.result_types().len() != outputs.len() {
         refuse!("the closure gives {} results for {} outputs", closure.result_types().len(), outputs.len());
     }
@@ -110,7 +112,7 @@ fn run(outputs: &[&RawTensor], inputs: &[&RawTensor], closure: &Fragment) -> Res
     let walk = walk(outputs, inputs)?;
     match tiled::Plan::new(outputs, inputs, &walk) {
         Some(plan) => plan.run(outputs, inputs, &walk, closure),
-        None => linear::run(outputs, inputs, &walk, closure),
+        None => linear::run(outputs, inputs, &walk, closure, kept),
     }
 }
 

@@ -23,6 +23,11 @@ impl Buffer {
         Ok(buffer)
     }
 
+    /// All of it, as a launch takes it.
+    pub fn binding(&self) -> (Arc<Block>, usize) {
+        (self.block.clone(), self.bytes.next_multiple_of(4))
+    }
+
     /// Overwrites the buffer from `offset` on. A recording does not repeat this.
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
         assert!(offset + bytes.len() <= self.bytes);

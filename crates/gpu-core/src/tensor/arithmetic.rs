@@ -7,9 +7,8 @@ use half::{bf16, f16};
 use gpu_ir::{IntoValue, Value};
 
 use crate::internal::Any;
-use crate::map::map_one;
-use crate::raw::{RawTensor, common_dtype};
-use crate::{Backend, DType, Element, Few, Number, Result, Tensor};
+use crate::map::RawOperand;
+use crate::{Backend, Element, Number, Result, Tensor};
 
 mod sealed {
     pub trait Sealed {}
@@ -20,43 +19,6 @@ mod sealed {
 pub trait Operand<B, T>: sealed::Sealed {
     #[doc(hidden)]
     fn raw_operand(&self) -> Result<RawOperand<'_>>;
-}
-
-/// An [`Operand`] without its types.
-#[derive(Clone, Copy, Debug)]
-pub enum RawOperand<'a> {
-    /// A tensor, which broadcasts.
-    Tensor(&'a RawTensor),
-    /// A number, in the type that the other operand is computed in.
-    Number(Any),
-}
-
-impl RawTensor {
-    /// A new tensor of `dtype`, from a function of this tensor's element and then each operand's, all of one type.
-    pub fn combine(
-        &self,
-        others: &[RawOperand<'_>],
-        dtype: DType,
-        function: impl FnOnce(&[Any]) -> Any,
-    ) -> Result<Self> {
-        let mut tensors = Few::new();
-        tensors.push(self);
-        for other in others {
-            if let RawOperand::Tensor(tensor) = other {
-                tensors.push(tensor);
-            }
-        }
-        common_dtype(self, &tensors)?;
-        map_one(&tensors, dtype, |elements| {
-            let mut operands = Few::from_slice(elements);
-            for (position, other) in (1..).zip(others) {
-                if let RawOperand::Number(number) = other {
-                    operands.insert(position, *number);
-                }
-            }
-            function(&operands)
-        })
-    }
 }
 
 impl<B, T> sealed::Sealed for Tensor<B, T> {}
@@ -137,7 +99,7 @@ impl<B: Backend, T: Number> ops::Neg for &Tensor<B, T> {
     type Output = Result<Tensor<B, T>>;
 
     fn neg(self) -> Self::Output {
-        Tensor::from_op("neg", || map_one(&[&self.raw], T::DTYPE, |x| -x[0]))
+        Tensor::from_op("neg", || self.raw.combine(&[], T::DTYPE, |x| -x[0]))
     }
 }
 

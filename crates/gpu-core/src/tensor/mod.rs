@@ -14,7 +14,7 @@ use std::marker::PhantomData;
 use gpu_ir::Value;
 
 pub use self::any::AnyTensor;
-pub use self::arithmetic::{Operand, RawOperand};
+pub use self::arithmetic::Operand;
 pub use self::create::Row;
 use crate::error::op;
 use crate::raw::RawTensor;

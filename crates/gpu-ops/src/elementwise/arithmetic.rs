@@ -77,7 +77,7 @@ pub(crate) const OPERATORS: &[Op] = &[
         let (min, max) = (call.optional_number("min", x.dtype())?, call.optional_number("max", x.dtype())?);
         require!(min.is_some() || max.is_some(), "give `min`, `max` or both");
         let raised = |x: Any| min.map_or(x, |min| x.maximum(min));
-        Ok(vec![x.combine(&[], x.dtype(), |x| max.into_iter().fold(raised(x[0]), Any::minimum))?])
+        Ok(vec![x.combine_with(&[], x.dtype(), |x| max.into_iter().fold(raised(x[0]), Any::minimum))?])
     }),
 ];
 

@@ -11,7 +11,7 @@ use crate::types::{ALL, BOOL};
 fn compare(a: &RawTensor, b: RawOperand<'_>, holds: fn(Any, Any) -> Value<bool>) -> Result<RawTensor> {
     // A number is first rounded to the tensor's type, so that an f16 made from 0.1 equals 0.1.
     let rounded = |x: Any| if let RawOperand::Number(_) = b { x.round_to(a.dtype().format()) } else { x };
-    a.combine(&[b], DType::Bool, |x| holds(x[0], rounded(x[1])).erase())
+    a.combine_with(&[b], DType::Bool, |x| holds(x[0], rounded(x[1])).erase())
 }
 
 fn isnan(x: &RawTensor) -> Result<RawTensor> {

@@ -5,7 +5,8 @@ use crate::support::*;
 
 cases![
     broadcasts_over_views, every_length_and_offset, turns_transposed_inputs, mixes_types_and_gives_several_outputs, halves_round_once,
-    works_in_place, reads_overlapping_inputs_first, refuses_bad_shapes, operators_broadcast;
+    works_in_place, reads_overlapping_inputs_first, refuses_bad_shapes, operators_broadcast,
+    repeated_ops_follow_their_operands;
     alone: captured_numbers_compile_one_kernel
 ];
 
@@ -110,6 +111,24 @@ fn operators_broadcast(device: &Device) -> Result<()> {
     expect_refusal(&row - row.t(), &["transpose"])?;
     expect_refusal(row.t() - &row, &["transpose"])?;
     ensure!((-row)?.to_vec()? == [-2, 0, 1]);
+    Ok(())
+}
+
+/// Each call differs from an earlier one in one thing, and in the second round each repeats a launch on new tensors.
+fn repeated_ops_follow_their_operands(device: &Device) -> Result<()> {
+    for round in [0, 100] {
+        let x = Tensor::from_slice(device, &[8], &[1, 2, 3, 4, 5, 6, 7, 8].map(|x: i32| x + round))?;
+        let y = Tensor::from_slice(device, &[8], &[80, 70, 60, 50, 40, 30, 20, 10].map(|y: i32| y + round))?;
+        let (front, back) = (x.slice(0, 0..4)?, x.slice(0, 4..8)?);
+        ensure!((&x - &x)?.to_vec()? == [0; 8]);
+        ensure!((&y - &x)?.to_vec()? == [79, 68, 57, 46, 35, 24, 13, 2]);
+        ensure!((&front - &back)?.to_vec()? == [-4; 4] && (&back - &front)?.to_vec()? == [4; 4]);
+        ensure!((&y.slice(0, 4..8)? - &front)?.to_vec()? == [39, 28, 17, 6]);
+        ensure!((&back - &x.slice(0, 0..1)?.expand(&[4])?)?.to_vec()? == [4, 5, 6, 7]);
+        ensure!((&back.reshape(&[2, 2])? - &front.reshape(&[2, 2])?)?.shape() == [2, 2]);
+        ensure!((&front - round)?.to_vec()? == [1, 2, 3, 4] && (round - &front)?.to_vec()? == [-1, -2, -3, -4]);
+        expect_refusal(&x - &front, &["broadcast"])?;
+    }
     Ok(())
 }
 
