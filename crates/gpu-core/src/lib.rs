@@ -6,6 +6,9 @@
 //! Most programs depend on `gpu-ops` in place of this crate: it re-exports all that is here, and adds the other ops.
 //! The backends are crates of their own: `gpu-cuda`, `gpu-vulkan`, `gpu-levelzero`, `gpu-cpu` and `gpu-auto`.
 
+// First, so that a tensor's own methods lead its page in the docs.
+mod tensor;
+
 mod backend;
 mod device;
 mod dlpack;
@@ -23,7 +26,6 @@ mod recording;
 mod runtime;
 mod span;
 mod staging;
-mod tensor;
 
 pub use backend::{Backend, DeviceInfo, DeviceKind};
 pub use device::{Device, Timestamp};
@@ -32,6 +34,7 @@ pub use dtype::DType;
 pub use element::{Element, Float, Index, Number};
 pub use error::{Error, ErrorKind, Result};
 pub use gpu_ir::{Target, Value};
+#[doc(no_inline)]
 pub use half::{bf16, f16};
 pub use map::{MapInputs, MapOutputs, map, map_into};
 pub use product::Precision;

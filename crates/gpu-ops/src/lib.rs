@@ -41,7 +41,8 @@
 //!
 //! # What holds for all ops
 //!
-//! - **Work is asynchronous.** An op returns at once, and runs in order on its device. Reading a tensor waits.
+//! - **Work is asynchronous.** An op returns at once, and runs in order on its device. Reading or printing a tensor
+//!   waits.
 //! - **Tensors are handles.** Clones and views share elements. An op gives a new tensor, unless it returns `()`.
 //! - **Shapes** are `&[usize]`, and broadcast as in NumPy. A `dim` is an `isize`, and counts from the end if negative.
 //! - **Types** do not mix: convert with [`Tensor::cast`]. `f16` and `bf16` compute in `f32`, and round once. Indices
@@ -52,6 +53,11 @@
 //!
 //! The repository has whole programs in `crates/gpu-cli/examples`: a perceptron, k-means, conjugate gradient, GraphSAGE
 //! and others.
+//!
+//! # Features
+//!
+//! Both are off by default. `ndarray` adds `Tensor::from_ndarray` and `Tensor::to_ndarray`. `tracing` opens a span for
+//! each op, compilation, transfer, wait and replay.
 
 mod collective;
 mod dense;
@@ -72,8 +78,10 @@ mod types;
 pub use gpu_core::{
     AnyTensor, Backend, DType, Device, DeviceInfo, DeviceKind, DlPack, Element, Error, ErrorKind, Float, Index,
     MAX_RANK, MapInputs, MapOutputs, MemoryUsage, Number, Operand, Precision, Recording, Result, Row, Target, Tensor,
-    Timestamp, Value, bf16, f16, kernel, map, map_into,
+    Timestamp, Value, kernel, map, map_into,
 };
+#[doc(no_inline)]
+pub use gpu_core::{bf16, f16};
 
 pub use crate::dense::{Distances, Matmul, ProductInputs};
 pub use crate::elementwise::{Arithmetic, Comparisons, FloatFunctions, Logic};
@@ -91,19 +99,12 @@ pub use crate::train::{Adam, Losses, Optimizer, Sgd};
 ///
 /// Its [`Result`] defaults to this library's error, and still takes any other.
 pub mod prelude {
-    pub use gpu_core::{Backend, Device, Element, Float, Number, Result, Tensor, Value, map, map_into};
-
-    pub use crate::Reduce;
-    pub use crate::dense::{Distances, Matmul};
-    pub use crate::elementwise::{Arithmetic, Comparisons, FloatFunctions, Logic};
-    pub use crate::index::Indexing;
-    pub use crate::random::{Dropout, Generator};
-    pub use crate::reduce::{BoolReductions, Over, Reductions, Softmax, lazy_map};
-    pub use crate::scan::Scans;
-    pub use crate::select::Selection;
-    pub use crate::sort::Sorting;
-    pub use crate::sparse::{Csr, GraphFeatures};
-    pub use crate::train::{Adam, Losses, Optimizer, Sgd};
+    #[doc(no_inline)]
+    pub use crate::{
+        Adam, Arithmetic, Backend, BoolReductions, Comparisons, Csr, Device, Distances, Dropout, Element, Float,
+        FloatFunctions, Generator, GraphFeatures, Indexing, Logic, Losses, Matmul, Number, Optimizer, Over, Reduce,
+        Reductions, Result, Scans, Selection, Sgd, Softmax, Sorting, Tensor, Value, lazy_map, map, map_into,
+    };
 }
 
 /// Only this crate implements its op traits, so they can gain methods.
