@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use gpu_core::internal::Binding;
 use gpu_core::{DeviceInfo, Error, ErrorKind, Result};
-use gpu_ir::code::{Instruction, Kernel};
+use gpu_ir::code::{Instruction, Kernel, Work};
 use level_zero_sys::*;
 
 use crate::api::{Owned, call, get, text};
@@ -39,8 +39,8 @@ impl Program {
         };
         let pointers = source.buffers.iter().map(|_| size_of::<u64>());
         let parameter_bytes = pointers.chain(source.arguments.iter().map(|ty| ty.bytes() as usize)).collect();
-        let mut superlinear = false;
-        source.for_each_instruction(|step| superlinear |= source.superlinear && matches!(step, Instruction::Loop(_)));
+        let (may_grow, mut superlinear) = (source.work != Work::Linear, false);
+        source.for_each_instruction(|step| superlinear |= may_grow && matches!(step, Instruction::Loop(_)));
         Ok(Self { kernel, _module: module, parameter_bytes, superlinear, context: context.clone() })
     }
 
