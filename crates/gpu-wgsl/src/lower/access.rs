@@ -16,8 +16,6 @@ use crate::layout::{Layout, Parts};
 const MOST_SELECTED: u32 = 16;
 /// No device has more registers than this for one invocation.
 const MOST_IN_REGISTERS: u32 = 256;
-/// A longer variable in private memory is zeroed by a loop.
-const MOST_ZEROED_SINGLY: u32 = 64;
 
 #[derive(Clone)]
 pub enum Root {
@@ -127,14 +125,6 @@ impl Lowering<'_> {
         let pointer = Pointer::to(memory.clone(), layout);
         match initial {
             Some(initial) => self.store(&pointer, &initial)?,
-            // One loop would keep the driver from knowing which zeros are never read, and NVIDIA's, which holds a short
-            // array in registers, would compare each index with every place.
-            None if pointer.layout.scalars <= MOST_ZEROED_SINGLY
-                && gpu_core::internal::knob("wgsl").unwrap_or(0) & 1 == 0 =>
-            {
-                let zeros = self.zeros(&pointer.layout)?;
-                self.store(&pointer, &zeros)?;
-            }
             None => memory.clear(&pointer.layout, 0.into(), 1),
         }
         Ok(pointer)

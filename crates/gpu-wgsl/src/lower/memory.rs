@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use gpu_core::internal::{Any, AnyArray};
 use gpu_ir::internal::{Dyn, Format, Type};
-use gpu_ir::{Value, Var, for_range, local_id, when, workgroup_size};
+use gpu_ir::{Value, Var, local_id, repeat_while, when, workgroup_size};
 use naga::Scalar;
 
 use super::access::Pointer;
@@ -64,9 +64,16 @@ impl Memory {
     /// Zeroes every `step`th element from `first` on.
     pub fn clear(&self, layout: &Layout, first: Value<u32>, step: u32) {
         for &(width, array) in &self.views {
-            for_range::<u32>(first, layout.bytes / u32::from(width), step, |at| {
-                array.store(at, Any::number(array.ty(), 0))
-            });
+            // NVIDIA's PTX compiler unrolls a loop with this test, and not `for_range`'s. It holds a short private
+            // array in registers, so it would compare each index with every place.
+            let at = Var::<u32>::new(first);
+            repeat_while(
+                || at.get().lt(layout.bytes / u32::from(width)),
+                || {
+                    array.store(at.get(), Any::number(array.ty(), 0));
+                    at.update(|at| at + step);
+                },
+            );
         }
     }
 
