@@ -51,7 +51,8 @@ impl<B: Backend, T: Element, N: Element + IntoValue<T>> Operand<B, T> for N {
 
 impl<B: Backend, T: Number> Tensor<B, T> {
     fn operate(&self, name: &'static str, other: impl Operand<B, T>, function: fn(&[Any]) -> Any) -> Result<Self> {
-        Self::from_op(name, || self.raw.combine(&[other.raw_operand()?], T::DTYPE, function))
+        let other = other.raw_operand()?;
+        Self::from_op(name, || self.raw.combine(&[other], T::DTYPE, function))
     }
 }
 

@@ -59,7 +59,8 @@ macro_rules! comparisons {
         impl<B: Backend, T: Element> Comparisons<B, T> for Tensor<B, T> {
             $(
                 fn $name(&self, b: impl Operand<B, T>) -> Result<Tensor<B, bool>> {
-                    Tensor::from_op(stringify!($name), || compare(self.raw(), b.raw_operand()?, Any::$name))
+                    let b = b.raw_operand()?;
+                    Tensor::from_op(stringify!($name), || compare(self.raw(), b, Any::$name))
                 }
             )*
 
@@ -120,15 +121,18 @@ impl<B: Backend> Logic<B> for Tensor<B, bool> {
     }
 
     fn logical_and(&self, b: impl Operand<B, bool>) -> Result<Self> {
-        Self::from_op("logical_and", || self.raw().combine(&[b.raw_operand()?], DType::Bool, |x| x[0] & x[1]))
+        let b = b.raw_operand()?;
+        Self::from_op("logical_and", || self.raw().combine(&[b], DType::Bool, |x| x[0] & x[1]))
     }
 
     fn logical_or(&self, b: impl Operand<B, bool>) -> Result<Self> {
-        Self::from_op("logical_or", || self.raw().combine(&[b.raw_operand()?], DType::Bool, |x| x[0] | x[1]))
+        let b = b.raw_operand()?;
+        Self::from_op("logical_or", || self.raw().combine(&[b], DType::Bool, |x| x[0] | x[1]))
     }
 
     fn where_cond<T: Element>(&self, a: &Tensor<B, T>, b: impl Operand<B, T>) -> Result<Tensor<B, T>> {
-        Tensor::from_op("where", || select(self.raw(), a.raw(), b.raw_operand()?))
+        let b = b.raw_operand()?;
+        Tensor::from_op("where", || select(self.raw(), a.raw(), b))
     }
 }
 
