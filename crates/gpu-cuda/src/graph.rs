@@ -30,11 +30,6 @@ const EARLY_START: CUgraphEdgeData = CUgraphEdgeData { from_port: 1, to_port: 0,
 /// With more workgroups than this for each multiprocessor, a kernel is too long to gain by an early start.
 const EARLY_GROUPS_PER_UNIT: u32 = 8;
 
-/// A setting that is being timed.
-pub(crate) fn trial(name: &str) -> Option<usize> {
-    std::env::var(name).ok()?.parse().ok()
-}
-
 /// A chain of kernels that one call queues.
 pub(crate) struct Graph(Owned<CUgraphExec>);
 
@@ -144,7 +139,7 @@ impl Chain {
         Ok(())
     }
 
-    /// Call it once.
+    /// Adds the early edges, so it can be called only once.
     fn instantiate(&self) -> Result<Graph> {
         let (graph, context, (from, to)) = (*self.graph.handle(), self.graph.context(), &self.early_edges);
         if !from.is_empty() {

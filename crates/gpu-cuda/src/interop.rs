@@ -47,6 +47,9 @@ impl Handles {
 /// A device queues all its work on one stream. Your work on that stream runs in order with it, and needs no waiting.
 /// Work on any other stream, the default one included, is not ordered with it: use an event, or wait on the host.
 ///
+/// From the first of these calls on, a device no longer gathers bursts of short kernels into graphs, so each op is on
+/// the stream when it returns.
+///
 /// These functions take an `Auto` device too, and refuse one that another backend drives.
 impl Cuda {
     /// The device's GPU, context and stream. They are valid for as long as the device or any of its tensors lives.

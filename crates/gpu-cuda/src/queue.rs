@@ -9,16 +9,18 @@ use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use gpu_core::internal::{Binding, knob};
+use gpu_core::internal::Binding;
 use gpu_core::{Error, ErrorKind, Result};
 
 use crate::context::{Context, Memory, Stream};
 use crate::discovery::Gpu;
-use crate::graph::{Template, trial};
+use crate::graph::Template;
 use crate::program::{Function, Parameters, Program, Signature};
 
 /// The short launches in a row that make a burst.
 const BURST: usize = 32;
+/// The launches of one graph. On an H100, twice as many gain 2%.
+const GRAPH_NODES: usize = 32;
 /// The most that a short kernel's buffers hold together.
 const SHORT_BYTES: usize = 4 << 20;
 
@@ -32,9 +34,7 @@ impl Queue {
     /// A queue on a stream that no one else knows.
     pub fn private(gpu: &Gpu, stream: Stream) -> Self {
         // Older drivers may not let a node change its kernel.
-        let (size, ring) = (trial("GPU_CUDA_BATCH").unwrap_or(32), trial("GPU_CUDA_RING").unwrap_or(4));
-        let gatherer = (gpu.cuda_version >= 12_000 && size > 0).then(|| Gatherer { size, ring, ..Gatherer::default() });
-        Self { stream, gatherer: Mutex::new(gatherer) }
+        Self { stream, gatherer: Mutex::new((gpu.cuda_version >= 12_000).then(Gatherer::default)) }
     }
 
     /// A queue on a stream that other code uses too.
@@ -83,9 +83,6 @@ impl Queue {
                 return gatherer.hold(&self.stream, &program.function, groups, buffers, arguments);
             }
         }
-        if knob("cuda_no_turns").is_some() {
-            drop(turn);
-        }
         // SAFETY: the caller's conditions are the same.
         unsafe { program.launch(&self.stream, groups, buffers, arguments) }?;
         program.has_run.store(true, Relaxed);
@@ -121,16 +118,14 @@ impl Held {
 
 #[derive(Default)]
 struct Gatherer {
-    size: usize,
-    ring: usize,
+    /// Set once the stream is shared or lost. The template stays, since it may still be running.
     is_stopped: bool,
     lost: Option<Error>,
+    /// The short launches since any other use of the stream, up to [`BURST`].
     streak: usize,
     held: Vec<Held>,
     words: Vec<u64>,
-    /// They take turns, so that one is changed while others run.
-    templates: Vec<Template>,
-    turn: usize,
+    template: Option<Template>,
 }
 
 impl Gatherer {
@@ -145,13 +140,10 @@ impl Gatherer {
         let start = self.words.len();
         self.words.extend(buffers.iter().map(|buffer| buffer.memory.handle()).chain(arguments));
         self.held.push(Held { function: function.clone(), groups, words: start..self.words.len() });
-        if self.held.len() < self.size {
+        if self.held.len() < GRAPH_NODES {
             return Ok(());
         }
-        if let Err(error) = self.launch_as_graph(stream) {
-            if trial("GPU_CUDA_LOUD").is_some() {
-                eprintln!("no graph: {error}");
-            }
+        if self.launch_as_graph(stream).is_err() {
             // A full GPU has no room for a graph, and needs none for the launches.
             return self.end_burst(stream);
         }
@@ -163,14 +155,12 @@ impl Gatherer {
     fn launch_as_graph(&mut self, stream: &Stream) -> Result<()> {
         // SAFETY: each is a valid launch, whose buffers are alive since the stream has not been waited for.
         unsafe {
-            match self.templates.get_mut(self.turn) {
-                Some(template) => template.change(&self.held, &self.words)?,
-                None => self.templates.push(Template::new(stream.context(), &self.held, &self.words)?),
-            }
-            self.templates[self.turn].graph.launch(stream)?;
+            let template = match &mut self.template {
+                Some(template) => template.change(&self.held, &self.words).map(|()| template)?,
+                none => none.insert(Template::new(stream.context(), &self.held, &self.words)?),
+            };
+            template.graph.launch(stream)
         }
-        self.turn = (self.turn + 1) % self.ring;
-        Ok(())
     }
 
     /// Queues the held launches one by one. Their callers have been told of success, so a failure loses the device.
