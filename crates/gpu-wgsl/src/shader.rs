@@ -127,9 +127,7 @@ impl Shader {
 
     pub(crate) fn program(&self, entry: Option<&str>, overrides: &[(Handle<Override>, f64)]) -> Result<Arc<Program>> {
         let entry = self.find_entry(entry)?;
-        let knob = gpu_core::internal::knob("wgsl").unwrap_or(0);
-        let variant =
-            (entry + (knob << 20), overrides.iter().map(|&(handle, value)| (handle, value.to_bits())).collect());
+        let variant = (entry, overrides.iter().map(|&(handle, value)| (handle, value.to_bits())).collect());
         let mut programs = self.programs.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(program) = programs.get(&variant) {
             return Ok(program.clone());

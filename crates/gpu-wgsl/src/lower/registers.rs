@@ -7,42 +7,15 @@ use gpu_ir::internal::Dyn;
 
 use super::number::Number;
 
-/// What a scalar holds, where that is known, and its upper bound, which outlasts paths that disagree on the rest.
-#[derive(Clone, Copy)]
-struct Fact {
-    number: Option<Number>,
-    bound: u32,
-}
-
-impl Fact {
-    const NONE: Self = Self { number: None, bound: u32::MAX };
-
-    fn exactly(number: Number) -> Self {
-        Self { number: Some(number), bound: number.bound() }
-    }
-
-    fn join(self, other: Self) -> Self {
-        let number = self.number.filter(|&ours| other.number.is_some_and(|theirs| ours.is(theirs)));
-        Self {
-            number,
-            bound: if gpu_core::internal::knob("wgsl").unwrap_or(0) & 2 == 0 {
-                self.bound.max(other.bound)
-            } else {
-                u32::MAX
-            },
-        }
-    }
-}
-
-/// What is known of each scalar at one point of the code.
+/// What each scalar holds at one point of the code, where that is known.
 #[derive(Clone, Default)]
-pub struct Knowledge(Vec<Fact>);
+pub struct Knowledge(Vec<Option<Number>>);
 
 impl Knowledge {
     /// What holds where two paths meet, of which either may never get there.
     pub fn join(a: Option<Self>, b: Option<Self>) -> Option<Self> {
         let (Some(a), Some(b)) = (&a, &b) else { return a.or(b) };
-        Some(Self(a.0.iter().zip(&b.0).map(|(&a, &b)| a.join(b)).collect()))
+        Some(Self(a.0.iter().zip(&b.0).map(|(&a, &b)| a.filter(|&a| b.is_some_and(|b| a.is(b)))).collect()))
     }
 }
 
@@ -60,7 +33,7 @@ impl Registers {
     pub fn allocate(&mut self, initial: &[Number]) -> Range<usize> {
         let first = self.count();
         self.cells.extend(initial.iter().map(|number| Var::new(number.get())));
-        self.known.0.extend(initial.iter().copied().map(Fact::exactly));
+        self.known.0.extend(initial.iter().copied().map(Some));
         first..self.count()
     }
 
@@ -71,19 +44,18 @@ impl Registers {
     }
 
     pub fn get(&mut self, cell: usize) -> Number {
-        let Fact { number, bound } = &mut self.known.0[cell];
-        let known = number.filter(|number| number.is_in_scope());
-        *number.insert(known.unwrap_or_else(|| Number::from(self.cells[cell].get()).at_most(*bound)))
+        let known = self.known.0[cell].filter(|number| number.is_in_scope());
+        *self.known.0[cell].insert(known.unwrap_or_else(|| self.cells[cell].get().into()))
     }
 
     pub fn set(&mut self, cell: usize, number: Number) {
         let value = number.get();
         self.cells[cell].set(value);
-        self.known.0[cell] = Fact::exactly(if number.ty().is_float() { value.into() } else { number });
+        self.known.0[cell] = Some(if number.ty().is_float() { value.into() } else { number });
     }
 
     pub fn forget(&mut self, cells: Range<usize>) {
-        self.known.0[cells].fill(Fact::NONE);
+        self.known.0[cells].fill(None);
     }
 
     pub fn knowledge(&self) -> Knowledge {
@@ -92,6 +64,6 @@ impl Registers {
 
     pub fn assume(&mut self, knowledge: Knowledge) {
         self.known = knowledge;
-        self.known.0.resize(self.cells.len(), Fact::NONE);
+        self.known.0.resize(self.cells.len(), None);
     }
 }

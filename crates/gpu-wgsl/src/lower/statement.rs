@@ -43,9 +43,6 @@ impl<'a> Lowering<'a> {
             Statement::Block(ref block) => self.block(block),
             Statement::If { condition, ref accept, ref reject } => {
                 let condition = self.number(condition)?;
-                if accept.is_empty() && gpu_core::internal::knob("wgsl").unwrap_or(0) & 1 != 0 {
-                    return self.branch(condition.not(), |this| this.block(reject), |_| Ok(Flow::Next));
-                }
                 self.branch(condition, |this| this.block(accept), |this| this.block(reject))
             }
             Statement::Switch { selector, ref cases } => {

@@ -7,7 +7,6 @@ use super::*;
 cases![
     variables_start_at_zero,
     out_of_bounds_is_harmless,
-    bounds_hold_across_branches,
     indexed_values_and_tables,
     atomics,
     nested_structs_have_their_layout,
@@ -49,26 +48,6 @@ fn out_of_bounds_is_harmless(device: &Device) -> Result<()> {
             return few[i] + many[i] + many[far] + common_[i] + common_[far] + out[far] + vec2(5u, 6u)[i];
         }";
     expect_lanes(device, source, |i| [7, 9, 4].get(i as usize).copied().unwrap_or(0))
-}
-
-/// An index is not checked where all paths bound it, so the bound must be that of the worst path.
-fn bounds_hold_across_branches(device: &Device) -> Result<()> {
-    let source = "var<workgroup> table: array<u32, 4>;
-        fn each(i: u32) -> u32 {
-            var own = array(1u, 2u, 3u, 4u);
-            table[i] = 10 * i + 10;
-            workgroupBarrier();
-            var within = 1u;
-            var beyond = 1u;
-            var negative = 1;
-            var grown = 0u;
-            if i % 2 == 0 { within = 3; beyond = 4; negative = -1; }
-            for (var n = 0u; n < i; n++) { if n % 8 == 0 { grown++; } }
-            return own[within] + own[beyond] + own[negative] + own[grown] + table[beyond] + table[negative] + table[grown];
-        }";
-    expect_lanes(device, source, |i| {
-        [4, 46][i as usize % 2] + [11, 22, 33, 44].get(i.div_ceil(8) as usize).unwrap_or(&0)
-    })
 }
 
 fn indexed_values_and_tables(device: &Device) -> Result<()> {
