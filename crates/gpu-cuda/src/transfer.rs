@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use cudarc::driver::sys::{self, CUdeviceptr, CUevent_flags};
 use gpu_core::Result;
-use gpu_core::internal::{STAGE_BYTES, in_parallel, knob, share_of};
+use gpu_core::internal::{STAGE_BYTES, in_parallel, share_of};
 
 use crate::context::{Event, Owned, Stream};
 
@@ -40,7 +40,7 @@ impl Staging {
     /// The range at `from` lies within an allocation.
     pub unsafe fn download(&self, stream: &Stream, from: CUdeviceptr, bytes: &mut [u8]) -> Result<()> {
         let share = share_of(bytes.len());
-        if share == bytes.len() && knob("cuda_staged_reads").is_none() {
+        if share == bytes.len() {
             // For one thread, the driver's own staging does as well as ours.
             // SAFETY: the caller's promise, and `bytes` is borrowed until the copy is over.
             stream.context().call(DOWNLOAD, || unsafe {

@@ -27,8 +27,7 @@ pub fn million_ops(setting: &Setting) -> Result<()> {
     for epoch in 0..EPOCHS {
         thread::scope(|scope| {
             let (numbers, seeds) = (&numbers, epoch * THREADS..(epoch + 1) * THREADS);
-            let threads: Vec<_> =
-                seeds.map(|seed| scope.spawn(move || with_knobs(|| work(numbers, rounds, seed)))).collect();
+            let threads: Vec<_> = seeds.map(|seed| scope.spawn(move || work(numbers, rounds, seed))).collect();
             threads.into_iter().try_for_each(|thread| thread.join().map_err(|_| anyhow!("a thread panicked"))?)
         })?;
         let (host, usage, seconds) = (resident_bytes()?, device.memory_usage(), start.elapsed().as_secs_f64());
@@ -66,11 +65,6 @@ fn work(numbers: &Tensor<u32>, rounds: usize, seed: u64) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn with_knobs<R>(body: impl FnOnce() -> R) -> R {
-    let name = |variable| std::env::var(variable).unwrap_or_default();
-    gpu_core::internal::with_knob(&name("KNOB_A"), 1, || gpu_core::internal::with_knob(&name("KNOB_B"), 1, body))
 }
 
 fn resident_bytes() -> Result<u64> {
