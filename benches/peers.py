@@ -7,6 +7,7 @@ import argparse
 import json
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -26,6 +27,8 @@ Peers = dict[str, Call]
 LONG, SORTED = 2**28, 2**26
 ROWS, COLUMNS, SIDE = 65536, 4096, 16384
 NODES, EDGES, MESSAGES = 2**20, 2**24, 16_000_000
+# For a moment after tens of gigabytes are given back to the driver, a copy takes 16% longer.
+SETTLING_SECONDS = 0.3
 
 
 def plain(function: Callable[..., object], *inputs: object, peer: str = "PyTorch") -> Peers:
@@ -228,6 +231,7 @@ def time_peers(workload: str) -> dict[str, float]:
     # A default device sends each of PyTorch's calls through a hook in Python, so it is set only to make the inputs.
     with torch.device("cuda"):
         peers = WORKLOADS[workload]()
+    time.sleep(SETTLING_SECONDS)
     times = {}
     for peer, call in peers.items():
         times[peer] = median_ms(call)
