@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{ptr, slice};
 
-use gpu_core::{AnyTensor, Backend, DType, Device, DlPack, ErrorKind, Result, Tensor};
+use gpu_core::{AnyTensor, Backend, DType, Device, DlPack, ErrorKind, Result, Tensor, map_into};
 use gpu_cpu::Cpu;
 
 #[derive(Clone, Copy)]
@@ -113,6 +113,22 @@ fn read_only_elements_are_never_written() -> Result<()> {
     assert_eq!((tensor.to_vec()?, sender.deletions()), (sender.numbers[..6].to_vec(), 1));
     tensor.fill(-1.0)?;
     assert_eq!(sender.numbers[5], 5.0);
+    Ok(())
+}
+
+#[test]
+fn windows_that_share_elements_are_read_and_never_written() -> Result<()> {
+    let device = cpu();
+    for strides in [[1, 1], [2, 1], [2, 2], [4, 2], [0, 1]] {
+        let mut sender = Sender::new(|it| it.tensor.strides = strides.as_ptr());
+        let windows = sender.send(&device)?;
+        let elements = [0, 1].map(|row| [0, 1, 2].map(|column| (row * strides[0] + column * strides[1]) as f32));
+        assert_eq!(windows.to_vec()?, elements.as_flattened());
+        let refusal = map_into(&windows, &windows, |x| x + 1.0).expect_err("elements would be added to twice");
+        assert!(refusal.to_string().contains("overlaps itself"), "{refusal}");
+        assert!(windows.to_dlpack()?.into_legacy_raw().is_err());
+        windows.select(0, 1)?.fill(-1.0)?;
+    }
     Ok(())
 }
 

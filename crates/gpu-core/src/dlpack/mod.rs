@@ -48,7 +48,7 @@ pub trait Addressed {
 }
 
 impl<B: Backend, T: Element> Tensor<B, T> {
-    /// Shares the elements with another library, without a copy. An expanded view is marked read-only.
+    /// Shares the elements with another library, without a copy. A view that overlaps itself is marked read-only.
     ///
     /// It waits for the device, so the receiver may use any stream. The deleter waits for all the streams of the GPU's
     /// context before the memory is reused. In between, order the two libraries' work on the elements yourself.

@@ -174,10 +174,19 @@ impl RawTensor {
         Arc::ptr_eq(&self.buffer, &other.buffer) && ends_after(self, other) && ends_after(other, self)
     }
 
-    /// Refuses a destination in which several elements share one place, as an expanded view's do.
+    /// Refuses a destination in which several elements may share one place, as those of an expanded view or of another
+    /// library's sliding windows do. Each dim must step past all that the dims with shorter steps reach.
     pub fn require_writable(&self) -> Result<()> {
-        let repeats = self.shape.iter().zip(&*self.strides).any(|(&size, &stride)| size > 1 && stride == 0);
-        require!(!repeats || self.is_empty(), "the destination overlaps itself: it is an expanded view");
+        let dims = || self.shape.iter().zip(&*self.strides).filter(|&(&size, _)| size > 1).enumerate();
+        let is_nested = dims().all(|(dim, (_, &stride))| {
+            let inner = dims().filter(|&(other, (_, &step))| other != dim && step <= stride);
+            stride > inner.map(|(_, (size, step))| (size - 1) * step).sum()
+        });
+        require!(
+            is_nested || self.is_empty(),
+            "the destination overlaps itself: it is an expanded view, or its strides {:?} interleave",
+            self.strides
+        );
         Ok(())
     }
 
