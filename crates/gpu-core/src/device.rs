@@ -106,13 +106,13 @@ impl<B: Backend> Device<B> {
         self.runtime.memory_limit()
     }
 
-    /// Waits, and gives the memory that the pool is keeping for reuse back to the driver.
+    /// Gives the memory that the pool is keeping for reuse back to the driver. If there is any, it waits first.
     pub fn release_cached_memory(&self) -> Result<()> {
         self.runtime.release_cached_memory()
     }
 
     /// How many compiled kernels the device holds. It stops growing once a program has run each of its ops; at 4,096,
-    /// those that no recording uses are dropped.
+    /// all are dropped but those of recordings and of recent elementwise ops.
     pub fn compiled_kernels(&self) -> usize {
         self.runtime.compiled_kernels()
     }

@@ -80,7 +80,7 @@ impl Call<'_> {
     }
 }
 
-/// A thread's recent calls. It holds no device, memory or kernel alive.
+/// A thread's recent calls. It keeps no device or memory alive, and its kernels only while their device is open.
 #[derive(Default)]
 struct Recent {
     /// The result's shape and the launch, by all that they depend on.

@@ -165,7 +165,8 @@ impl Runtime {
         Ok(lock(&self.programs).entry(key.to_vec()).or_insert_with(|| program.into()).clone())
     }
 
-    /// Drops every program that no launch or recording has in hand.
+    /// Drops every program that no launch or recording has in hand. One with a weak reference stays too, since its
+    /// thread could launch it after the wait.
     fn forget_programs(&self) -> Result<()> {
         let _idle: Vec<_> = lock(&self.programs).extract_if(|_, program| Arc::get_mut(program).is_some()).collect();
         // Queued work may still use them, so they are dropped after this.
