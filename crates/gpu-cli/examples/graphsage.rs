@@ -13,10 +13,11 @@ const BATCH: usize = 100;
 
 type Floats<B> = Tensor<B, f32>;
 type Ids<B> = Tensor<B, i64>;
+type Graph<B> = Csr<B, f32>;
 
 /// A graph whose edges mostly stay within a class, each node's features, and its class. The features are so noisy that
 /// a node's own give its class about half of the time.
-fn communities<B: Backend>(device: &Device<B>, nodes: usize) -> Result<(Csr<B, f32>, Floats<B>, Ids<B>)> {
+fn communities<B: Backend>(device: &Device<B>, nodes: usize) -> Result<(Graph<B>, Floats<B>, Ids<B>)> {
     let (generator, ids, classes) = (Generator::new(device, 0)?, Tensor::arange(device, nodes)?, CLASSES as i64);
     let labels = ids.remainder(classes)?;
     let dst = ids.expand(&[DEGREE, nodes])?.flatten()?;
@@ -28,19 +29,19 @@ fn communities<B: Backend>(device: &Device<B>, nodes: usize) -> Result<(Csr<B, f
 }
 
 /// Some of the edges into the targets, and the nodes that a layer reads for them: the targets, then the senders.
-fn sample<B: Backend>(graph: &Csr<B, f32>, targets: &Ids<B>, random: &Generator<B>) -> Result<(Csr<B, f32>, Ids<B>)> {
+fn sample<B: Backend>(graph: &Graph<B>, targets: &Ids<B>, random: &Generator<B>) -> Result<(Graph<B>, Ids<B>)> {
     let (edges, _) = graph.sample_neighbors(targets, FANOUT, random)?;
     let (edges, senders) = edges.compact_columns()?;
     Ok((edges, Tensor::concat(&[targets, &senders], 0)?))
 }
 
 /// Each target's own features, beside the mean of its senders'.
-fn aggregate<B: Backend>(edges: &Csr<B, f32>, x: &Floats<B>) -> Result<Floats<B>> {
+fn aggregate<B: Backend>(edges: &Graph<B>, x: &Floats<B>) -> Result<Floats<B>> {
     let (own, senders) = (x.slice(0, ..edges.rows())?, x.slice(0, edges.rows()..)?);
     Tensor::concat(&[own, edges.spmm_reduce(&senders, Reduce::Mean)?], 1)
 }
 
-fn aggregate_backward<B: Backend>(edges: &Csr<B, f32>, x: &Floats<B>, grad: &Floats<B>) -> Result<Floats<B>> {
+fn aggregate_backward<B: Backend>(edges: &Graph<B>, x: &Floats<B>, grad: &Floats<B>) -> Result<Floats<B>> {
     let (by_own, by_mean) = (grad.slice(1, ..x.shape()[1])?, grad.slice(1, x.shape()[1]..)?);
     Tensor::concat(&[by_own, edges.spmm_backward(&x.slice(0, edges.rows()..)?, &by_mean, Reduce::Mean)?], 0)
 }

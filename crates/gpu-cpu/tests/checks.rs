@@ -126,7 +126,7 @@ fn a_full_device_refuses_and_recovers() {
     let first = allocate().unwrap();
     assert_eq!(allocate().err().map(|error| error.kind()), Some(ErrorKind::OutOfMemory));
     drop(first);
-    allocate().unwrap();
+    assert!(allocate().is_ok());
 }
 
 /// A launch that waited inside rayon could pick up another of these while it held the device.

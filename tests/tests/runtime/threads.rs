@@ -72,7 +72,7 @@ fn tasks_of_a_rayon_pool_share_the_device() -> Result<()> {
     thread::spawn(move || {
         let all = || (0..24).into_par_iter().map(|number| task(&a, number)).collect::<gpu_core::Result<Vec<_>>>();
         let in_own_pool = |threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(all);
-        done.send([in_own_pool(1), in_own_pool(5), all()])
+        done.send([in_own_pool(1), in_own_pool(5), all()]).is_ok()
     });
     for totals in finished.recv_timeout(Duration::from_secs(120))? {
         assert_eq!(totals?, [90_000.0; 24]);

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::ptr;
 use std::sync::Arc;
 
-use super::{Block, Opaque, Runtime};
+use super::{Block, Call, Opaque, Runtime};
 use crate::{Result, require};
 
 /// The most launches of one recording, which a loop that never ends reaches before the host's memory runs out.
@@ -145,7 +145,7 @@ pub(super) fn fault_record(runtime: &Runtime) -> Option<Result<Arc<Block>>> {
 /// Queues a launch by calling `queue`, and notes it if that succeeds while this thread records.
 pub(super) fn note(
     runtime: &Runtime,
-    (program, groups, buffers, arguments): (&Arc<Opaque>, u32, &[(Arc<Block>, usize)], &[u64]),
+    Call { program, groups, buffers, arguments }: Call<'_>,
     queue: impl Fn() -> Result<()>,
 ) -> Result<()> {
     let noted = with_capture_of(runtime, |capture| {

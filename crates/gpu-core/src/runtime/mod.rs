@@ -57,6 +57,15 @@ pub struct Runtime {
     driver: Box<dyn ErasedDriver>,
 }
 
+/// The arguments of [`Runtime::launch`].
+#[derive(Clone, Copy)]
+struct Call<'a> {
+    program: &'a Arc<Opaque>,
+    groups: u32,
+    buffers: &'a [(Arc<Block>, usize)],
+    arguments: &'a [u64],
+}
+
 /// No lock is held while a caller's code runs, so what it guards is whole even after a panic.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -185,14 +194,15 @@ impl Runtime {
         arguments: &[u64],
     ) -> Result<()> {
         self.require_alive()?;
-        if update::hold_back(self, (program, groups, buffers, arguments)) {
+        let call = Call { program, groups, buffers, arguments };
+        if update::hold_back(self, call) {
             return Ok(());
         }
         let bindings: Bindings<_> =
             buffers.iter().map(|(block, bytes)| Binding { memory: &*block.memory, bytes: *bytes }).collect();
         // SAFETY: the caller's conditions are the same.
         let queue = || self.with_room(|| unsafe { self.driver.launch(&**program, groups, &bindings, arguments) });
-        capture::note(self, (program, groups, buffers, arguments), queue)
+        capture::note(self, call, queue)
     }
 }
 

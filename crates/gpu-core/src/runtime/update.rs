@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ptr;
 use std::sync::Arc;
 
-use super::{Block, Opaque, Runtime, capture};
+use super::{Block, Call, Opaque, Runtime, capture};
 use crate::{Error, ErrorKind, Result};
 
 thread_local! {
@@ -16,7 +16,7 @@ struct Update {
     launches: Vec<HeldBack>,
 }
 
-/// The arguments of [`Runtime::launch`].
+/// A [`Call`] that is kept for later.
 struct HeldBack {
     program: Arc<Opaque>,
     groups: u32,
@@ -64,10 +64,7 @@ impl Runtime {
 }
 
 /// Keeps a launch for later, and tells so, if this thread is in [`Runtime::all_or_nothing`].
-pub(super) fn hold_back(
-    runtime: &Runtime,
-    (program, groups, buffers, arguments): (&Arc<Opaque>, u32, &[(Arc<Block>, usize)], &[u64]),
-) -> bool {
+pub(super) fn hold_back(runtime: &Runtime, Call { program, groups, buffers, arguments }: Call<'_>) -> bool {
     let keep = |current: &RefCell<Option<Update>>| {
         let mut current = current.borrow_mut();
         let Some(update) = current.as_mut().filter(|update| ptr::eq(update.runtime, runtime)) else { return false };

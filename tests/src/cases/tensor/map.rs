@@ -120,7 +120,7 @@ fn repeated_ops_follow_their_operands(device: &Device) -> Result<()> {
         let x = Tensor::from_slice(device, &[8], &[1, 2, 3, 4, 5, 6, 7, 8].map(|x: i32| x + round))?;
         let y = Tensor::from_slice(device, &[8], &[80, 70, 60, 50, 40, 30, 20, 10].map(|y: i32| y + round))?;
         let (front, back) = (x.slice(0, 0..4)?, x.slice(0, 4..8)?);
-        ensure!((&x - &x)?.to_vec()? == [0; 8]);
+        ensure!((&x - x.clone())?.to_vec()? == [0; 8]);
         ensure!((&y - &x)?.to_vec()? == [79, 68, 57, 46, 35, 24, 13, 2]);
         ensure!((&front - &back)?.to_vec()? == [-4; 4] && (&back - &front)?.to_vec()? == [4; 4]);
         ensure!((&y.slice(0, 4..8)? - &front)?.to_vec()? == [39, 28, 17, 6]);
