@@ -13,6 +13,7 @@ mod backend;
 mod device;
 mod dlpack;
 mod dtype;
+mod effort;
 mod element;
 mod error;
 pub mod kernel;
@@ -51,6 +52,7 @@ type Few<T> = smallvec::SmallVec<[T; 4]>;
 pub mod internal {
     pub use crate::backend::{Binding, Dispatch, Driver};
     pub use crate::dlpack::{AddressSpace, Addressed};
+    pub use crate::effort::{effort, most_effort, work_of};
     pub use crate::error::op;
     pub use crate::knob::{knob, with_knob};
     pub use crate::launch::{

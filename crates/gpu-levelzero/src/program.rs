@@ -4,9 +4,9 @@ use std::ffi::CString;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use gpu_core::internal::Binding;
+use gpu_core::internal::{Binding, effort, work_of};
 use gpu_core::{DeviceInfo, Error, ErrorKind, Result};
-use gpu_ir::code::{Instruction, Kernel, Work};
+use gpu_ir::code::{Kernel, Work};
 use level_zero_sys::*;
 
 use crate::api::{Owned, call, get, text};
@@ -19,8 +19,7 @@ pub struct Program {
     _module: Owned<ze_module_handle_t>,
     /// The size of each parameter: the buffers, then the scalars.
     parameter_bytes: Vec<usize>,
-    /// Whether it may take far longer than one pass over its buffers.
-    superlinear: bool,
+    work: Work,
     context: Arc<Context>,
 }
 
@@ -39,17 +38,12 @@ impl Program {
         };
         let pointers = source.buffers.iter().map(|_| size_of::<u64>());
         let parameter_bytes = pointers.chain(source.arguments.iter().map(|ty| ty.bytes() as usize)).collect();
-        let (may_grow, mut superlinear) = (source.work != Work::Linear, false);
-        source.for_each_instruction(|step| superlinear |= may_grow && matches!(step, Instruction::Loop(_)));
-        Ok(Self { kernel, _module: module, parameter_bytes, superlinear, context: context.clone() })
+        Ok(Self { kernel, _module: module, parameter_bytes, work: work_of(source), context: context.clone() })
     }
 
-    /// A high guess at a launch's time, in the bytes that each compute unit could read meanwhile.
+    /// A high guess at a launch's time.
     pub(crate) fn effort(&self, groups: u32, buffers: &[Binding<'_, Memory>]) -> u64 {
-        let units = self.context.adapter.info.compute_units;
-        let passes = if self.superlinear { groups.max(units) } else { 1 };
-        let bytes: u64 = buffers.iter().map(|buffer| buffer.bytes as u64).sum();
-        bytes.saturating_mul(passes.into()) / u64::from(units)
+        effort(&self.context.adapter.info, self.work, groups, buffers)
     }
 
     /// Sets the parameters for the next launch, and gives the kernel to launch.

@@ -14,7 +14,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use gpu_core::Result;
-use gpu_core::internal::Dispatch;
+use gpu_core::internal::{Dispatch, most_effort};
 use level_zero_sys::*;
 
 use crate::api::{Owned, call, get};
@@ -23,10 +23,8 @@ use crate::events::{Event, as_loss};
 use crate::list::{List, NO_EVENT};
 use crate::program::Program;
 
-// A list is one submission, which a desktop's watchdog times as a whole.
+/// A list is one submission, which a desktop's watchdog times as a whole.
 const LAUNCHES_PER_LIST: usize = 128;
-/// See [`Program::effort`].
-const EFFORT_PER_LIST: u64 = 128 << 20;
 
 /// What all of a device's recordings run on.
 pub(crate) struct Player {
@@ -60,7 +58,8 @@ impl Recording {
     /// # Safety
     /// No other thread uses the programs meanwhile. Each launch is safe to run, for as long as the result lives.
     pub(crate) unsafe fn new(player: &Arc<Player>, dispatches: &[Dispatch<'_, Program, Memory>]) -> Result<Self> {
-        let runs = short_runs(dispatches, |launch| launch.program.effort(launch.groups, &launch.buffers));
+        let most = most_effort(&player.context.adapter.info);
+        let runs = short_runs(dispatches, most, |launch| launch.program.effort(launch.groups, &launch.buffers));
         let parts_per_replay = runs.len();
         // A list that is running may not be submitted, so a lone one has a twin to be queued behind it.
         // SAFETY: the caller's conditions are the same.
@@ -80,11 +79,11 @@ impl Recording {
 }
 
 /// Cuts launches into lists. One that is too long for any list has its own.
-fn short_runs<T>(launches: &[T], effort: impl Fn(&T) -> u64) -> Vec<&[T]> {
+fn short_runs<T>(launches: &[T], most_effort: u64, effort: impl Fn(&T) -> u64) -> Vec<&[T]> {
     let (mut runs, mut start, mut total) = (Vec::new(), 0, 0_u64);
     for (position, effort) in launches.iter().map(effort).enumerate() {
         total = total.saturating_add(effort);
-        if position > start && (total > EFFORT_PER_LIST || position - start == LAUNCHES_PER_LIST) {
+        if position > start && (total > most_effort || position - start == LAUNCHES_PER_LIST) {
             runs.push(&launches[start..position]);
             (start, total) = (position, effort);
         }
@@ -160,10 +159,10 @@ mod tests {
 
     #[test]
     fn a_list_ends_at_its_most_launches_or_effort() {
-        let lengths =
-            |efforts: &[u64]| short_runs(efforts, |&effort| effort).iter().map(|run| run.len()).collect::<Vec<_>>();
+        let lengths = |efforts: &[u64]| {
+            short_runs(efforts, 1000, |&effort| effort).iter().map(|run| run.len()).collect::<Vec<_>>()
+        };
         assert_eq!(lengths(&[1; 257]), [128, 128, 1]);
-        let half = EFFORT_PER_LIST / 2;
-        assert_eq!(lengths(&[u64::MAX, half, half, 1, 1, u64::MAX]), [1, 2, 2, 1]);
+        assert_eq!(lengths(&[u64::MAX, 500, 500, 1, 1, u64::MAX]), [1, 2, 2, 1]);
     }
 }

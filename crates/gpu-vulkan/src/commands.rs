@@ -6,14 +6,10 @@ use std::sync::{Arc, OnceLock};
 
 use ash::vk::{self, AccessFlags as Access, PipelineStageFlags as Stages};
 use gpu_core::DeviceInfo;
-use gpu_core::internal::Binding;
+use gpu_core::internal::{Binding, most_effort};
 
 use crate::memory::{ALIGNMENT, Memory, Region};
 use crate::program::{Pipeline, Program};
-
-/// The most [`Commands::effort`] of a submission, for each compute unit. In products of `f32` it is about 4 GFLOP, which
-/// leaves a weak GPU well within the two seconds of a desktop's watchdog.
-const EFFORT_PER_UNIT: u64 = 128 << 20;
 
 /// With more regions than this in use since the last barrier, another barrier is cheaper than comparing them.
 const MAX_TRACKED: usize = 96;
@@ -112,7 +108,7 @@ impl Commands {
 
     /// Whether one submission should take no longer.
     pub fn is_long_for(&self, device: &DeviceInfo) -> bool {
-        self.effort >= EFFORT_PER_UNIT * u64::from(device.compute_units)
+        self.effort >= most_effort(device)
     }
 
     pub fn barrier(&mut self, from: Stage, to: Stage) {
@@ -146,7 +142,7 @@ impl Commands {
         let arguments = start..space.len();
 
         let traffic = buffers.iter().map(|binding| binding.bytes as u64).sum();
-        let effort = program.effort(groups, buffers, traffic);
+        let effort = program.effort(groups, buffers);
         let buffers = first_buffer..self.buffers.len();
         self.add(Command::Dispatch { pipeline, groups, buffers, arguments }, traffic, effort);
     }

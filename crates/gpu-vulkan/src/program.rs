@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use ash::vk;
-use gpu_core::internal::Binding;
+use gpu_core::internal::{Binding, effort, work_of};
 use gpu_core::{Error, ErrorKind, Result};
-use gpu_ir::code::{Instruction, Kernel, Work};
+use gpu_ir::code::{Kernel, Work};
 
 use crate::arguments::ArgumentLayout;
 use crate::context::Context;
@@ -46,13 +46,11 @@ pub struct Signature<'a> {
 impl Program {
     pub fn compile(context: &Arc<Context>, kernel: &Kernel) -> Result<Self> {
         let arguments = ArgumentLayout::new(kernel, context.adapter.limits.max_push_constants_size);
-        let mut has_loop = false;
-        kernel.for_each_instruction(|instruction| has_loop |= matches!(instruction, Instruction::Loop(_)));
         let signature = Signature {
             name: &kernel.name,
             subgroup_size: kernel.subgroup_size,
             full_subgroups: kernel.subgroup_size.is_some_and(|size| kernel.workgroup_size.is_multiple_of(size)),
-            work: if has_loop { kernel.work } else { Work::Linear },
+            work: work_of(kernel),
             writes: kernel.buffers.iter().map(|buffer| buffer.written).collect(),
         };
         let shader = wgsl::emit(kernel, &arguments)?;
@@ -81,18 +79,9 @@ impl Program {
         Ok(program)
     }
 
-    /// A high guess at a launch's time: the bytes that its workgroups go through, were no compute unit idle.
-    pub fn effort(&self, groups: u32, buffers: &[Binding<'_, Memory>], traffic: u64) -> u64 {
-        let groups = groups.max(self.context.adapter.info.compute_units);
-        match self.work {
-            Work::Linear => traffic,
-            // Square tiles read each operand once for each row or column of tiles, which comes to this.
-            Work::Product(operands) => {
-                let [a, b] = operands.map(|position| buffers[position as usize].bytes as f64);
-                traffic + (2.0 * (a * b * f64::from(groups)).sqrt()) as u64
-            }
-            Work::Unknown => traffic.saturating_mul(groups.into()),
-        }
+    /// A high guess at a launch's time.
+    pub fn effort(&self, groups: u32, buffers: &[Binding<'_, Memory>]) -> u64 {
+        effort(&self.context.adapter.info, self.work, groups, buffers)
     }
 
     /// The type of each binding.
