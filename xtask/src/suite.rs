@@ -64,7 +64,12 @@ impl Suite<'_> {
     }
 
     fn vulkan(&mut self) {
-        self.report.step("vulkan: lavapipe", || in_shards(self.workspace, "vulkan", &self.tools.lavapipe()?, &[]));
+        self.report.step("vulkan: lavapipe", || {
+            let mut variables = self.tools.lavapipe()?;
+            // The suite runs each kernel only briefly, and this saves a third of the time to compile it.
+            variables.push(("GALLIVM_PERF", "nopt".into()));
+            in_shards(self.workspace, "vulkan", &variables, &[])
+        });
         self.report.step_unless_absent("vulkan: GPU", Absence::Unlisted, || {
             // No validation: the packaged layer does not load beside a system driver with an older C++ runtime.
             let variables = vec![("VK_LOADER_DRIVERS_DISABLE", "*lvp*,*swiftshader*".into())];
