@@ -7,7 +7,7 @@ use gpu_core::internal::{Grid, Launch, Out};
 use gpu_core::{ErrorKind, Tensor};
 use gpu_vulkan::Vulkan;
 
-use super::spy::{Opener, Plan, Seen, seen, with_spy};
+use super::spy::{Opener, Pace, Plan, Seen, seen, with_spy};
 use crate::support::*;
 
 cases![on "vulkan": a_shortage_at_any_call_loses_no_work, a_long_shortage_gives_no_wrong_result, a_loss_at_any_call_is_an_error];
@@ -58,21 +58,24 @@ fn sweep(
     is_acceptable: impl Fn(&gpu_core::Result<i64>) -> bool,
 ) -> Result<()> {
     with_spy(device, |open| {
-        let mut reached = BTreeSet::new();
-        for first in 0.. {
-            *seen() = Seen::default();
-            seen().plan = Some(Plan { calls: first..first.saturating_add(length), code });
-            let result = work(open);
-            let seen = seen();
-            let Some(&name) = seen.failed.first() else {
-                ensure!(result? == LAUNCHES);
-                break;
-            };
-            reached.insert(name);
-            ensure!(is_acceptable(&result), "{result:?} after {:?} failed, from call {first}", seen.failed);
-            ensure!(seen.objects == 0 && seen.allocated() == 0, "a leak after {:?} failed", seen.failed);
+        for pace in [Pace::Instant, Pace::Slow] {
+            let mut reached = BTreeSet::new();
+            for first in 0.. {
+                *seen() = Seen::default();
+                seen().plan = Some(Plan { calls: first..first.saturating_add(length), code, pace });
+                let result = work(open);
+                let seen = seen();
+                let Some(&name) = seen.failed.first() else {
+                    ensure!(result? == LAUNCHES);
+                    break;
+                };
+                reached.insert(name);
+                let story = format!("after {:?} failed, from call {first}, at pace {pace:?}", seen.failed);
+                ensure!(is_acceptable(&result), "{result:?} {story}");
+                ensure!(seen.objects == 0 && seen.allocated() == 0, "a leak {story}");
+            }
+            ensure!(reached.len() == 19, "only {reached:?} were reached at pace {pace:?}");
         }
-        ensure!(reached.len() == 19, "only {reached:?} were reached");
         Ok(())
     })
 }

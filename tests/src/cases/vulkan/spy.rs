@@ -16,6 +16,17 @@ use crate::support::*;
 pub struct Plan {
     pub calls: std::ops::Range<usize>,
     pub code: vk::Result,
+    pub pace: Pace,
+}
+
+/// How far the device seems to have got. The library's calls depend on that, so at the device's own pace a plan would
+/// name other calls in each run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pace {
+    /// Work is done as soon as it is submitted.
+    Instant,
+    /// Work is done only when it has been waited for.
+    Slow,
 }
 
 #[derive(Default)]
@@ -25,6 +36,8 @@ pub struct Seen {
     /// The functions that were made to fail.
     pub failed: Vec<&'static str>,
     pub submissions: usize,
+    /// The last submission that was waited for.
+    awaited: u64,
     /// Objects made, less those destroyed.
     pub objects: isize,
     /// The size of each allocation.
@@ -129,6 +142,16 @@ fn instead(name: &'static str, call: impl FnOnce() -> vk::Result, note: impl FnO
     result
 }
 
+/// How many submissions are done at the plan's pace, once they really are.
+fn paced_count(timeline: vk::Semaphore) -> Option<u64> {
+    let seen = seen();
+    let count = if seen.plan.as_ref()?.pace == Pace::Instant { seen.submissions as u64 } else { seen.awaited };
+    let (semaphores, values) = ([timeline], [count]);
+    let wait = vk::SemaphoreWaitInfo::default().semaphores(&semaphores).values(&values);
+    // SAFETY: the timeline is this device's, and so many submissions have been made.
+    real(|(.., device)| unsafe { device.wait_semaphores(&wait, u64::MAX) }).ok().map(|()| count)
+}
+
 macro_rules! wrappers {
     (
         objects: $($create:literal $parameters:tt, $destroy:literal;)*
@@ -167,8 +190,6 @@ wrappers! {
     "vkResetCommandPool" (a: P, b: u64, c: u32);
     "vkBeginCommandBuffer" (a: P, b: P);
     "vkEndCommandBuffer" (a: P);
-    "vkWaitSemaphores" (a: P, b: P, c: u64);
-    "vkGetSemaphoreCounterValue" (a: P, b: u64, c: P);
     "vkGetQueryPoolResults" (a: P, b: u64, c: u32, d: u32, e: usize, f: P, g: u64, h: u32);
 }
 
@@ -179,9 +200,27 @@ fn wrapper(name: &str) -> Option<*const ()> {
         }),
         // A device that is really lost runs nothing more, so this one must finish its work before it says so.
         "vkQueueWaitIdle" => wrap!("vkQueueWaitIdle", (a: P) -> vk::Result, |call| {
-            let result = call();
-            seen().verdict("vkQueueWaitIdle").unwrap_or(result)
+            let (result, mut seen) = (call(), seen());
+            seen.awaited = seen.submissions as u64;
+            seen.verdict("vkQueueWaitIdle").unwrap_or(result)
         }),
+        "vkWaitSemaphores" => wrap!(
+            "vkWaitSemaphores",
+            (a: P, info: *const vk::SemaphoreWaitInfo<'_>, c: u64) -> vk::Result,
+            |call| instead("vkWaitSemaphores", call, |seen| {
+                // SAFETY: the call has read it.
+                seen.awaited = seen.awaited.max(unsafe { *(*info).p_values });
+            })
+        ),
+        "vkGetSemaphoreCounterValue" => wrap!(
+            "vkGetSemaphoreCounterValue",
+            (a: P, semaphore: vk::Semaphore, count: *mut u64) -> vk::Result,
+            |call| {
+                let paced = paced_count(semaphore);
+                // SAFETY: the call has written it.
+                instead("vkGetSemaphoreCounterValue", call, |_| unsafe { *count = paced.unwrap_or(*count) })
+            }
+        ),
         "vkAllocateMemory" => wrap!(
             "vkAllocateMemory",
             (a: P, info: *const vk::MemoryAllocateInfo<'_>, c: P, out: *mut vk::DeviceMemory) -> vk::Result,
