@@ -21,15 +21,17 @@ pub fn work_of(kernel: &Kernel) -> Work {
 }
 
 /// The bytes that a launch's workgroups go through, were no compute unit idle.
-pub fn effort<M>(device: &DeviceInfo, work: Work, groups: u32, buffers: &[Binding<'_, M>]) -> u64 {
+pub fn effort<M>(device: &DeviceInfo, work: Work, groups: u32, buffers: &[Binding<'_, M>], arguments: &[u64]) -> u64 {
     let groups = groups.max(device.compute_units);
     let traffic: u64 = buffers.iter().map(|binding| binding.bytes as u64).sum();
     match work {
         Work::Linear => traffic,
         // Square tiles read each operand once for each row or column of tiles, which comes to this.
-        Work::Product(operands) => {
+        Work::Product { operands, spans } => {
             let [a, b] = operands.map(|position| buffers[position as usize].bytes as f64);
-            traffic + (2.0 * (a * b * f64::from(groups)).sqrt()) as u64
+            let splits = spans.map_or(1, |[terms, span]| arguments[terms as usize].div_ceil(arguments[span as usize]));
+            let tiles = u64::from(groups).div_ceil(splits);
+            traffic + (2.0 * (a * b * tiles as f64).sqrt()) as u64
         }
         Work::Unknown => traffic.saturating_mul(groups.into()),
     }

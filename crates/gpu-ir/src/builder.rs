@@ -208,6 +208,17 @@ impl Builder {
         Operand::Constant(node.ty, 0)
     }
 
+    /// Which of the kernel's arguments a value is, if any.
+    pub fn argument_position(&mut self, node: Node) -> Option<u32> {
+        let operand = self.operand(node);
+        self.open_blocks[0].body.iter().find_map(|instruction| match *instruction {
+            Instruction::Let(held, Expression::Argument(position)) if operand == Operand::Register(held) => {
+                Some(position)
+            }
+            _ => None,
+        })
+    }
+
     pub fn variable(&mut self, node: Node) -> Variable {
         match node.source {
             Source::Variable { owner, id } if owner == self.owner => Variable(id),

@@ -343,8 +343,13 @@ pub enum Work {
     /// With the size of its buffers.
     #[default]
     Linear,
-    /// Each workgroup pairs some lines of one of these buffers with some of the other's, as in a matrix product.
-    Product([u32; 2]),
+    /// Each workgroup pairs some lines of one buffer with some of another's, as in a matrix product.
+    Product {
+        /// The positions of the two buffers.
+        operands: [u32; 2],
+        /// If workgroups share a line, the positions of two arguments: its length, and how much of it each takes.
+        spans: Option<[u32; 2]>,
+    },
     /// As a user wrote its loops.
     Unknown,
 }

@@ -55,10 +55,14 @@ pub fn hint_resident_groups(count: u32) {
     with_builder(|builder| builder.kernel.resident_groups = Some(count));
 }
 
-/// Says that the kernel does the work of a matrix product of these two tensors.
-pub fn hint_product(a: Array<Dyn>, b: Array<Dyn>) {
+/// Says that the kernel does the work of a matrix product of these two tensors, and that a workgroup adds `span` of
+/// each sum's `terms`. Those two are arguments of the kernel.
+pub fn hint_product(a: Array<Dyn>, b: Array<Dyn>, terms: Value<usize>, span: Value<usize>) {
     if let (Memory::Buffer(a), Memory::Buffer(b)) = (a.memory, b.memory) {
-        with_builder(|builder| builder.kernel.work = Work::Product([a, b]));
+        with_builder(|builder| {
+            let spans = builder.argument_position(terms.node).zip(builder.argument_position(span.node));
+            builder.kernel.work = Work::Product { operands: [a, b], spans: spans.map(Into::into) };
+        });
     }
 }
 

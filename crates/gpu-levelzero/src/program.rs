@@ -42,8 +42,8 @@ impl Program {
     }
 
     /// A high guess at a launch's time.
-    pub(crate) fn effort(&self, groups: u32, buffers: &[Binding<'_, Memory>]) -> u64 {
-        effort(&self.context.adapter.info, self.work, groups, buffers)
+    pub(crate) fn effort(&self, groups: u32, buffers: &[Binding<'_, Memory>], arguments: &[u64]) -> u64 {
+        effort(&self.context.adapter.info, self.work, groups, buffers, arguments)
     }
 
     /// Sets the parameters for the next launch, and gives the kernel to launch.

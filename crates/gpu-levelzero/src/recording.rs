@@ -59,7 +59,9 @@ impl Recording {
     /// No other thread uses the programs meanwhile. Each launch is safe to run, for as long as the result lives.
     pub(crate) unsafe fn new(player: &Arc<Player>, dispatches: &[Dispatch<'_, Program, Memory>]) -> Result<Self> {
         let most = most_effort(&player.context.adapter.info);
-        let runs = short_runs(dispatches, most, |launch| launch.program.effort(launch.groups, &launch.buffers));
+        let runs = short_runs(dispatches, most, |launch| {
+            launch.program.effort(launch.groups, &launch.buffers, launch.arguments)
+        });
         let parts_per_replay = runs.len();
         // A list that is running may not be submitted, so a lone one has a twin to be queued behind it.
         // SAFETY: the caller's conditions are the same.

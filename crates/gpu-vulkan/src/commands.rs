@@ -132,7 +132,7 @@ impl Commands {
         let first_buffer = self.buffers.len();
         self.buffers.extend(regions.map(Region::descriptor));
 
-        let pipeline = program.pipeline;
+        let (pipeline, effort) = (program.pipeline, program.effort(groups, buffers, arguments));
         let space = if pipeline.spills { &mut self.spilled } else { &mut self.pushed };
         let start = space.len();
         program.arguments.pack(arguments, space);
@@ -142,7 +142,6 @@ impl Commands {
         let arguments = start..space.len();
 
         let traffic = buffers.iter().map(|binding| binding.bytes as u64).sum();
-        let effort = program.effort(groups, buffers);
         let buffers = first_buffer..self.buffers.len();
         self.add(Command::Dispatch { pipeline, groups, buffers, arguments }, traffic, effort);
     }

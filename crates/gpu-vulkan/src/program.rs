@@ -80,8 +80,8 @@ impl Program {
     }
 
     /// A high guess at a launch's time.
-    pub fn effort(&self, groups: u32, buffers: &[Binding<'_, Memory>]) -> u64 {
-        effort(&self.context.adapter.info, self.work, groups, buffers)
+    pub fn effort(&self, groups: u32, buffers: &[Binding<'_, Memory>], arguments: &[u64]) -> u64 {
+        effort(&self.context.adapter.info, self.work, groups, buffers, arguments)
     }
 
     /// The type of each binding.

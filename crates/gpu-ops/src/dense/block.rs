@@ -63,7 +63,7 @@ impl Argument for Factors {
         ];
         let bytes = a.0.ty().bytes();
         hint_resident_groups(REGISTER_FILE / (tile.workgroup_size() * tile.registers(bytes).next_power_of_two()));
-        hint_product(a.0, b.0);
+        hint_product(a.0, b.0, k, span);
         let (id, across, spacing) = (local_id(), tile.invocations[1], tile.column_spacing());
         let place = [id / (spacing * across) * spacing + id % spacing, id / spacing % across];
         let stages = (tile.sharing == Sharing::WorkgroupMemory).then(|| staged::declare(tile, a.0.ty()));

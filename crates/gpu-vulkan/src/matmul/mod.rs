@@ -55,7 +55,7 @@ fn compile(context: &Arc<Context>, variant: Variant) -> Result<Program> {
         name: "cooperative_matmul",
         full_subgroups: true,
         subgroup_size: Some(variant.tile.lanes),
-        work: Work::Product([0, 1]),
+        work: Work::Product { operands: [0, 1], spans: None },
         writes: vec![false, false, true],
     };
     let members: Vec<_> = (0..shader::ARGUMENTS.len()).map(|position| (position, Type::U32)).collect();

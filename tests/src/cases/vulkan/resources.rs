@@ -5,6 +5,7 @@ use std::thread;
 use gpu_core::Tensor;
 use gpu_core::internal::{Grid, Launch, Out, RawTensor};
 use gpu_ir::{for_range, global_id, when};
+use gpu_ops::prelude::Matmul;
 use gpu_vulkan::Vulkan;
 
 use super::spy::{seen, with_spy};
@@ -15,6 +16,7 @@ cases![
     released_memory_goes_back_to_the_driver,
     mixed_sizes_from_many_threads_do_not_fragment,
     long_work_is_divided_among_submissions,
+    the_spans_of_a_long_sum_are_not_taken_for_tiles,
 ];
 
 const MIB: usize = 1 << 20;
@@ -89,6 +91,24 @@ fn long_work_is_divided_among_submissions(device: &Device) -> Result<()> {
         ensure!(submissions(&|| ten(64 * units))? == 5);
         (0..30).try_for_each(|_| heavy.replay())?;
         ensure!(x.slice(0, ..1)?.item()? == 350);
+        Ok(())
+    })
+}
+
+/// Each product has one tile, and so reads its 16 MiB once, however many workgroups share the sums.
+fn the_spans_of_a_long_sum_are_not_taken_for_tiles(device: &Device) -> Result<()> {
+    const TERMS: usize = 1 << 17;
+    with_spy(device, |open| {
+        let device = open()?;
+        let x = Tensor::<_, f32>::ones(&device, &[TERMS, 16])?;
+        let products = || (0..device.info().compute_units).map(|_| x.transpose(0, 1)?.matmul(&x)).collect();
+        let (recording, products): (_, Vec<_>) = device.record(products)?;
+        device.wait()?;
+        let before = seen().submissions;
+        recording.replay()?;
+        let submissions = seen().submissions - before;
+        ensure!(submissions == 1, "{submissions} submissions");
+        ensure!(products[0].to_vec()? == [TERMS as f32; 256]);
         Ok(())
     })
 }
