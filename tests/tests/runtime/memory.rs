@@ -99,6 +99,20 @@ fn sizes_that_never_return_are_not_hoarded() -> Result<()> {
     Ok(())
 }
 
+/// Were each request to look through all the temporaries, this would take minutes.
+#[test]
+fn a_recording_reuses_its_temporaries_among_many_live_ones() -> Result<()> {
+    const LIVE: u64 = 100_000;
+    let device = Device::open(0)?;
+    let _recording = device.record(|| {
+        let mut live = (0..LIVE).map(|_| take(&device, 256)).collect::<Result<Vec<_>, _>>()?;
+        live.iter_mut().try_for_each(|oldest| take(&device, 256).map(|new| *oldest = new))
+    })?;
+    let usage = device.memory_usage();
+    ensure!((LIVE..LIVE + LIVE / 50).contains(&(usage.peak / 256)), "{usage:?}");
+    Ok(())
+}
+
 #[test]
 fn numbers_in_a_closure_compile_nothing() -> Result<()> {
     let device = Device::open(0)?;

@@ -11,6 +11,10 @@ use crate::{Result, require};
 /// The most launches of one recording, which a loop that never ends reaches before the host's memory runs out.
 const MAX_LAUNCHES: usize = 1 << 20;
 
+/// The temporaries that one request may look through, on average. Where there are more, searches are rarer, and up to
+/// one block in so many is allocated needlessly.
+const SEARCH_STEPS: usize = 64;
+
 thread_local! {
     static CURRENT: RefCell<Option<Capture>> = const { RefCell::new(None) };
 }
@@ -24,14 +28,23 @@ pub(crate) struct Noted {
     pub arguments: Vec<u64>,
 }
 
+/// Blocks of one capacity, as positions in [`Capture::blocks`].
+#[derive(Default)]
+struct Temporaries {
+    all: Vec<usize>,
+    /// Those that no tensor had at the last search, and that have not been taken since.
+    spare: Vec<usize>,
+    requests_since_search: usize,
+}
+
 /// What a recording has gathered.
 pub(crate) struct Capture {
     pub launches: Vec<Noted>,
     /// Each block once. Holding it keeps it from all but this recording.
     pub blocks: Vec<Arc<Block>>,
     positions: HashMap<*const Block, usize>,
-    /// The positions of the blocks that it allocated, by their capacity.
-    allocated: HashMap<usize, Vec<usize>>,
+    /// The blocks that it allocated, by their capacity.
+    temporaries: HashMap<usize, Temporaries>,
     /// Where its kernels report a bad index, since any thread may replay them.
     pub fault_record: Option<Arc<Block>>,
     runtime: *const Runtime,
@@ -52,9 +65,14 @@ impl Capture {
     }
 
     /// One of its own temporaries that no tensor has any more.
-    fn spare(&self, capacity: usize) -> Option<Arc<Block>> {
-        let mut blocks = self.allocated.get(&capacity)?.iter().rev().map(|&position| &self.blocks[position]);
-        blocks.find(|block| Arc::strong_count(block) == 1).cloned()
+    fn spare(&mut self, capacity: usize) -> Option<Arc<Block>> {
+        let Temporaries { all, spare, requests_since_search } = self.temporaries.get_mut(&capacity)?;
+        *requests_since_search += 1;
+        if *requests_since_search * SEARCH_STEPS >= all.len() {
+            *spare = all.iter().copied().filter(|&position| Arc::strong_count(&self.blocks[position]) == 1).collect();
+            *requests_since_search = 0;
+        }
+        spare.pop().map(|position| self.blocks[position].clone())
     }
 }
 
@@ -74,7 +92,7 @@ pub(crate) fn capture<R>(runtime: &Runtime, body: impl FnOnce() -> R) -> (Captur
         launches: Vec::new(),
         blocks: Vec::new(),
         positions: HashMap::new(),
-        allocated: HashMap::new(),
+        temporaries: HashMap::new(),
         fault_record: None,
         runtime,
     };
@@ -128,7 +146,7 @@ pub(super) fn take_block(runtime: &Runtime, capacity: usize) -> Result<Arc<Block
         }
         let block = runtime.take_block(capacity)?;
         let position = capture.hold(&block);
-        capture.allocated.entry(capacity).or_default().push(position);
+        capture.temporaries.entry(capacity).or_default().all.push(position);
         Ok(block)
     });
     for_recording.unwrap_or_else(|| runtime.take_block(capacity))
