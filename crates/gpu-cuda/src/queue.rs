@@ -26,20 +26,19 @@ const SHORT_BYTES: usize = 4 << 20;
 
 pub(crate) struct Queue {
     stream: Stream,
-    /// `None` where each launch must reach the stream at once.
-    gatherer: Mutex<Option<Gatherer>>,
+    gatherer: Mutex<Gatherer>,
 }
 
 impl Queue {
     /// A queue on a stream that no one else knows.
     pub fn private(gpu: &Gpu, stream: Stream) -> Self {
         // Older drivers may not let a node change its kernel.
-        Self { stream, gatherer: Mutex::new((gpu.cuda_version >= 12_000).then(Gatherer::default)) }
+        Self { stream, gatherer: Mutex::new(Gatherer { gathers: gpu.cuda_version >= 12_000, ..Gatherer::default() }) }
     }
 
     /// A queue on a stream that other code uses too.
     pub fn shared(stream: Stream) -> Self {
-        Self { stream, gatherer: Mutex::new(None) }
+        Self { stream, gatherer: Mutex::default() }
     }
 
     pub fn context(&self) -> &Arc<Context> {
@@ -48,17 +47,15 @@ impl Queue {
 
     /// The stream, with all launches so far queued on it.
     pub fn stream(&self) -> Result<&Stream> {
-        self.gatherer().as_mut().map_or(Ok(()), |gatherer| gatherer.end_burst(&self.stream))?;
+        self.gatherer().end_burst(&self.stream)?;
         Ok(&self.stream)
     }
 
     /// [`stream`](Self::stream), for other code to order its work by. No launch is held back from now on.
     pub fn share(&self) -> Result<&Stream> {
-        let mut slot = self.gatherer();
-        if let Some(gatherer) = &mut *slot {
-            gatherer.end_burst(&self.stream)?;
-            gatherer.is_stopped = true;
-        }
+        let mut gatherer = self.gatherer();
+        gatherer.end_burst(&self.stream)?;
+        gatherer.gathers = false;
         Ok(&self.stream)
     }
 
@@ -73,15 +70,13 @@ impl Queue {
         arguments: &[u64],
     ) -> Result<()> {
         // Threads that launch at once get through sooner in turn than by contending inside the driver.
-        let mut turn = self.gatherer();
-        if let Some(gatherer) = &mut *turn {
-            if gatherer.is_stopped || !is_short(program, buffers) {
-                gatherer.end_burst(&self.stream)?;
-            } else if gatherer.streak < BURST {
-                gatherer.streak += 1;
-            } else {
-                return gatherer.hold(&self.stream, &program.function, groups, buffers, arguments);
-            }
+        let mut gatherer = self.gatherer();
+        if !gatherer.gathers || !is_short(program, buffers) {
+            gatherer.end_burst(&self.stream)?;
+        } else if gatherer.streak < BURST {
+            gatherer.streak += 1;
+        } else {
+            return gatherer.hold(&self.stream, &program.function, groups, buffers, arguments);
         }
         // SAFETY: the caller's conditions are the same.
         unsafe { program.launch(&self.stream, groups, buffers, arguments) }?;
@@ -89,7 +84,7 @@ impl Queue {
         Ok(())
     }
 
-    fn gatherer(&self) -> MutexGuard<'_, Option<Gatherer>> {
+    fn gatherer(&self) -> MutexGuard<'_, Gatherer> {
         self.gatherer.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -118,8 +113,8 @@ impl Held {
 
 #[derive(Default)]
 struct Gatherer {
-    /// Set once the stream is shared or lost. The template stays, since it may still be running.
-    is_stopped: bool,
+    /// Unset once the stream is shared or lost. The template stays, since it may still be running.
+    gathers: bool,
     lost: Option<Error>,
     /// The short launches since any other use of the stream, up to [`BURST`].
     streak: usize,
@@ -175,7 +170,7 @@ impl Gatherer {
         if let Err(error) = launched {
             // Whoever hears of this may free memory next.
             _ = stream.wait();
-            (self.is_stopped, self.lost) = (true, Some(Error::new(ErrorKind::DeviceLost, error.to_string())));
+            (self.gathers, self.lost) = (false, Some(Error::new(ErrorKind::DeviceLost, error.to_string())));
         }
         self.lost.clone().map_or(Ok(()), Err)
     }
