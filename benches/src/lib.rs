@@ -2,6 +2,7 @@
 
 mod check;
 mod inputs;
+mod sample_shaders;
 mod workloads;
 
 use anyhow::Result;

@@ -3,6 +3,8 @@
 mod cases;
 mod op_table;
 mod profile;
+#[path = "../shaders/mod.rs"]
+mod sample_shaders;
 mod support;
 
 use std::num::NonZero;

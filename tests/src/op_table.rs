@@ -3,10 +3,9 @@
 use std::collections::HashMap;
 use std::sync::{LazyLock, Mutex};
 
+use gpu_conformance::{FLOATS, described};
 use gpu_core::DType;
 use gpu_ops::registry::{self, Op};
-
-use crate::support::{FLOATS, NUMBERS};
 
 static WORST: LazyLock<Mutex<HashMap<(&str, DType), f64>>> = LazyLock::new(Mutex::default);
 
@@ -15,16 +14,6 @@ pub fn record(op: &'static str, dtype: DType, error: f64) {
     let mut worst = WORST.lock().expect("nothing panics while recording");
     let known = worst.entry((op, dtype)).or_default();
     *known = known.max(error);
-}
-
-/// The start of an op's row: all that the registry decides.
-pub fn described(op: &Op) -> String {
-    let named = [("all", DType::ALL), ("numbers", NUMBERS), ("floats", FLOATS)];
-    let types = match named.iter().find(|(_, types)| *types == op.types()) {
-        Some((name, _)) => name.to_string(),
-        None => op.types().iter().map(DType::to_string).collect::<Vec<_>>().join(", "),
-    };
-    format!("| `{}` | {} | {types} |", op.signature(), op.summary().replace('|', "\\|"))
 }
 
 pub fn render() -> String {

@@ -63,12 +63,8 @@ fn count_crates(cargo: impl FnOnce(&str) -> Expression) -> Result<String> {
 fn check_for_windows(workspace: &Workspace) -> Result<Outcome> {
     let libraries = cmd!("rustc", "--print", "target-libdir", "--target", WINDOWS).dir(&workspace.root).read()?;
     ensure!(Path::new(&libraries).exists(), Skip(format!("run `rustup target add {WINDOWS}`")));
-    passes(on_published(workspace, &format!("check --all-features --target {WINDOWS}")))
-}
-
-/// `--workspace` would also take the crates that are not published.
-fn on_published(workspace: &Workspace, arguments: &str) -> Expression {
-    workspace.cargo(&format!("{arguments} --package {}", workspace.published.join(" --package ")))
+    let published = workspace.published.join(" --package ");
+    passes(workspace.cargo(&format!("check --all-features --target {WINDOWS} --package {published}")))
 }
 
 /// Someone with the README and a folder outside the checkout, where none of the workspace's settings apply.
@@ -102,7 +98,7 @@ impl<'a> User<'a> {
     /// Also writes the settings by which cargo takes the packages for those of crates.io.
     fn unpack_packages(&self) -> Result<Outcome> {
         // Cargo takes a version that it has seen to be unchanged, so an old target folder could hold stale crates.
-        passes(on_published(self.workspace, "package --locked").env("CARGO_TARGET_DIR", self.target()))?;
+        passes(self.workspace.cargo("package --workspace --locked").env("CARGO_TARGET_DIR", self.target()))?;
         let mut patches = String::from("[patch.crates-io]\n");
         for name in &self.workspace.published {
             let archive = self.target().join(format!("package/{name}-{VERSION}.crate"));

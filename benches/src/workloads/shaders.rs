@@ -5,7 +5,7 @@ use std::rc::Rc;
 use anyhow::Result;
 use gpu_wgsl::Shader;
 
-use crate::{Bench, Job, Workload};
+use crate::{Bench, Job, Workload, sample_shaders};
 
 macro_rules! shaders {
     ($($name:ident),*) => {

@@ -5,7 +5,6 @@ mod dense;
 mod elementwise;
 mod index;
 mod ir;
-mod manual;
 mod math;
 mod random;
 mod reduce;
@@ -24,7 +23,6 @@ use crate::support::Case;
 pub fn all() -> impl Iterator<Item = &'static Case> {
     let families: &[&[&[Case]]] = &[
         // One family a line, with the cases of each of its files.
-        manual::FILES,
         math::FILES,
         ir::FILES,
         tensor::FILES,

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use anyhow::{Context, Result, ensure};
 pub use fastrand::Rng;
+pub use gpu_conformance::{FLOATS, NUMBERS};
 pub use gpu_core::DType::{self, Bf16, Bool, F16, F32, F64, I32, I64, U32};
 
 pub use self::check::{expect_close, expect_equal, expect_refusal};
@@ -32,9 +33,6 @@ impl gpu_core::Backend for Chosen {
 pub type Device = gpu_core::Device<Chosen>;
 pub type Tensor<T> = gpu_core::Tensor<Chosen, T>;
 pub type AnyTensor = gpu_core::AnyTensor<Chosen>;
-
-pub const FLOATS: &[DType] = &[F32, F64, F16, Bf16];
-pub const NUMBERS: &[DType] = &[F32, F64, F16, Bf16, I32, I64, U32];
 
 pub struct Case {
     pub path: &'static str,

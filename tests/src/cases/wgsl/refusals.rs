@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use gpu_wgsl::Loop;
 
 use super::*;
+use crate::sample_shaders;
 
 cases![mistakes_have_their_position, a_body_stays_in_its_template, limits_are_refused_quickly, mutants_never_panic];
 

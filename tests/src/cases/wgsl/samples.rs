@@ -2,6 +2,7 @@
 
 use gpu_wgsl::Shader;
 
+use crate::sample_shaders;
 use crate::support::*;
 
 macro_rules! samples {

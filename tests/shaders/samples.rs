@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use gpu_core::DType::{self, F32, U32};
 
-use crate::{Make, Pass, Sample};
+use super::{Make, Pass, Sample};
 
 macro_rules! samples {
     ($($name:ident),*) => {
@@ -11,7 +11,7 @@ macro_rules! samples {
         pub const ALL: &[(&str, Make)] = &[$((stringify!($name), $name)),*];
     };
 }
-crate::with_names!(samples);
+super::with_names!(samples);
 
 type Buffer = (&'static str, DType, Vec<u32>);
 
@@ -55,7 +55,7 @@ fn particles(elements: usize, _: u32) -> Sample {
     };
     let (frame, gravity) = (format!("{FRAME:?}"), format!("{GRAVITY:?}"));
     Sample {
-        source: include_str!("../particles.wgsl"),
+        source: include_str!("particles.wgsl"),
         buffers: vec![before, zeros("after", F32, count * 8)],
         passes: vec![pass(
             "main",
@@ -70,7 +70,7 @@ fn life(elements: usize, _: u32) -> Sample {
     let (width, height) = (elements.isqrt() + 3, elements.isqrt());
     let cells = integers(width * height, 1);
     Sample {
-        source: include_str!("../life.wgsl"),
+        source: include_str!("life.wgsl"),
         buffers: vec![("cells", U32, cells.clone()), zeros("next", U32, cells.len())],
         passes: vec![pass("main", [width.div_ceil(16), height.div_ceil(8)], &[("size", &format!("{width},{height}"))])],
         expected: Box::new(move |at| {
@@ -91,19 +91,19 @@ fn matmul(source: &'static str, n: usize, pass: Pass) -> Sample {
 
 fn matmul_tiled(elements: usize, most_invocations: u32) -> Sample {
     let (n, tile) = (elements.isqrt() / 2, if most_invocations < 256 { 8 } else { 16 });
-    matmul(include_str!("../matmul_tiled.wgsl"), n, pass("main", [n.div_ceil(tile); 2], &[("n", &n), ("TILE", &tile)]))
+    matmul(include_str!("matmul_tiled.wgsl"), n, pass("main", [n.div_ceil(tile); 2], &[("n", &n), ("TILE", &tile)]))
 }
 
 fn matmul_coarse(elements: usize, _: u32) -> Sample {
     let n = elements.isqrt().next_multiple_of(8);
-    matmul(include_str!("../matmul_coarse.wgsl"), n, pass("main", [n.div_ceil(128), n.div_ceil(64)], &[("n", &n)]))
+    matmul(include_str!("matmul_coarse.wgsl"), n, pass("main", [n.div_ceil(128), n.div_ceil(64)], &[("n", &n)]))
 }
 
 fn histogram(elements: usize, _: u32) -> Sample {
     let (words, mut counts) = (integers(elements * 2, u32::MAX), [0.0; 256]);
     words.iter().flat_map(|word| word.to_le_bytes()).for_each(|byte| counts[usize::from(byte)] += 1.0);
     Sample {
-        source: include_str!("../histogram.wgsl"),
+        source: include_str!("histogram.wgsl"),
         buffers: vec![("words", U32, words), zeros("counts", U32, 256)],
         passes: vec![pass("main", [elements.div_ceil(4096), 1], &[])],
         expected: Box::new(move |at| counts[at]),
@@ -118,7 +118,7 @@ fn prefix_sum(elements: usize, _: u32) -> Sample {
     });
     let sums: Vec<u32> = running.collect();
     Sample {
-        source: include_str!("../prefix_sum.wgsl"),
+        source: include_str!("prefix_sum.wgsl"),
         buffers: vec![("values", U32, values), zeros("totals", U32, blocks), zeros("sums", U32, elements)],
         passes: [("scan_blocks", blocks), ("scan_totals", 1), ("add_totals", blocks)]
             .map(|(entry, x)| pass(entry, [x, 1], &[]))
@@ -139,7 +139,7 @@ fn bitonic_sort(elements: usize, _: u32) -> Sample {
         })
     });
     Sample {
-        source: include_str!("../bitonic_sort.wgsl"),
+        source: include_str!("bitonic_sort.wgsl"),
         buffers: vec![("keys", U32, keys)],
         passes: passes.collect(),
         expected: Box::new(move |at| sorted[at].into()),
@@ -159,7 +159,7 @@ fn n_body(elements: usize, _: u32) -> Sample {
         if axis < 3 { data.chunks(4).map(pull).sum() } else { 0.0 }
     };
     Sample {
-        source: include_str!("../n_body.wgsl"),
+        source: include_str!("n_body.wgsl"),
         buffers: vec![bodies, zeros("pulls", F32, count * 4)],
         passes: vec![pass("main", [count.div_ceil(128), 1], &[("softening", &SOFTENING)])],
         expected: Box::new(expected),
@@ -171,7 +171,7 @@ fn blur(elements: usize, _: u32) -> Sample {
     let side = elements.isqrt() / 2;
     let pixels = integers(side * side, u32::MAX);
     Sample {
-        source: include_str!("../blur.wgsl"),
+        source: include_str!("blur.wgsl"),
         buffers: vec![("pixels", U32, pixels.clone()), zeros("blurred", F32, side * side * 4)],
         passes: vec![pass("main", [side.div_ceil(16), side.div_ceil(8)], &[("side", &side)])],
         expected: Box::new(move |at| {
@@ -190,7 +190,7 @@ fn softmax(elements: usize, _: u32) -> Sample {
     let (scores, data) = floats("scores", rows * WIDTH);
     let totals: Vec<f64> = data.chunks(WIDTH).map(|row| row.iter().map(|x| x.exp()).sum()).collect();
     Sample {
-        source: include_str!("../softmax.wgsl"),
+        source: include_str!("softmax.wgsl"),
         buffers: vec![scores, zeros("shares", F32, rows * WIDTH)],
         passes: vec![pass("main", [rows, 1], &[("width", &WIDTH)])],
         expected: Box::new(move |at| data[at].exp() / totals[at / WIDTH]),
@@ -204,7 +204,7 @@ fn collatz(elements: usize, _: u32) -> Sample {
         if path.iter().any(|&n| n > u32::MAX.into()) { 0.0 } else { path.len() as f64 - 1.0 }
     };
     Sample {
-        source: include_str!("../collatz.wgsl"),
+        source: include_str!("collatz.wgsl"),
         buffers: vec![zeros("steps", U32, elements / 4)],
         passes: vec![pass("main", [elements.div_ceil(4 * 64), 1], &[])],
         expected: Box::new(expected),
@@ -220,7 +220,7 @@ fn random_median(elements: usize, _: u32) -> Sample {
         f64::from(*numbers.select_nth_unstable(12).1)
     };
     Sample {
-        source: include_str!("../random_median.wgsl"),
+        source: include_str!("random_median.wgsl"),
         buffers: vec![zeros("medians", U32, elements / 4)],
         passes: vec![pass("main", [elements.div_ceil(4 * 128), 1], &[])],
         expected: Box::new(expected),

@@ -1,5 +1,8 @@
 //! WGSL shaders of the kinds that people write, each with inputs of any size and a reference in plain Rust. The
 //! conformance suite runs them small, and the scoreboard times them large.
+//!
+//! Both have it as a module, the scoreboard through a link: `cargo package --workspace` fails if an unpublished crate
+//! depends on another.
 
 mod samples;
 
@@ -7,10 +10,9 @@ use anyhow::{Result, ensure};
 use gpu_core::{AnyTensor, Backend, DType, Device};
 use gpu_wgsl::Shader;
 
-pub use crate::samples::ALL;
+pub use self::samples::ALL;
 
 /// Calls a macro with the names of all the samples.
-#[macro_export]
 macro_rules! with_names {
     ($callback:ident) => {
         $callback!(
@@ -29,6 +31,7 @@ macro_rules! with_names {
         );
     };
 }
+pub(crate) use with_names;
 
 /// Makes a sample whose work grows with a number of elements, for workgroups of up to so many invocations.
 pub type Make = fn(usize, u32) -> Sample;
@@ -101,10 +104,3 @@ impl Sample {
         Ok(())
     }
 }
-
-/// The manual's pages on users' own ops, whose examples are tests.
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/custom-ops.md")]
-#[doc = include_str!("../../../docs/wgsl.md")]
-#[doc = include_str!("../../../docs/runtime.md")]
-struct Manual;
