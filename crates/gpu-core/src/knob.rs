@@ -8,7 +8,7 @@ thread_local! {
 
 /// What this thread has set the knob to, if anything.
 pub fn knob(name: &str) -> Option<usize> {
-    KNOBS.with_borrow(|knobs| knobs.iter().rev().find(|(set, _)| set == name).map(|&(_, value)| value))
+    KNOBS.try_with(|knobs| knobs.borrow().iter().rev().find(|(set, _)| set == name).map(|&(_, value)| value)).ok()?
 }
 
 /// Runs `body` with a knob set on this thread.

@@ -3,7 +3,7 @@
 //! The caller runs workgroups itself, and calls in rayon's threads only when enough work is left to pay for waking
 //! them. It never waits inside rayon, which would let it pick up a user's task while it holds the device.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -24,7 +24,7 @@ const BATCH_NANOS: u64 = 20_000;
 const BATCH_GROUPS: u64 = 16;
 
 thread_local! {
-    static SCRATCH: RefCell<Scratch> = RefCell::default();
+    static SCRATCH: Cell<Scratch> = Cell::default();
 }
 
 struct Launch {
@@ -85,9 +85,10 @@ impl Launch {
 
     /// Runs batches until none is left, telling `before_batch` how many workgroups remain and how long one takes.
     fn work(&self, before_batch: impl FnMut(u64, u64)) {
-        let outcome = SCRATCH.with_borrow_mut(|scratch| {
-            self.run_batches(Machine::new(&self.program, scratch, &self.buffers, &self.arguments)?, before_batch)
-        });
+        let mut scratch = SCRATCH.try_with(Cell::take).unwrap_or_default();
+        let machine = Machine::new(&self.program, &mut scratch, &self.buffers, &self.arguments);
+        let outcome = machine.and_then(|machine| self.run_batches(machine, before_batch));
+        _ = SCRATCH.try_with(|place| place.set(scratch));
         if let Err(error) = outcome {
             self.next_group.store(self.groups, Relaxed);
             self.progress().failure.get_or_insert(error);

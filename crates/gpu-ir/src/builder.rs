@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::Target;
@@ -77,7 +78,8 @@ pub(crate) enum Context {
 }
 
 thread_local! {
-    static CONTEXT: RefCell<Context> = const { RefCell::new(Context::Idle) };
+    /// Idle when its thread ends. Having no destructor, it still serves the user's.
+    static CONTEXT: ManuallyDrop<RefCell<Context>> = const { ManuallyDrop::new(RefCell::new(Context::Idle)) };
 }
 
 pub(crate) fn new_owner() -> u32 {
@@ -90,16 +92,20 @@ pub(crate) fn within(context: Context, body: impl FnOnce()) -> Context {
     struct Restore(Option<Context>);
     impl Drop for Restore {
         fn drop(&mut self) {
-            CONTEXT.set(self.0.take().unwrap_or(Context::Idle));
+            switch_to(self.0.take().unwrap_or(Context::Idle));
         }
     }
-    let _restore = Restore(Some(CONTEXT.replace(context)));
+    let _restore = Restore(Some(switch_to(context)));
     body();
-    CONTEXT.replace(Context::Idle)
+    switch_to(Context::Idle)
+}
+
+fn switch_to(context: Context) -> Context {
+    CONTEXT.with(|current| current.replace(context))
 }
 
 pub(crate) fn with_context<R>(action: impl FnOnce(&mut Context) -> R) -> R {
-    CONTEXT.with_borrow_mut(action)
+    CONTEXT.with(|current| action(&mut current.borrow_mut()))
 }
 
 /// Acts on the kernel being built. Elsewhere there is no result, and a closure being traced fails.

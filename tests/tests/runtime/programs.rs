@@ -11,13 +11,16 @@ macro_rules! programs {
     ($($name:ident),* $(,)?) => {$(
         #[test]
         fn $name() {
-            assert!(fail_each_call(super::$name).is_superset(&[Call::Allocate, Call::Compile, Call::Launch].into()));
+            for calls in in_a_thread_and_as_it_ends(|| fail_each_call(super::$name)) {
+                assert!(calls.is_superset(&[Call::Allocate, Call::Compile, Call::Launch].into()));
+            }
         }
     )*};
 }
 
 mod survive_each_failure {
     use super::{Call, fail_each_call};
+    use crate::threads::in_a_thread_and_as_it_ends;
 
     programs![
         elementwise,
@@ -36,7 +39,8 @@ mod survive_each_failure {
 
     #[test]
     fn recordings() {
-        assert_eq!(fail_each_call(super::recordings).len(), 9, "it makes every kind of call");
+        let kinds = in_a_thread_and_as_it_ends(|| fail_each_call(super::recordings).len());
+        assert_eq!(kinds, [9; 2], "it makes every kind of call");
     }
 }
 

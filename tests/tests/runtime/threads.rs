@@ -1,14 +1,35 @@
 //! Threads that come and go, and threads of the user's rayon pool.
 
+use std::cell::Cell;
 use std::sync::{Barrier, mpsc};
-use std::thread;
 use std::time::Duration;
+use std::{panic, thread};
 
 use anyhow::{Result, ensure};
 use gpu_ops::prelude::{Generator, Indexing, Matmul, Reductions};
 use rayon::prelude::*;
 
 use crate::{Device, Tensor};
+
+/// Runs `work` twice: the second time in a thread-local's destructor, after those of the library's own.
+pub fn in_a_thread_and_as_it_ends<R: Send + 'static>(work: fn() -> R) -> [R; 2] {
+    struct OnDrop(Box<dyn Fn()>);
+    impl Drop for OnDrop {
+        fn drop(&mut self) {
+            (self.0)();
+        }
+    }
+    thread_local!(static AT_END: Cell<Option<OnDrop>> = const { Cell::new(None) });
+
+    let (sender, results) = mpsc::channel();
+    let run = move || _ = sender.send(panic::catch_unwind(work));
+    thread::spawn(move || {
+        // The first to be used is the last to be dropped.
+        AT_END.set(Some(OnDrop(Box::new(run.clone()))));
+        run();
+    });
+    [(); 2].map(|()| results.recv().unwrap().unwrap_or_else(|cause| panic::resume_unwind(cause)))
+}
 
 fn pick(x: &Tensor<i32>, index: i64) -> gpu_core::Result<Tensor<i32>> {
     x.gather(0, &Tensor::from_slice(&x.device(), &[1], &[index])?)

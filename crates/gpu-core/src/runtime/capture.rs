@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::mem::ManuallyDrop;
 use std::ptr;
 use std::sync::Arc;
 
@@ -16,7 +17,8 @@ const MAX_LAUNCHES: usize = 1 << 20;
 const SEARCH_STEPS: usize = 64;
 
 thread_local! {
-    static CURRENT: RefCell<Option<Capture>> = const { RefCell::new(None) };
+    /// Empty when its thread ends. Having no destructor, it still serves the user's.
+    static CURRENT: ManuallyDrop<RefCell<Option<Capture>>> = const { ManuallyDrop::new(RefCell::new(None)) };
 }
 
 /// One launch, with all that it needs to run again.
@@ -76,13 +78,17 @@ impl Capture {
     }
 }
 
+fn switch_to(capture: Option<Capture>) -> Option<Capture> {
+    CURRENT.with(|current| current.replace(capture))
+}
+
 /// Puts back the thread's earlier capture, after a panic too.
 struct Restore(Option<Capture>);
 
 impl Drop for Restore {
     fn drop(&mut self) {
         // What was there is dropped outside the cell, since freeing a borrowed block runs its owner's code.
-        drop(CURRENT.replace(self.0.take()));
+        drop(switch_to(self.0.take()));
     }
 }
 
@@ -96,9 +102,9 @@ pub(crate) fn capture<R>(runtime: &Runtime, body: impl FnOnce() -> R) -> (Captur
         fault_record: None,
         runtime,
     };
-    let _restore = Restore(CURRENT.replace(Some(fresh)));
+    let _restore = Restore(switch_to(Some(fresh)));
     let result = body();
-    (CURRENT.take().expect("whatever sets the capture aside puts it back"), result)
+    (switch_to(None).expect("whatever sets the capture aside puts it back"), result)
 }
 
 /// Runs work that a recording in progress must not repeat, such as filling a cache.
@@ -106,13 +112,13 @@ pub fn unrecorded<R>(body: impl FnOnce() -> R) -> R {
     if !is_recording() {
         return body();
     }
-    let _restore = Restore(CURRENT.take());
+    let _restore = Restore(switch_to(None));
     body()
 }
 
-/// Gives `None` unless this thread is recording. It also works while a thread's destructors run.
+/// Gives `None` unless this thread is recording.
 fn with_current<R>(action: impl FnOnce(&mut Capture) -> R) -> Option<R> {
-    CURRENT.try_with(|current| current.borrow_mut().as_mut().map(action)).ok().flatten()
+    CURRENT.with(|current| current.borrow_mut().as_mut().map(action))
 }
 
 /// As [`with_current`], for work on a device: a recording cannot repeat another device's.

@@ -1,6 +1,7 @@
 //! Changing tensors in place with several kernels, so that a failure never leaves the change half made.
 
 use std::cell::RefCell;
+use std::mem::ManuallyDrop;
 use std::ptr;
 use std::sync::Arc;
 
@@ -8,7 +9,8 @@ use super::{Block, Call, Opaque, Runtime, capture};
 use crate::{Error, ErrorKind, Result};
 
 thread_local! {
-    static CURRENT: RefCell<Option<Update>> = const { RefCell::new(None) };
+    /// Empty when its thread ends. Having no destructor, it still serves the user's.
+    static CURRENT: ManuallyDrop<RefCell<Option<Update>>> = const { ManuallyDrop::new(RefCell::new(None)) };
 }
 
 struct Update {
@@ -24,12 +26,16 @@ struct HeldBack {
     arguments: Vec<u64>,
 }
 
+fn switch_to(update: Option<Update>) -> Option<Update> {
+    CURRENT.with(|current| current.replace(update))
+}
+
 /// Ends the thread's update, after a failure or a panic too.
 struct End;
 
 impl Drop for End {
     fn drop(&mut self) {
-        drop(CURRENT.take());
+        drop(switch_to(None));
     }
 }
 
@@ -37,13 +43,13 @@ impl Runtime {
     /// Holds back the launches of `body`, which reads no tensor, until all its checks, allocations and compilations
     /// have succeeded. If the driver then takes some launches and refuses the next, the device is lost.
     pub fn all_or_nothing(&self, body: impl FnOnce() -> Result<()>) -> Result<()> {
-        if CURRENT.try_with(|current| current.borrow().is_some()).unwrap_or(true) {
+        if CURRENT.with(|current| current.borrow().is_some()) {
             return body();
         }
-        CURRENT.set(Some(Update { runtime: self, launches: Vec::new() }));
+        switch_to(Some(Update { runtime: self, launches: Vec::new() }));
         let _end = End;
         body()?;
-        let launches = CURRENT.take().map_or_else(Vec::new, |update| update.launches);
+        let launches = switch_to(None).map_or_else(Vec::new, |update| update.launches);
         capture::require_room(launches.len())?;
         launches.iter().enumerate().try_for_each(|(queued, HeldBack { program, groups, buffers, arguments })| {
             // SAFETY: these were given to `launch`, in this order.
@@ -65,12 +71,11 @@ impl Runtime {
 
 /// Keeps a launch for later, and tells so, if this thread is in [`Runtime::all_or_nothing`].
 pub(super) fn hold_back(runtime: &Runtime, Call { program, groups, buffers, arguments }: Call<'_>) -> bool {
-    let keep = |current: &RefCell<Option<Update>>| {
+    CURRENT.with(|current| {
         let mut current = current.borrow_mut();
         let Some(update) = current.as_mut().filter(|update| ptr::eq(update.runtime, runtime)) else { return false };
         let (program, buffers, arguments) = (program.clone(), buffers.to_vec(), arguments.to_vec());
         update.launches.push(HeldBack { program, groups, buffers, arguments });
         true
-    };
-    CURRENT.try_with(keep).unwrap_or(false)
+    })
 }
