@@ -174,6 +174,11 @@ impl RawTensor {
         Arc::ptr_eq(&self.buffer, &other.buffer) && ends_after(self, other) && ends_after(other, self)
     }
 
+    /// The same for all views of one buffer, and for no other buffer while this one lives.
+    pub fn buffer_id(&self) -> usize {
+        Arc::as_ptr(&self.buffer).addr()
+    }
+
     /// Refuses a destination in which several elements may share one place, as those of an expanded view or of another
     /// library's sliding windows do. Each dim must step past all that the dims with shorter steps reach.
     pub fn require_writable(&self) -> Result<()> {

@@ -1,7 +1,7 @@
 //! What all optimizers share: their parameters, their state, and the checks that come before a step.
 
 use std::borrow::Borrow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -56,8 +56,8 @@ impl<B: Backend, T: Float> Optimizer<B, T> {
         Self::new(Rule::Sgd(options), parameters, learning_rate)
     }
 
-    /// Takes one step, from a gradient for each parameter, in their order. A step that fails changes nothing.
-    /// [Example](Self#example)
+    /// Takes one step, from a gradient for each parameter, in their order. A gradient may be a view of any parameter,
+    /// and is read as it was before the step. A step that fails changes nothing. [Example](Self#example)
     pub fn step(&self, gradients: &[impl Borrow<Tensor<B, T>>]) -> Result<()> {
         op(self.raw.rule.name(), || self.raw.step(&Tensor::raws(gradients)))
     }
@@ -129,6 +129,8 @@ struct RawOptimizer {
     clock: Clock,
     average_names: &'static [&'static str],
     parameters: Vec<Parameter>,
+    /// The buffers of the parameters and the state.
+    written: BTreeSet<usize>,
 }
 
 impl RawOptimizer {
@@ -146,7 +148,9 @@ impl RawOptimizer {
             learning_rate: first.new_uninitialized(dtype, &[])?,
             steps: RawTensor::zeros(runtime, DType::I64, &[])?,
         };
-        let optimizer = Self { rule, clock, average_names, parameters };
+        let mut optimizer = Self { rule, clock, average_names, parameters, written: BTreeSet::new() };
+        let state = optimizer.state().into_iter().map(|(_, tensor)| tensor);
+        optimizer.written = state.chain(values.iter().copied()).map(RawTensor::buffer_id).collect();
         optimizer.set_learning_rate(learning_rate)?;
         Ok(optimizer)
     }
@@ -159,14 +163,20 @@ impl RawOptimizer {
     fn step(&self, gradients: &[&RawTensor]) -> Result<()> {
         let (given, wanted) = (gradients.len(), self.parameters.len());
         require!(given == wanted, "there are {given} gradients for {wanted} parameters");
-        let pairs = self.parameters.iter().zip(gradients.iter().copied());
-        for (position, (parameter, gradient)) in pairs.clone().enumerate() {
+        for (position, (parameter, gradient)) in self.parameters.iter().zip(gradients).enumerate() {
             require_alike(format_args!("gradient {position}"), gradient, &parameter.value)?;
         }
+        let gradients: Vec<_> = gradients.iter().map(|gradient| self.apart(gradient)).collect::<Result<_>>()?;
+        let pairs = self.parameters.iter().zip(&gradients);
         self.clock.steps.runtime().all_or_nothing(|| match self.rule {
             Rule::Adam(adam) => adam.step(&self.clock, pairs),
             Rule::Sgd(sgd) => sgd.step(&self.clock, pairs),
         })
+    }
+
+    /// An input, or a copy of it if an earlier kernel of the same call could change it.
+    fn apart(&self, input: &RawTensor) -> Result<RawTensor> {
+        if self.written.contains(&input.buffer_id()) { input.copy() } else { Ok(input.clone()) }
     }
 
     fn state(&self) -> Vec<(String, &RawTensor)> {
@@ -183,7 +193,7 @@ impl RawOptimizer {
         for &(name, source) in saved {
             let Some(own) = wanted.remove(name) else { refuse!("`{name}` is repeated, or not of this optimizer") };
             require_alike(format_args!("`{name}`"), source, own)?;
-            copies.push((own, source));
+            copies.push((own, self.apart(source)?));
         }
         if let Some(name) = wanted.keys().next() {
             refuse!("`{name}` is missing");

@@ -7,6 +7,7 @@ cases![
     adam_follows_its_formula,
     sgd_follows_its_formula,
     a_restored_optimizer_goes_on_alike,
+    inputs_are_read_before_anything_changes,
     refusals_change_nothing;
     alone: steps_and_rates_compile_nothing_new
 ];
@@ -100,6 +101,20 @@ fn a_restored_optimizer_goes_on_alike(device: &Device) -> Result<()> {
     adam.step(&[&x])?;
     restored.step(&[&y])?;
     expect_equal(&Host::read(y.raw())?, &Host::read(x.raw())?)
+}
+
+fn inputs_are_read_before_anything_changes(device: &Device) -> Result<()> {
+    // In the loss `a * b`, each is the other's gradient.
+    let (a, b) = (Tensor::full(device, &[3], 2.0)?, Tensor::full(device, &[3], 3.0)?);
+    let sgd = Optimizer::<f32>::sgd(&[&a, &b], 0.5, Sgd::default().momentum(0.9))?;
+    sgd.step(&[&b, &a])?;
+    ensure!((a.to_vec()?, b.to_vec()?) == (vec![0.5; 3], vec![2.0; 3]), "the parameters are {a} and {b}");
+
+    let state = sgd.state();
+    let [rate, step, (first, of_a), (second, of_b)] = &state[..] else { anyhow::bail!("the state is {state:?}") };
+    sgd.load_state(&[rate.clone(), step.clone(), (first.clone(), of_b.clone()), (second.clone(), of_a.clone())])?;
+    ensure!(of_a.typed::<f32>()?.to_vec()? == [2.0; 3] && of_b.typed::<f32>()?.to_vec()? == [3.0; 3]);
+    Ok(())
 }
 
 fn refusals_change_nothing(device: &Device) -> Result<()> {
