@@ -161,6 +161,7 @@ impl Timestamp {
     /// Waits for this point, and gives the time that the device took to get here from an earlier one.
     pub fn since(&self, earlier: &Self) -> Result<Duration> {
         require!(Arc::ptr_eq(&self.runtime, &earlier.runtime), "the timestamps are from different devices");
+        forbid("waiting for a timestamp")?;
         self.runtime.driver().elapsed(&*earlier.mark, &*self.mark)
     }
 }

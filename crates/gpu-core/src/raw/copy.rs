@@ -43,7 +43,8 @@ impl RawTensor {
         let (copy, source) = (Self::uninitialized(runtime, self.dtype, &self.shape)?, self.contiguous()?);
         let (start, bytes) = (source.offset * self.dtype.size(), copy.buffer.bytes);
         let mut passage = vec![0; bytes.min(PASSAGE_BYTES)];
-        for done in (0..bytes).step_by(PASSAGE_BYTES) {
+        // An empty tensor is read too, which waits and reports a bad index.
+        for done in (0..bytes.max(1)).step_by(PASSAGE_BYTES) {
             let part = &mut passage[..PASSAGE_BYTES.min(bytes - done)];
             source.buffer.read(start + done, part)?;
             copy.buffer.write(done, part)?;

@@ -131,6 +131,8 @@ fn refuses_what_a_replay_cannot_repeat(device: &Device) -> Result<()> {
     expect_refusal(device.record(|| x.item()), &["reading", "recording"])?;
     expect_refusal(device.record(|| device.wait()), &["waiting", "recording"])?;
     expect_refusal(device.record(|| device.timestamp()), &["timestamp", "recording"])?;
+    let (start, end) = (device.timestamp()?, device.timestamp()?);
+    expect_refusal(device.record(|| end.since(&start)), &["timestamp", "recording"])?;
     expect_refusal(device.record(|| earlier.replay()), &["replay", "recording"])?;
     expect_refusal(device.record(|| device.record(|| Ok(()))), &["another recording"])?;
     expect_refusal(device.record(|| elsewhere.fill(2)), &["another device"])?;
