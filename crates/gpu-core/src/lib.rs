@@ -62,7 +62,7 @@ pub mod internal {
     pub use crate::map::{RawOperand, map_one, map_raw, map_raw_into, map_traced, trace};
     pub use crate::product::Product;
     pub use crate::raw::{Dims, Placement, RawTensor, broadcast_shapes, common_dtype, resolve_dim};
-    pub use crate::runtime::{Runtime, Testing, forbid, unrecorded};
+    pub use crate::runtime::{Runtime, Testing, forbid, lock, unrecorded};
     pub use crate::staging::{STAGE_BYTES, in_parallel, share_of};
 
     /// A value whose type is chosen at run time.

@@ -18,7 +18,7 @@ impl Addressed for HostAddresses {
 
     fn lend(&self, tensor: &RawTensor) -> Result<u64> {
         let start = tensor.memory::<Allocation>().start().expose_provenance();
-        Ok((start + tensor.offset() * tensor.dtype().size()) as u64)
+        Ok((start + tensor.byte_offset()) as u64)
     }
 
     unsafe fn borrow(

@@ -1,10 +1,10 @@
 //! The device. Work is done by the time the call that queued it returns.
 
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use gpu_core::internal::{Addressed, Binding, Dispatch, Driver, Product};
+use gpu_core::internal::{Addressed, Binding, Dispatch, Driver, Product, lock};
 use gpu_core::{DType, DeviceInfo, Error, ErrorKind, Result};
 use gpu_ir::code::Kernel;
 
@@ -66,7 +66,7 @@ impl Interpreter {
 
     /// Keeps other threads' copies and launches out.
     fn turn(&self) -> MutexGuard<'_, ()> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.queue)
     }
 }
 

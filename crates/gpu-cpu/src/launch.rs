@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
+use gpu_core::internal::lock;
 use gpu_core::{Error, Result};
 
 use crate::access::Region;
@@ -71,7 +72,7 @@ pub fn launch(program: &Arc<Program>, groups: u32, buffers: Vec<Region>, argumen
 
 impl Launch {
     fn progress(&self) -> MutexGuard<'_, Progress> {
-        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.progress)
     }
 
     fn help(&self) {

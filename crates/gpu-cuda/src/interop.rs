@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use cudarc::driver::sys;
 use gpu_core::internal::{AddressSpace, Addressed, Placement, RawTensor, Runtime, forbid, op};
-use gpu_core::{Backend, Device, Element, Result, Tensor, refuse, require};
+use gpu_core::{Backend, Device, Element, Result, Tensor, require};
 
 use crate::context::{Context, Memory, Stream};
 use crate::driver::CudaDriver;
@@ -121,25 +121,22 @@ impl Cuda {
         strides: Option<&[usize]>,
         owner: impl Send + Sync + 'static,
     ) -> Result<Tensor<B, T>> {
-        op("borrow", || {
+        Tensor::from_op("borrow", || {
             let driver = driver_of(device.runtime())?;
             let placement = Placement::new(T::DTYPE, shape, strides, address as usize % 16)?;
             // SAFETY: the caller's conditions are the same.
-            unsafe { driver.borrow(device.runtime(), address, placement, Box::new(owner)) }.map(Tensor::from_raw)
+            unsafe { driver.borrow(device.runtime(), address, placement, Box::new(owner)) }
         })
     }
 }
 
 fn driver_of(runtime: &Runtime) -> Result<&CudaDriver> {
-    match runtime.driver_as() {
-        Some(driver) => Ok(driver),
-        None => refuse!("{} is a {} device, not a CUDA one", runtime.info().name, runtime.info().backend),
-    }
+    runtime.driver_as("CUDA")
 }
 
 /// The address of the first element of a tensor on a CUDA device.
 pub(crate) fn address_of(tensor: &RawTensor) -> u64 {
-    tensor.memory::<Memory>().handle() + (tensor.offset() * tensor.dtype().size()) as u64
+    tensor.memory::<Memory>().handle() + tensor.byte_offset() as u64
 }
 
 impl Addressed for CudaDriver {

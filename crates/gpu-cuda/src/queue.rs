@@ -7,9 +7,9 @@
 use std::ops::Range;
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use gpu_core::internal::Binding;
+use gpu_core::internal::{Binding, lock};
 use gpu_core::{Error, ErrorKind, Result};
 
 use crate::context::{Context, Memory, Stream};
@@ -85,7 +85,7 @@ impl Queue {
     }
 
     fn gatherer(&self) -> MutexGuard<'_, Gatherer> {
-        self.gatherer.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.gatherer)
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use cudarc::driver::sys::{self, CUdeviceptr, CUevent_flags};
 use gpu_core::Result;
-use gpu_core::internal::{STAGE_BYTES, in_parallel, share_of};
+use gpu_core::internal::{STAGE_BYTES, in_parallel, lock, share_of};
 
 use crate::context::{Event, Owned, Stream};
 
@@ -67,7 +67,7 @@ impl Staging {
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<Stage>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.idle)
     }
 }
 

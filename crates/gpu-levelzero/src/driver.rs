@@ -1,9 +1,9 @@
 //! One open device, as the runtime sees it.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use gpu_core::internal::{Binding, Dispatch, Driver};
+use gpu_core::internal::{Binding, Dispatch, Driver, lock};
 use gpu_core::{DeviceInfo, Error, ErrorKind, Result};
 use gpu_ir::code::Kernel;
 
@@ -34,7 +34,7 @@ impl LevelZeroDriver {
     }
 
     fn with_queue<T>(&self, action: impl FnOnce(&mut Queue) -> Result<T>) -> Result<T> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner).unless_lost(action)
+        lock(&self.queue).unless_lost(action)
     }
 }
 

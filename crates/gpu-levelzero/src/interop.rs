@@ -86,7 +86,7 @@ impl LevelZero {
     pub fn lend<B: Backend, T: Element>(tensor: &Tensor<B, T>) -> Result<*mut c_void> {
         let raw = tensor.raw();
         op("lend", || context_of(raw.runtime()).and(forbid("another library's work")))?;
-        Ok(raw.memory::<Memory>().at(raw.offset() * T::DTYPE.size()).cast())
+        Ok(raw.memory::<Memory>().at(raw.byte_offset()).cast())
     }
 
     /// A tensor over the user's memory, with its first element at `address`. Strides count elements, and none means
@@ -107,7 +107,7 @@ impl LevelZero {
         strides: Option<&[usize]>,
         owner: impl Send + Sync + 'static,
     ) -> Result<Tensor<B, T>> {
-        op("borrow", || {
+        Tensor::from_op("borrow", || {
             let (runtime, skipped) = (device.runtime(), address.addr() % ALIGNMENT);
             let (context, start) = (context_of(runtime)?, address.wrapping_byte_sub(skipped));
             let placement = Placement::new(T::DTYPE, shape, strides, skipped)?;
@@ -120,15 +120,11 @@ impl LevelZero {
             // SAFETY: the memory is aligned and has the placement's bytes, and the caller vouches for the rest.
             unsafe { RawTensor::borrowed(runtime, Memory::borrowed(start), placement, Box::new(owner)) }
         })
-        .map(Tensor::from_raw)
     }
 }
 
 fn context_of(runtime: &Runtime) -> Result<&Context> {
-    match runtime.driver_as::<LevelZeroDriver>() {
-        Some(driver) => Ok(&driver.context),
-        None => refuse!("the device's backend is {}, not {}", runtime.info().backend, LevelZero::NAME),
-    }
+    Ok(&runtime.driver_as::<LevelZeroDriver>("Level Zero")?.context)
 }
 
 fn require_own_memory(context: &Context, address: *mut c_void) -> Result<()> {

@@ -11,10 +11,10 @@
 //! Each signal is submitted before the wait for it, so neither blocks the other where they share an engine.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use gpu_core::Result;
-use gpu_core::internal::{Dispatch, most_effort};
+use gpu_core::internal::{Dispatch, lock, most_effort};
 use level_zero_sys::*;
 
 use crate::api::{Owned, call, get};
@@ -71,7 +71,7 @@ impl Recording {
 
     /// Gives `play` each part of one replay. A failure after the first cannot be taken back, and is a loss.
     pub(crate) fn each_part(&self, mut play: impl FnMut(&mut Part) -> Result<()>) -> Result<()> {
-        let mut parts = self.parts.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut parts = lock(&self.parts);
         for played in 0..self.parts_per_replay {
             play(&mut parts[0]).map_err(|error| if played > 0 { as_loss(error) } else { error })?;
             parts.rotate_left(1);

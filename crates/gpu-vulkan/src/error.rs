@@ -30,8 +30,3 @@ fn kind(code: vk::Result) -> ErrorKind {
 pub fn unavailable(reason: impl Into<String>) -> Error {
     Error::new(ErrorKind::Unavailable, reason)
 }
-
-/// Locks a mutex even if a thread panicked with it: nothing in this crate panics half-way through an update.
-pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

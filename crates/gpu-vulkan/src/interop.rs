@@ -130,7 +130,7 @@ impl Vulkan {
             let tensor = tensor.raw();
             submit(tensor.runtime())?;
             let Region { buffer, offset, .. } = tensor.memory::<Memory>().region;
-            Ok(BufferOffset::new(buffer.as_raw(), offset + (tensor.offset() * T::DTYPE.size()) as u64))
+            Ok(BufferOffset::new(buffer.as_raw(), offset + tensor.byte_offset() as u64))
         })
     }
 
@@ -172,10 +172,7 @@ impl Vulkan {
 }
 
 fn driver_of(runtime: &Runtime) -> Result<&VulkanDriver> {
-    match runtime.driver_as() {
-        Some(driver) => Ok(driver),
-        None => refuse!("{} is a {} device, not a Vulkan one", runtime.info().name, runtime.info().backend),
-    }
+    runtime.driver_as("Vulkan")
 }
 
 fn submit(runtime: &Runtime) -> Result<()> {

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 
 use ash::vk;
+use gpu_core::internal::lock;
 use gpu_core::{Error, ErrorKind, Result};
 
 use crate::buffer::Buffer;
 use crate::context::Context;
-use crate::error::lock;
 
 /// The largest alignment that a device may ask of a binding, and a whole number of cache lines.
 pub const ALIGNMENT: u64 = 256;

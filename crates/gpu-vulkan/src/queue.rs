@@ -4,12 +4,13 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
 use ash::vk;
+use gpu_core::internal::lock;
 use gpu_core::{Error, ErrorKind, Result};
 
 use crate::batch::{Batch, MAX_COMMANDS};
 use crate::commands::{Commands, Stage};
 use crate::context::Context;
-use crate::error::{During, lock};
+use crate::error::During;
 use crate::timeline::Timeline;
 
 /// With this many submissions in flight, the host waits for the oldest.

@@ -4,11 +4,10 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
 use gpu_core::Result;
-use gpu_core::internal::{STAGE_BYTES, in_parallel, share_of};
+use gpu_core::internal::{STAGE_BYTES, in_parallel, lock, share_of};
 
 use crate::buffer::Staging;
 use crate::context::Context;
-use crate::error::lock;
 use crate::memory::{ALIGNMENT, Region};
 use crate::queue::Queue;
 

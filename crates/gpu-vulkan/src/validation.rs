@@ -4,9 +4,8 @@ use std::ffi::{CStr, c_void};
 use std::sync::Mutex;
 
 use ash::vk;
+use gpu_core::internal::lock;
 use gpu_core::{Error, ErrorKind, Result};
-
-use crate::error::lock;
 
 pub const LAYER: &CStr = c"VK_LAYER_KHRONOS_validation";
 

@@ -208,7 +208,7 @@ fn upload(runtime: &Runtime, words: &[u8]) -> Result<RawTensor> {
 }
 
 fn binds_directly(tensor: &RawTensor) -> bool {
-    tensor.is_contiguous() && (tensor.offset() * tensor.dtype().size()).is_multiple_of(ALIGNMENT)
+    tensor.is_contiguous() && tensor.byte_offset().is_multiple_of(ALIGNMENT)
 }
 
 fn overrides(shader: &Shader, values: &HashMap<&str, &str>) -> Result<Vec<(Handle<Override>, f64)>> {

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use gpu_core::internal::RawTensor;
+use gpu_core::internal::{RawTensor, lock};
 use gpu_core::{AnyTensor, Backend, Device, Result, refuse};
 use naga::{Handle, Module, Override, ShaderStage};
 
@@ -128,7 +128,7 @@ impl Shader {
     pub(crate) fn program(&self, entry: Option<&str>, overrides: &[(Handle<Override>, f64)]) -> Result<Arc<Program>> {
         let entry = self.find_entry(entry)?;
         let variant = (entry, overrides.iter().map(|&(handle, value)| (handle, value.to_bits())).collect());
-        let mut programs = self.programs.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut programs = lock(&self.programs);
         if let Some(program) = programs.get(&variant) {
             return Ok(program.clone());
         }

@@ -29,7 +29,7 @@ impl Edges {
         };
         let size = tensor.dtype().size();
         let mut bytes = vec![0; shown.len() * size];
-        shown.buffer().peek(shown.offset() * size, &mut bytes)?;
+        shown.buffer().peek(shown.byte_offset(), &mut bytes)?;
         Ok(Self { shape: *shown.shape(), bytes })
     }
 }

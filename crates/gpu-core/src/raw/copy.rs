@@ -41,7 +41,7 @@ impl RawTensor {
         }
         forbid("a copy to another device")?;
         let (copy, source) = (Self::uninitialized(runtime, self.dtype, &self.shape)?, self.contiguous()?);
-        let (start, bytes) = (source.offset * self.dtype.size(), copy.buffer.bytes);
+        let (start, bytes) = (source.byte_offset(), copy.buffer.bytes);
         let mut passage = vec![0; bytes.min(PASSAGE_BYTES)];
         // An empty tensor is read too, which waits and reports a bad index.
         for done in (0..bytes.max(1)).step_by(PASSAGE_BYTES) {

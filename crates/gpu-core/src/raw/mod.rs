@@ -66,7 +66,7 @@ impl RawTensor {
     pub fn copy_from_slice<T: Element>(&self, data: &[T]) -> Result<()> {
         self.require_dtype(T::DTYPE)?;
         if self.is_contiguous() && self.len() == data.len() && !is_recording() {
-            return self.buffer.write(self.offset * self.dtype.size(), bytemuck::cast_slice(data));
+            return self.buffer.write(self.byte_offset(), bytemuck::cast_slice(data));
         }
         self.copy_from(&Self::from_slice(self.runtime(), &self.shape, data)?)
     }
@@ -87,7 +87,7 @@ impl RawTensor {
         let bytes = self.len() * self.dtype.size();
         let mut host = bytemuck::try_zeroed_vec(bytes / size_of::<P>())
             .map_err(|()| Error::new(ErrorKind::OutOfMemory, format!("the host has no room for {bytes} bytes")))?;
-        source.buffer.read(source.offset * self.dtype.size(), bytemuck::cast_slice_mut(&mut host))?;
+        source.buffer.read(source.byte_offset(), bytemuck::cast_slice_mut(&mut host))?;
         Ok(host)
     }
 
@@ -132,6 +132,11 @@ impl RawTensor {
     /// The position of the first element in the buffer.
     pub fn offset(&self) -> usize {
         self.offset
+    }
+
+    /// The same in bytes.
+    pub fn byte_offset(&self) -> usize {
+        self.offset * self.dtype.size()
     }
 
     /// The number of dims.

@@ -24,7 +24,7 @@ pub(crate) use self::faults::FAULT_BYTES;
 pub(crate) use self::pool::Block;
 pub use self::pool::MemoryUsage;
 use crate::backend::{Binding, Driver};
-use crate::{DeviceInfo, Error, Precision, Result};
+use crate::{DeviceInfo, Error, Precision, Result, refuse};
 
 /// Far more kernels than a program has, unless it compiles in a number that keeps changing.
 const MAX_PROGRAMS: usize = 4096;
@@ -67,7 +67,7 @@ struct Call<'a> {
 }
 
 /// No lock is held while a caller's code runs, so what it guards is whole even after a panic.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -126,9 +126,12 @@ impl Runtime {
         self.report_fault()
     }
 
-    /// The driver, if it is of this type.
-    pub fn driver_as<D: Driver>(&self) -> Option<&D> {
-        (&*self.driver as &dyn Any).downcast_ref()
+    /// The driver, which must be that of the backend with this title.
+    pub fn driver_as<D: Driver>(&self, title: &str) -> Result<&D> {
+        let Some(driver) = (&*self.driver as &dyn Any).downcast_ref() else {
+            refuse!("{} is a {} device, not a {title} one", self.info().name, self.info().backend)
+        };
+        Ok(driver)
     }
 
     pub(crate) fn set_deterministic(&self, deterministic: bool) {
