@@ -144,6 +144,13 @@ impl Number {
                 let (base, offset) = self.terms();
                 Self::from_terms(ty, base.map(|base| base.cast_to(ty)), offset, self.max)
             }
+            _ if self.ty().is_float() && ty.is_integer() => {
+                // A float past the range becomes the largest integer that its type has too.
+                let digits = if self.ty() == Type::F64 { f64::MANTISSA_DIGITS } else { f32::MANTISSA_DIGITS };
+                let bits = ty.bytes() * 8 - u32::from(ty != ty.unsigned());
+                let largest = (u64::MAX >> (64 - bits)) & (u64::MAX << bits.saturating_sub(digits));
+                self.get().cast_to(ty).min(Any::number(ty, largest)).into()
+            }
             _ => self.get().cast_to(ty).into(),
         }
     }

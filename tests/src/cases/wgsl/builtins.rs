@@ -31,6 +31,10 @@ fn integers_and_bits(device: &Device) -> Result<()> {
         ("i32(7u / (o - 1u)), i32((o - 2u) / 0x10000000u), i32((o - 2u) % 10u), i32(min(o - 2u, 5u))", [7, 15, 5, 5]),
         ("abs(-3 * s), sign(-3 * s), clamp(-9 * s, -2, 4), dot(vec2(s, 2), vec2(3, 4))", [3, -1, -2, 11]),
         ("i32(-2.9 * f), i32(u32(-f)), i32(f > 0.0), ~s", [-2, 0, 1, -2]),
+        (
+            "i32(5e9 * f), i32(-5e9 * f), i32(u32(5e9 * f)), i32(u32(3e9 * f) >> 8u)",
+            [i32::MAX - 127, i32::MIN, -256, 11718750],
+        ),
         ("countOneBits(-s), countLeadingZeros(s), countTrailingZeros(s - 1), reverseBits(s << 30u)", [32, 31, 32, 2]),
         ("firstLeadingBit(vec4(0, -1, -5, 9) * s)", [-1, -1, 2, 3]),
         ("firstTrailingBit(vec2(0, 12) * s), vec2i(firstLeadingBit(vec2(0u, 0x80000000u) * o))", [-1, 2, -1, 31]),
@@ -117,6 +121,7 @@ fn wide_and_narrow_types(device: &Device) -> Result<()> {
             "u32((u64(o) << 40u) >> 38u), u32(i64(-s) * 5000000000li / -1000li), u32(countOneBits(i64(-s))), o",
             [4.0, 5e6, 64.0, 1.0],
         ),
+        ("vec2u(vec2(u64(1e30 * f), u64(i64(1e30 * f))) >> vec2(32)), o, o", [4294967040.0, 2147483520.0, 1.0, 1.0]),
     ];
     expect_values(device, "enable f16;", U32, &table)?;
     let table = [(
