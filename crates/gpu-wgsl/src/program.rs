@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use naga::back::PipelineConstants;
-use naga::back::pipeline_constants::{PipelineConstantError, process_overrides};
+use naga::back::pipeline_constants::process_overrides;
 use naga::compact::{KeepUnused, compact};
 use naga::valid::ModuleInfo;
 use naga::{AddressSpace, Block, EntryPoint, Expression, Function, GlobalVariable, Handle, Module, Span, Statement};
@@ -124,10 +124,7 @@ fn specialize(
         }
     }
     let info = validate(&module)?;
-    let (module, info) = process_overrides(&module, &info, None, &constants).map_err(|error| match error {
-        PipelineConstantError::ValidationError(error) => (*error).into(),
-        error => Mistake::new(Span::UNDEFINED, format!("with these overrides: {error}")),
-    })?;
+    let (module, info) = process_overrides(&module, &info, None, &constants)?;
     Ok((module.into_owned(), info.into_owned()))
 }
 

@@ -132,7 +132,9 @@ impl Shader {
         if let Some(program) = programs.get(&variant) {
             return Ok(program.clone());
         }
-        let program = Arc::new(self.source.compile(|| Program::new(&self.module, entry, overrides))?);
+        let build = |module: &Module| Program::new(module, entry, overrides);
+        let build = || build(&self.module).or_else(|mistake| build(&self.source.parse_around(mistake)?));
+        let program = Arc::new(self.source.compile(build)?);
         programs.insert(variant, program.clone());
         Ok(program)
     }

@@ -3,10 +3,11 @@
 use naga::front::Typifier;
 use naga::proc::ResolveContext;
 use naga::{
-    AddressSpace, Arena, Block, Expression, Function, GatherMode, GlobalVariable, Handle, Literal, Module,
-    ResourceBinding, Scalar, Span, Statement, StorageAccess, Type, TypeInner, UniqueArena,
+    AddressSpace, Arena, Block, Expression, Function, GatherMode, GlobalVariable, Handle, Literal, MathFunction,
+    Module, ResourceBinding, Scalar, Span, Statement, StorageAccess, Type, TypeInner, UniqueArena,
 };
 
+use super::Mistake;
 use super::respell::PART_PREFIX;
 use crate::program::inner_blocks;
 
@@ -38,17 +39,18 @@ pub fn passed_pointer(caller: &Function, argument: Handle<Expression>) -> Option
     caller.named_expressions.iter().find(|&(_, name)| *name == wanted).map(|(&pointer, _)| pointer)
 }
 
-pub fn adapt(module: &mut Module) {
+pub fn adapt(module: &mut Module) -> Result<(), Mistake> {
     let functions = || module.functions.iter().map(|(_, function)| function);
     let parameters: Vec<Vec<_>> =
         functions().map(|function| function.arguments.iter().map(|argument| argument.ty).collect()).collect();
     let all = functions().chain(module.entry_points.iter().map(|entry| &entry.function));
     // The validator reports an expression that has no type.
-    let Some(typed) = all.map(|function| typify(module, function)).collect::<Option<Vec<_>>>() else { return };
+    let Some(typed) = all.map(|function| typify(module, function)).collect::<Option<Vec<_>>>() else { return Ok(()) };
     let word = module.types.insert(Type { name: None, inner: TypeInner::Scalar(Scalar::U32) }, Span::UNDEFINED);
     let functions = module.functions.iter_mut().map(|(_, function)| function);
     let all = functions.chain(module.entry_points.iter_mut().map(|entry| &mut entry.function));
     for (function, typifier) in all.zip(typed) {
+        refuse_half_frexp(function, &typifier, &module.types)?;
         stand_in_for_parameters(function, word, &module.types, &mut module.global_variables);
         let body = std::mem::take(&mut function.body);
         let mut adapter = Adapter { function, typifier, types: &module.types, parameters: &parameters };
@@ -56,6 +58,17 @@ pub fn adapt(module: &mut Module) {
     }
     join_long_arrays(module);
     rebind(&mut module.global_variables);
+    Ok(())
+}
+
+/// naga types its exponent as an `i16`, which WGSL lacks.
+fn refuse_half_frexp(function: &Function, typifier: &Typifier, types: &UniqueArena<Type>) -> Result<(), Mistake> {
+    let found = function.expressions.fetch_if(|expression| {
+        matches!(*expression, Expression::Math { fun: MathFunction::Frexp, arg, .. }
+            if typifier.get(arg, types).scalar() == Some(Scalar::F16))
+    });
+    let message = "`frexp` does not take f16 here: convert its argument to f32";
+    found.map_or(Ok(()), |call| Err(Mistake::new(function.expressions.get_span(call), message)))
 }
 
 fn typify(module: &Module, function: &Function) -> Option<Typifier> {

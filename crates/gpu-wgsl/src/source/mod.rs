@@ -1,23 +1,25 @@
 //! The user's text: what is checked and adapted before naga sees it, and where in it a mistake lies.
 
 mod adapt;
+mod alignment;
+mod lets;
+mod mistake;
 mod probes;
 mod respell;
 mod screening;
 mod tokens;
-
-use std::error::Error as StdError;
+mod vectors;
 
 use gpu_core::{Error, ErrorKind, Result};
 use naga::valid::{Capabilities, EntryPointError, ModuleInfo, ValidationError, ValidationFlags, Validator};
-use naga::{Expression, Function, Module, Scalar, Span, Statement, WithSpan};
+use naga::{Expression, Function, Module, Span, Statement};
 
 pub use self::adapt::{is_passed, is_stand_in, is_uniform, passed_pointer};
+pub use self::mistake::Mistake;
 use self::respell::respell;
 use self::screening::{check_expansion, check_nesting};
 pub use self::tokens::is_word_character;
 use self::tokens::{Edits, Tokens, is_line_break};
-use crate::layout::spelling;
 use crate::limits::{SOURCE_BYTES, VALUE_SCALARS};
 use crate::program::for_each_statement;
 
@@ -25,35 +27,6 @@ use crate::program::for_each_statement;
 const ENABLE_F64: &str = "enable wgpu_f64;\n";
 /// The one subgroup built-in that naga lacks.
 const ELECT: &str = "\nfn subgroupElect() -> bool { return subgroupExclusiveAdd(1u) == 0u; }";
-
-/// naga may list dozens of overloads.
-const MOST_DETAILS: usize = 6;
-
-/// What is wrong with a shader, and where in the text that naga was given.
-pub struct Mistake {
-    spans: Vec<Span>,
-    message: String,
-}
-
-impl Mistake {
-    pub fn new(span: Span, message: impl Into<String>) -> Self {
-        Self { spans: vec![span], message: message.into() }
-    }
-}
-
-impl From<WithSpan<ValidationError>> for Mistake {
-    fn from(error: WithSpan<ValidationError>) -> Self {
-        let causes = std::iter::successors(Some(error.as_inner() as &dyn StdError), |&cause| cause.source());
-        // The outer causes only say which function and expression hold the mistake.
-        let mut message = causes.last().map(ToString::to_string).unwrap_or_default();
-        for scalar in [Scalar::F16, Scalar::F32, Scalar::F64, Scalar::I32, Scalar::U32, Scalar::BOOL] {
-            message = message.replace(&format!("{scalar:?}"), &spelling(scalar));
-        }
-        let mut spans: Vec<_> = error.spans().map(|&(span, _)| span).collect();
-        spans.reverse();
-        Self { spans, message }
-    }
-}
 
 /// A whole module's text, of which one stretch is the user's.
 pub struct Source {
@@ -80,7 +53,8 @@ impl Source {
         let lacks_elect =
             words.contains(&"subgroupElect") && !words.windows(2).any(|pair| pair == ["fn", "subgroupElect"]);
         let elect = if lacks_elect { ELECT } else { "" };
-        let text = format!("{ENABLE_F64}{before}{}\n{after}{elect}", edits.apply(user));
+        let text =
+            format!("{ENABLE_F64}{before}{}\n{after}{elect}{}", edits.apply(user), alignment::constants(&tokens));
         Ok(Self { text, original: user.into(), edits, start: ENABLE_F64.len() + before.len() })
     }
 
@@ -89,7 +63,7 @@ impl Source {
             let message = format!("a type here is past the limit of {VALUE_SCALARS} scalars in a value, or of 2 GiB");
             return Err(Mistake::new(point(at), message));
         }
-        self.parse_and_validate().map_err(|mut mistake| {
+        parse_and_validate(&self.text).or_else(|mistake| self.parse_around(mistake)).map_err(|mut mistake| {
             if self.offsets(&mistake).next().is_none() {
                 mistake.spans.extend(probes::failing_statement(&self.text).map(point));
             }
@@ -97,17 +71,12 @@ impl Source {
         })
     }
 
-    fn parse_and_validate(&self) -> Result<Module, Mistake> {
-        let mut module = naga::front::wgsl::parse_str(&self.text).map_err(|error| {
-            let details = error.labels().map(|(_, label)| label).chain(error.notes());
-            let is_news = |detail: &&str| *detail != "see msg" && !error.message().contains(detail);
-            let details = details.filter(is_news).take(MOST_DETAILS);
-            let message = details.fold(error.message().to_owned(), |message, detail| message + "; " + detail);
-            Mistake { spans: error.labels().map(|(span, _)| span).collect(), message }
-        })?;
-        adapt::adapt(&mut module);
-        validate(&module)?;
-        Ok(module)
+    /// The same module with its `let`s as variables, if the mistake may be none then.
+    pub fn parse_around(&self, mistake: Mistake) -> Result<Module, Mistake> {
+        match Tokens::new(&self.text) {
+            Ok(tokens) if mistake.is_of_constant => parse_and_validate(&lets::as_variables(&tokens)),
+            _ => Err(mistake),
+        }
     }
 
     /// A mistake's places, counted from the start of the user's text as they wrote it.
@@ -136,6 +105,14 @@ impl Source {
             outcome.map_err(|mistake| self.explain(&mistake))
         })
     }
+}
+
+fn parse_and_validate(text: &str) -> Result<Module, Mistake> {
+    let mut module = naga::front::wgsl::parse_str(text)?;
+    Tokens::new(text).map_or(Ok(()), |tokens| alignment::lay_out(&mut module, &tokens))?;
+    adapt::adapt(&mut module)?;
+    validate(&module)?;
+    Ok(module)
 }
 
 pub fn validate(module: &Module) -> Result<ModuleInfo, Mistake> {

@@ -1,10 +1,7 @@
 //! What browsers or older versions of naga read and naga's parser does not, spelled so that it does.
 
-use std::ops::Range;
-
-use super::tokens::{Edits, Tokens};
-
-type Edit = (Range<usize>, String);
+use super::tokens::{Edit, Edits, Tokens, siblings};
+use super::vectors;
 
 /// The variables that hold the parts of a long array are named this, a number, an underscore and the array's name.
 pub const PART_PREFIX: &str = "gpu_wgsl_part";
@@ -23,7 +20,7 @@ const BUILT_IN: [&str; 7] = [
 
 pub fn respell(tokens: &Tokens<'_>) -> Edits {
     let closers = tokens.closers();
-    let mut edits = Vec::new();
+    let mut edits = vectors::flatten(tokens, &closers);
     for (at, &word) in tokens.words.iter().enumerate() {
         if tokens.has(at, &["var", "<", "push_constant"]) {
             edits.push((tokens.bytes(at + 2, at + 2), "immediate".into()));
@@ -46,12 +43,6 @@ pub fn respell(tokens: &Tokens<'_>) -> Edits {
         }
     }
     Edits::new(edits)
-}
-
-/// The tokens of a range that lie in none of its brackets, and the opening brackets.
-fn siblings(range: Range<usize>, closers: &[usize]) -> impl Iterator<Item = usize> {
-    let positions = std::iter::successors(Some(range.start), |&at| Some(closers.get(at)? + 1));
-    positions.take_while(move |&at| at < range.end)
 }
 
 /// Makes a table with more elements than naga takes a private variable of zeros. Variables with its parts follow, each

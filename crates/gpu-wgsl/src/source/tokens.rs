@@ -74,6 +74,12 @@ impl<'a> Tokens<'a> {
     }
 }
 
+/// The tokens of a range that lie in none of its brackets, and the opening brackets.
+pub fn siblings(range: Range<usize>, closers: &[usize]) -> impl Iterator<Item = usize> {
+    let positions = std::iter::successors(Some(range.start), |&at| Some(closers.get(at)? + 1));
+    positions.take_while(move |&at| at < range.end)
+}
+
 /// Block comments nest.
 fn comment_length(text: &[u8]) -> Option<usize> {
     let (mut depth, mut at) = (1, 2);
@@ -87,12 +93,14 @@ fn comment_length(text: &[u8]) -> Option<usize> {
     Some(at)
 }
 
-/// Stretches of a text, each with what takes its place.
-pub struct Edits(Vec<(Range<usize>, String)>);
+/// A stretch of a text, and what takes its place.
+pub type Edit = (Range<usize>, String);
+
+pub struct Edits(Vec<Edit>);
 
 impl Edits {
     /// Of edits that overlap, the first is kept.
-    pub fn new(mut edits: Vec<(Range<usize>, String)>) -> Self {
+    pub fn new(mut edits: Vec<Edit>) -> Self {
         edits.sort_by_key(|(range, _)| range.start);
         edits.dedup_by(|(later, _), (earlier, _)| later.start < earlier.end);
         Self(edits)

@@ -36,8 +36,14 @@ fn mistakes_have_their_position(device: &Device) -> Result<()> {
         ("g(&r); }\nvar<storage> r: u32; fn g(p: ptr<storage, u32, read_write>) {}", &["1:43:", "expected `ptr<"]),
         ("g(&u); }\nvar<uniform> u: u32; fn g(p: ptr<uniform, u32>) { *p = 1; }", &["2:27:", "store"]),
         ("}\nfn g() -> u32 { loop { if true { break; } return 1; } }", &["2:", "return"]),
+        ("\n let a = 0; var b = 1 / a;\n const c = 0; b = b / c; }", &["3:19:", "Division by zero"]),
+        ("\n let a = 0; var b = 1 / a;\n a = 1; }", &["3:2:", "assignment"]),
+        ("\n _ = vec4(vec3f(), 1).x + vec3(vec2(), 1).x + b; }", &["2:47:", "`b`"]),
+        ("}\nstruct A { @align(1 << 30) a: u32 }\nstruct B { b: u32, a: A }", &["3:1:", "past 2 GiB"]),
         ("\n\n var big: array<f32, 100000>; big[0] = 1.0; }", &["3:2:", "limit is 16384"]),
     ];
+    let half_frexp = format!("enable f16; {MAIN}\n var h = 3h; _ = frexp(h); }}");
+    expect_refusal(prepare(device, &half_frexp), &["2:18:", "convert its argument to f32"])?;
     table.iter().try_for_each(|(rest, words)| expect_refusal(prepare(device, &format!("\u{feff}{MAIN}{rest}")), words))
 }
 
