@@ -78,7 +78,7 @@ pub(crate) enum Context {
 }
 
 thread_local! {
-    /// Idle when its thread ends. Having no destructor, it still serves the user's.
+    /// Idle when its thread ends. It is never destroyed, so that ops still work in other thread-locals' destructors.
     static CONTEXT: ManuallyDrop<RefCell<Context>> = const { ManuallyDrop::new(RefCell::new(Context::Idle)) };
 }
 

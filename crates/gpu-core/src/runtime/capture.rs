@@ -17,7 +17,7 @@ const MAX_LAUNCHES: usize = 1 << 20;
 const SEARCH_STEPS: usize = 64;
 
 thread_local! {
-    /// Empty when its thread ends. Having no destructor, it still serves the user's.
+    /// Empty when its thread ends. It is never destroyed, so that ops still work in other thread-locals' destructors.
     static CURRENT: ManuallyDrop<RefCell<Option<Capture>>> = const { ManuallyDrop::new(RefCell::new(None)) };
 }
 

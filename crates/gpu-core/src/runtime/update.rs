@@ -9,7 +9,7 @@ use super::{Block, Call, Opaque, Runtime, capture};
 use crate::{Error, ErrorKind, Result};
 
 thread_local! {
-    /// Empty when its thread ends. Having no destructor, it still serves the user's.
+    /// Empty when its thread ends. It is never destroyed, so that ops still work in other thread-locals' destructors.
     static CURRENT: ManuallyDrop<RefCell<Option<Update>>> = const { ManuallyDrop::new(RefCell::new(None)) };
 }
 

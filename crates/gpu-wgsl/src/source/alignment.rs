@@ -1,5 +1,5 @@
-//! In WGSL, a member's `@align` also aligns its struct. naga forgets that where the struct is part of another, and keeps
-//! no attributes. So each becomes a constant for naga to evaluate, and the types are laid out again from those.
+//! In WGSL, a member's `@align` also aligns its struct. naga forgets that where the struct is part of another, and
+//! keeps no attributes. So each becomes a constant for naga to evaluate, and the types are laid out again.
 
 use std::collections::HashMap;
 

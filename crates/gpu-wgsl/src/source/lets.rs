@@ -1,5 +1,5 @@
-//! In WGSL a `let` is never a constant, so dividing by one that holds zero is no mistake. naga's later passes cannot tell
-//! it from a `const`, and can a `var`.
+//! In WGSL a `let` is never a constant, so dividing by one that holds zero is no mistake. naga's later passes take it
+//! for a `const`, which they never do with a `var`.
 
 use std::collections::HashSet;
 
