@@ -128,12 +128,10 @@ fn memory_that_cannot_be_borrowed_is_refused() {
     assert!(borrow(&device, null_mut(), 0).unwrap().to_vec().unwrap().is_empty());
 
     let host = Device::<gpu_cpu::Cpu>::open(0).unwrap();
-    assert_refused(
-        borrow(&host, memory.at(0), 4),
-        &format!("borrow: {} is a cpu device, not a Level Zero one", host.info().name),
-    );
-    assert_refused(LevelZero::lend(&Tensor::from_slice(&host, &[1], &[1u32]).unwrap()), "is cpu");
-    assert_refused(LevelZero::handles(&host), "is cpu");
+    let refusal = |op: &str| format!("{op}: {} is a cpu device, not a Level Zero one", host.info().name);
+    assert_refused(borrow(&host, memory.at(0), 4), &refusal("borrow"));
+    assert_refused(LevelZero::lend(&Tensor::from_slice(&host, &[1], &[1u32]).unwrap()), &refusal("lend"));
+    assert_refused(LevelZero::handles(&host), &refusal("handles"));
     // SAFETY: the handles that are not null are the loader's.
     let opened = unsafe { LevelZero::open_with(Handles::new(user.driver.0, user.device.0, null_mut())) };
     assert_refused(opened, "the context is null");
