@@ -73,10 +73,12 @@ impl Source {
 
     /// The same module with its `let`s as variables, if the mistake may be none then.
     pub fn parse_around(&self, mistake: Mistake) -> Result<Module, Mistake> {
-        match Tokens::new(&self.text) {
-            Ok(tokens) if mistake.is_of_constant => parse_and_validate(&lets::as_variables(&tokens)),
-            _ => Err(mistake),
+        if mistake.is_of_constant
+            && let Ok(tokens) = Tokens::new(&self.text)
+        {
+            return parse_and_validate(&lets::as_variables(&tokens));
         }
+        Err(mistake)
     }
 
     /// A mistake's places, counted from the start of the user's text as they wrote it.

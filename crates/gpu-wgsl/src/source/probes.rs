@@ -1,7 +1,5 @@
 //! What naga does not say, found out by having it parse variations of the text.
 
-use std::collections::HashSet;
-
 use naga::front::wgsl::parse_str;
 
 use super::tokens::{Edits, Tokens};
@@ -12,11 +10,13 @@ use super::tokens::{Edits, Tokens};
 pub fn oversized_zero(text: &str) -> Option<usize> {
     let tokens = Tokens::new(text).ok()?;
     let (words, closers) = (&tokens.words, tokens.closers());
-    let types: HashSet<_> =
-        words.windows(2).filter(|two| matches!(two[0], "struct" | "alias")).map(|two| two[1]).collect();
+    let types = tokens.declared_by(&["struct", "alias"]);
     let edits = (0..words.len()).filter_map(|at| {
-        let last =
-            if tokens.has(at, &["array", "<"]) { closers[at + 1] } else { types.contains(words[at]).then_some(at)? };
+        let last = if tokens.has(at, &["array", "<"]) {
+            closers[at + 1]
+        } else {
+            types.contains_key(words[at]).then_some(at)?
+        };
         tokens.has(last + 1, &["(", ")"]).then(|| {
             let start = tokens.starts[at];
             [(start..start, "array<array<".into()), (tokens.bytes(last + 1, last + 2), ", 512>, 1>()[0][0]".into())]

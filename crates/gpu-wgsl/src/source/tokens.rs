@@ -1,5 +1,6 @@
 //! A text as words and marks, and changes to it that can be traced back.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 /// A byte offset in the text, and what is wrong there.
@@ -44,6 +45,12 @@ impl<'a> Tokens<'a> {
     /// Whether these words come next from a position on.
     pub fn has(&self, at: usize, words: &[&str]) -> bool {
         self.words.get(at..).is_some_and(|rest| rest.starts_with(words))
+    }
+
+    /// The names that these keywords declare, each with its keyword's position.
+    pub fn declared_by(&self, keywords: &[&str]) -> HashMap<&'a str, usize> {
+        let pairs = self.words.windows(2).enumerate();
+        pairs.filter(|(_, two)| keywords.contains(&two[0])).map(|(at, two)| (two[1], at)).collect()
     }
 
     /// The bytes from the start of one token to the end of another.

@@ -7,7 +7,7 @@ use super::tokens::{Edit, Tokens, siblings};
 use crate::limits::TYPE_NESTING;
 
 pub fn flatten(tokens: &Tokens<'_>, closers: &[usize]) -> Vec<Edit> {
-    let names = Names::new(tokens);
+    let names = Names { words: &tokens.words, declared: tokens.declared_by(&["alias", "struct", "fn"]) };
     let edit = |at: usize| {
         let open = if tokens.has(at + 1, &["<"]) { closers[at + 1] + 1 } else { at + 1 };
         if !tokens.has(open, &["("]) || tokens.has(at.wrapping_sub(1), &["@"]) {
@@ -42,12 +42,7 @@ struct Names<'a> {
     declared: HashMap<&'a str, usize>,
 }
 
-impl<'a> Names<'a> {
-    fn new(Tokens { words, .. }: &'a Tokens<'a>) -> Self {
-        let declarations = words.windows(2).enumerate().filter(|(_, two)| matches!(two[0], "alias" | "struct" | "fn"));
-        Self { words, declared: declarations.map(|(at, two)| (two[1], at)).collect() }
-    }
-
+impl Names<'_> {
     /// Where the built-in name stands that a word means, if it means one.
     fn resolve(&self, mut at: usize) -> Option<usize> {
         for _ in 0..TYPE_NESTING {
