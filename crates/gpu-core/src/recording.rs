@@ -52,6 +52,7 @@ pub struct Recording {
     /// One for each launch.
     programs: Vec<Arc<Opaque>>,
     fault_record: Option<Arc<Block>>,
+    written: Vec<Arc<Block>>,
     _blocks: Vec<Arc<Block>>,
     // Last, since it may close the driver.
     runtime: Arc<Runtime>,
@@ -59,7 +60,7 @@ pub struct Recording {
 
 impl Recording {
     fn new(runtime: &Arc<Runtime>, captured: Capture) -> Result<Self> {
-        let Capture { launches, blocks, fault_record, .. } = captured;
+        let Capture { launches, blocks, written, fault_record, .. } = captured;
         let bind = |&(position, bytes): &(usize, usize)| Binding { memory: &*blocks[position].memory, bytes };
         let dispatches: Vec<_> = (launches.iter())
             .map(|launch| Dispatch {
@@ -73,7 +74,8 @@ impl Recording {
         let record = || runtime.with_room(|| unsafe { runtime.driver().record(&dispatches) });
         let commands = Mutex::new((!launches.is_empty()).then(record).transpose()?);
         let programs = launches.into_iter().map(|launch| launch.program).collect();
-        Ok(Self { commands, programs, fault_record, _blocks: blocks, runtime: runtime.clone() })
+        let written = written.into_iter().map(|position| blocks[position].clone()).collect();
+        Ok(Self { commands, programs, fault_record, written, _blocks: blocks, runtime: runtime.clone() })
     }
 
     /// Queues the recorded work again, from any thread. No other thread's work runs in the middle of it.
@@ -90,6 +92,7 @@ impl Recording {
             self.fault_record.iter().try_for_each(|_| runtime.fault_record().map(drop))?;
             // SAFETY: the memory and the programs are alive, and `drop` waits.
             runtime.with_room(|| unsafe { runtime.driver().replay(&**commands) })?;
+            self.written.iter().for_each(|block| block.mark_written());
             let passed_on = self.fault_record.iter().try_for_each(|record| runtime.adopt_fault(record));
             passed_on.map_err(|error| runtime.lose(&error))
         })

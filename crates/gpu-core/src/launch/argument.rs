@@ -75,6 +75,13 @@ impl<'a> Binder<'a> {
         }
     }
 
+    /// Notes that the kernel may write the block that was just bound.
+    fn mark_written(&mut self) {
+        if let Some(&position) = self.bound.positions.last() {
+            self.bound.buffers[position as usize].is_written = true;
+        }
+    }
+
     fn tensor(&mut self, tensor: &RawTensor) {
         let buffer = tensor.buffer();
         if !std::ptr::eq(&*buffer.runtime, self.runtime) {
@@ -133,6 +140,7 @@ impl Argument for Out<'_> {
 
     fn bind(&self, binder: &mut Binder<'_>) {
         binder.tensor(self.0);
+        binder.mark_written();
     }
 
     fn trace(&self, tracer: &mut Tracer) -> AnyArray {

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::hash::Hasher;
 use std::sync::Arc;
 
-use crate::runtime::Block;
+use crate::runtime::{Block, BoundBlock};
 
 thread_local! {
     static SPARE: Cell<Option<Box<Bound>>> = const { Cell::new(None) };
@@ -13,7 +13,7 @@ thread_local! {
 #[derive(Default)]
 pub(super) struct Bound {
     pub key: Vec<u8>,
-    pub buffers: Vec<(Arc<Block>, usize)>,
+    pub buffers: Vec<BoundBlock>,
     pub scalars: Vec<u64>,
     pub wide: bool,
     pub checked: bool,
@@ -37,9 +37,9 @@ impl Bound {
 }
 
 /// A block's place among a launch's buffers, to which it is added unless it is there.
-pub(crate) fn place_in(buffers: &mut Vec<(Arc<Block>, usize)>, block: &Arc<Block>, bytes: usize) -> usize {
-    buffers.iter().position(|(bound, _)| Arc::ptr_eq(bound, block)).unwrap_or_else(|| {
-        buffers.push((block.clone(), bytes.next_multiple_of(4)));
+pub(crate) fn place_in(buffers: &mut Vec<BoundBlock>, block: &Arc<Block>, bytes: usize) -> usize {
+    buffers.iter().position(|bound| Arc::ptr_eq(&bound.block, block)).unwrap_or_else(|| {
+        buffers.push(BoundBlock { block: block.clone(), bytes: bytes.next_multiple_of(4), is_written: false });
         buffers.len() - 1
     })
 }

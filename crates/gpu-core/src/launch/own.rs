@@ -11,7 +11,8 @@ use crate::span::span;
 
 impl Runtime {
     /// Hands the driver's `launch` a program of its own, which is compiled on the first use of its key. Going through
-    /// here lets a recording repeat the launch, and keep its memory. The tensors' whole buffers are bound, in order.
+    /// here lets a recording repeat the launch, and keep its memory. The tensors' whole buffers are bound, in order,
+    /// and the program writes only the last.
     ///
     /// # Safety
     /// `P` is the driver's `Program`, and the rest is as [`Driver::launch`](crate::backend::Driver::launch) needs it.
@@ -30,8 +31,8 @@ impl Runtime {
             span!(DEBUG, "compile", kernel = std::any::type_name::<K>());
             Ok(Box::new(self.with_room(compile)?))
         })?;
-        let whole = |tensor: &&RawTensor| tensor.buffer().binding();
+        let whole = |(count, tensor): (usize, &&RawTensor)| tensor.buffer().binding(count == tensors.len());
         // SAFETY: the caller's conditions are the same.
-        unsafe { self.launch(&program, groups, &tensors.iter().map(whole).collect::<Vec<_>>(), arguments) }
+        unsafe { self.launch(&program, groups, &(1..).zip(tensors).map(whole).collect::<Vec<_>>(), arguments) }
     }
 }

@@ -11,7 +11,7 @@ use super::{common_shape, run, trace};
 use crate::internal::Any;
 use crate::launch::{Repeatable, place_in};
 use crate::raw::{Dims, RawTensor, common_dtype};
-use crate::runtime::Block;
+use crate::runtime::BoundBlock;
 use crate::{DType, Few, Result};
 
 /// A thread that has made this many different calls forgets them all.
@@ -87,7 +87,7 @@ struct Recent {
     calls: HashMap<Vec<u64>, (Dims, Repeatable), RandomState>,
     /// Of the call in hand.
     key: Vec<u64>,
-    buffers: Vec<(Arc<Block>, usize)>,
+    buffers: Vec<BoundBlock>,
 }
 
 impl Recent {
@@ -126,7 +126,7 @@ impl Recent {
         // A device's programs go with it, so another that is opened at its address finds none.
         let program = launch.program.upgrade()?;
         Some(call.first.new_uninitialized(call.dtype, shape).and_then(|output| {
-            self.buffers.insert(0, output.buffer().binding());
+            self.buffers.insert(0, output.buffer().binding(true));
             // SAFETY: `run` binds the output and then the inputs. These have the device, types, layouts and shared
             // buffers of those that the launch was made for.
             unsafe { output.runtime().launch(&program, launch.groups, &self.buffers, &launch.scalars) }.map(|()| output)

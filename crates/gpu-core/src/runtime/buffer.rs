@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Block, Runtime, capture};
+use super::{Block, BoundBlock, Runtime, capture};
 use crate::Result;
 
 /// The memory that a tensor shares with its views.
@@ -24,8 +24,14 @@ impl Buffer {
     }
 
     /// All of it, as a launch takes it.
-    pub fn binding(&self) -> (Arc<Block>, usize) {
-        (self.block.clone(), self.bytes.next_multiple_of(4))
+    pub fn binding(&self, is_written: bool) -> BoundBlock {
+        BoundBlock { block: self.block.clone(), bytes: self.bytes.next_multiple_of(4), is_written }
+    }
+
+    /// Changes whenever a launch, an upload or a replay may have written the buffer.
+    #[allow(dead_code)]
+    pub fn version(&self) -> u64 {
+        self.block.version()
     }
 
     /// Overwrites the buffer from `offset` on. A recording does not repeat this.
@@ -34,6 +40,7 @@ impl Buffer {
         if bytes.is_empty() {
             return Ok(());
         }
+        self.block.mark_written();
         // SAFETY: the range was just checked.
         self.runtime.with_room(|| unsafe { self.runtime.driver.upload(&*self.block.memory, offset, bytes) })
     }

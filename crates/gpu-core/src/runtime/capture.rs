@@ -1,7 +1,7 @@
 //! Noting what one thread queues while it makes a recording. The work also runs, so every tensor is whole at all times.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::mem::ManuallyDrop;
 use std::ptr;
 use std::sync::Arc;
@@ -44,6 +44,8 @@ pub(crate) struct Capture {
     pub launches: Vec<Noted>,
     /// Each block once. Holding it keeps it from all but this recording.
     pub blocks: Vec<Arc<Block>>,
+    /// Positions in `blocks`.
+    pub written: HashSet<usize>,
     positions: HashMap<*const Block, usize>,
     /// The blocks that it allocated, by their capacity.
     temporaries: HashMap<usize, Temporaries>,
@@ -97,6 +99,7 @@ pub(crate) fn capture<R>(runtime: &Runtime, body: impl FnOnce() -> R) -> (Captur
     let fresh = Capture {
         launches: Vec::new(),
         blocks: Vec::new(),
+        written: HashSet::new(),
         positions: HashMap::new(),
         temporaries: HashMap::new(),
         fault_record: None,
@@ -175,7 +178,11 @@ pub(super) fn note(
     let noted = with_capture_of(runtime, |capture| {
         capture.require_room(1)?;
         queue()?;
-        let buffers = buffers.iter().map(|(block, bytes)| (capture.hold(block), *bytes)).collect();
+        for bound in buffers.iter().filter(|bound| bound.is_written) {
+            let position = capture.hold(&bound.block);
+            capture.written.insert(position);
+        }
+        let buffers = buffers.iter().map(|bound| (capture.hold(&bound.block), bound.bytes)).collect();
         capture.launches.push(Noted { program: program.clone(), groups, buffers, arguments: arguments.to_vec() });
         Ok(())
     });

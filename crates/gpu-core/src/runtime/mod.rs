@@ -57,12 +57,21 @@ pub struct Runtime {
     driver: Box<dyn ErasedDriver>,
 }
 
+/// A buffer of a launch.
+#[derive(Clone)]
+pub(crate) struct BoundBlock {
+    pub block: Arc<Block>,
+    /// How much of it the kernel may touch.
+    pub bytes: usize,
+    pub is_written: bool,
+}
+
 /// The arguments of [`Runtime::launch`].
 #[derive(Clone, Copy)]
 struct Call<'a> {
     program: &'a Arc<Opaque>,
     groups: u32,
-    buffers: &'a [(Arc<Block>, usize)],
+    buffers: &'a [BoundBlock],
     arguments: &'a [u64],
 }
 
@@ -193,7 +202,7 @@ impl Runtime {
         &self,
         program: &Arc<Opaque>,
         groups: u32,
-        buffers: &[(Arc<Block>, usize)],
+        buffers: &[BoundBlock],
         arguments: &[u64],
     ) -> Result<()> {
         self.require_alive()?;
@@ -202,10 +211,12 @@ impl Runtime {
             return Ok(());
         }
         let bindings: Bindings<_> =
-            buffers.iter().map(|(block, bytes)| Binding { memory: &*block.memory, bytes: *bytes }).collect();
+            buffers.iter().map(|bound| Binding { memory: &*bound.block.memory, bytes: bound.bytes }).collect();
         // SAFETY: the caller's conditions are the same.
         let queue = || self.with_room(|| unsafe { self.driver.launch(&**program, groups, &bindings, arguments) });
-        capture::note(self, call, queue)
+        capture::note(self, call, queue)?;
+        buffers.iter().filter(|bound| bound.is_written).for_each(|bound| bound.block.mark_written());
+        Ok(())
     }
 }
 

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::collections::HashMap;
 use std::mem;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use foldhash::fast::RandomState;
@@ -40,6 +41,7 @@ pub struct MemoryUsage {
 pub(crate) struct Block {
     pub memory: Box<Opaque>,
     pub capacity: usize,
+    version: AtomicU64,
     source: Source,
 }
 
@@ -55,7 +57,20 @@ enum Source {
 impl Block {
     /// Memory that `owner` keeps alive.
     pub fn borrowed(runtime: &Arc<Runtime>, memory: Box<Opaque>, bytes: usize, owner: Box<Opaque>) -> Self {
-        Self { memory, capacity: bytes, source: Source::Lender { _owner: owner, runtime: runtime.clone() } }
+        Self::new(memory, bytes, Source::Lender { _owner: owner, runtime: runtime.clone() })
+    }
+
+    fn new(memory: Box<Opaque>, capacity: usize, source: Source) -> Self {
+        Self { memory, capacity, version: AtomicU64::new(0), source }
+    }
+
+    pub fn version(&self) -> u64 {
+        self.version.load(Ordering::Relaxed)
+    }
+
+    pub fn mark_written(&self) {
+        // Threads that race here still change the number, which is all that it promises.
+        self.version.store(self.version() + 1, Ordering::Relaxed);
     }
 }
 
@@ -143,7 +158,7 @@ impl Runtime {
             Some(reused) => reused,
             None => (self.allocate(capacity)?, capacity),
         };
-        Ok(Arc::new(Block { memory, capacity, source: Source::Pool(self.pool.clone()) }))
+        Ok(Arc::new(Block::new(memory, capacity, Source::Pool(self.pool.clone()))))
     }
 
     fn allocate(&self, capacity: usize) -> Result<Box<Opaque>> {

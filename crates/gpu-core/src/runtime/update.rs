@@ -5,7 +5,7 @@ use std::mem::ManuallyDrop;
 use std::ptr;
 use std::sync::Arc;
 
-use super::{Block, Call, Opaque, Runtime, capture};
+use super::{BoundBlock, Call, Opaque, Runtime, capture};
 use crate::{Error, ErrorKind, Result};
 
 thread_local! {
@@ -22,7 +22,7 @@ struct Update {
 struct HeldBack {
     program: Arc<Opaque>,
     groups: u32,
-    buffers: Vec<(Arc<Block>, usize)>,
+    buffers: Vec<BoundBlock>,
     arguments: Vec<u64>,
 }
 
