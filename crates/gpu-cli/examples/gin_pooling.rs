@@ -49,6 +49,6 @@ fn a_path_of_three_nodes_loses_its_first() -> Result<()> {
     let pooled = graph.gin(0.5, [&number(0.5)?, &number(0.25)?])?.pool(2, &Tensor::full(&device, &[1], 3.0)?)?;
     let (got, want) = (pooled.x.to_vec()?, [1.0f32, 0.25].map(|x| x * x.tanh()));
     assert!(got.iter().zip(want).all(|(got, want)| (got - want).abs() < 1e-6), "got {got:?}, want {want:?}");
-    assert_eq!((pooled.edges.indptr()?.to_vec()?, pooled.edges.indices()?.to_vec()?), (vec![0, 1, 1], vec![1]));
+    assert_eq!((pooled.edges.col_indices()?.to_vec()?, pooled.edges.row_indices()?.to_vec()?), (vec![1], vec![0]));
     Ok(())
 }

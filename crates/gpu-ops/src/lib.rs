@@ -92,7 +92,7 @@ pub use crate::reduce_kind::Reduce;
 pub use crate::scan::Scans;
 pub use crate::select::{Selection, Unique};
 pub use crate::sort::Sorting;
-pub use crate::sparse::{Csr, GatGradients, GraphFeatures};
+pub use crate::sparse::{Compressed, Csr, GatGradients, GraphFeatures};
 pub use crate::train::{Adam, Losses, Optimizer, Sgd};
 
 /// What most programs need: `use gpu_ops::prelude::*;`.

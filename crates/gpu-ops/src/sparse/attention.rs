@@ -24,13 +24,14 @@ pub struct GatGradients<B, T> {
 impl Pattern {
     pub fn edge_softmax(&self, scores: &RawTensor) -> Result<RawTensor> {
         self.require_per_entry("scores", scores)?;
-        self.softmax(scores.dtype(), &[Side::Entry.of(scores)], |v| v[0])?.reshape(scores.shape())
+        self.softmax(Side::Edge, scores.dtype(), &[Side::Edge.of(scores)], |v| v[0])?.reshape(scores.shape())
     }
 
     pub fn edge_softmax_backward(&self, grad: &RawTensor, y: &RawTensor) -> Result<RawTensor> {
         self.require_per_entry("y", y)?;
         require!(grad.shape() == y.shape(), "`grad` has shape {:?}, and `y` has {:?}", grad.shape(), y.shape());
-        self.softmax_backward(common_dtype(grad, &[y])?, grad, y, &[], |by_score, _| by_score)?.reshape(y.shape())
+        self.softmax_backward(Side::Edge, common_dtype(grad, &[y])?, grad, y, &[], |by_score, _| by_score)?
+            .reshape(y.shape())
     }
 
     fn require_per_entry(&self, name: &str, tensor: &RawTensor) -> Result<()> {
@@ -41,26 +42,33 @@ impl Pattern {
     }
 
     /// `[entries, heads]`, from a closure that gives the scores.
-    fn softmax(&self, dtype: DType, operands: &[Operand<'_>], score: impl Fn(&[Any]) -> Any) -> Result<RawTensor> {
+    fn softmax(
+        &self,
+        order: Side,
+        dtype: DType,
+        operands: &[Operand<'_>],
+        score: impl Fn(&[Any]) -> Any,
+    ) -> Result<RawTensor> {
         let scores = Terms::new(self, operands, None, |v| vec![score(v)])?;
         let of_rows = scores.fold("edge_softmax", Fold::Softmax, dtype.accumulator())?;
         let operands = [&[Side::Row.of(&of_rows[0]), Side::Row.of(&of_rows[1])], operands].concat();
-        self.map_entries(dtype, &operands, |v| (score(&v[2..]) - v[0]).exp() * v[1])
+        self.map_entries(order, dtype, &operands, |v| (score(&v[2..]) - v[0]).exp() * v[1])
     }
 
     /// `then` takes the gradient by a score, and the `others` of its entry.
     fn softmax_backward(
         &self,
+        order: Side,
         dtype: DType,
         grad: &RawTensor,
         y: &RawTensor,
         others: &[Operand<'_>],
         then: impl FnOnce(Any, &[Any]) -> Any,
     ) -> Result<RawTensor> {
-        let both = [Side::Entry.of(grad), Side::Entry.of(y)];
+        let both = [order.of(grad), order.of(y)];
         let expected = self.fold_rows("edge_softmax_backward", Fold::Sum, dtype.accumulator(), &both, product)?;
         let operands = [&both[..], &[Side::Row.of(&expected)], others].concat();
-        self.map_entries(dtype, &operands, |v| then(v[1] * (v[0] - v[2]), &v[3..]))
+        self.map_entries(order, dtype, &operands, |v| then(v[1] * (v[0] - v[2]), &v[3..]))
     }
 }
 
@@ -124,16 +132,23 @@ impl<'a> Gat<'a> {
         require!(grad.shape() == shape, "`grad` has shape {:?}, and `h` has {shape:?}", grad.shape());
         let (reversed, exact) = (graph.transposed()?, dtype.accumulator());
 
-        let weights = graph.softmax(exact, &self.ends(), |ends| self.score(ends))?;
-        let by_weight =
-            graph.sum_features("sddmm", exact, shape[1], &[Side::Row.of(grad), Side::Column.of(self.h)], product)?;
-        let by_score = graph.softmax_backward(exact, &by_weight, &weights, &self.ends(), |by_score, ends| {
-            (ends[0] + ends[1]).gt(0).select(by_score, by_score * self.slope)
-        })?;
+        let weights = graph.softmax(Side::Entry, exact, &self.ends(), |ends| self.score(ends))?;
+        let by_weight = graph.sum_features(
+            "sddmm",
+            Side::Entry,
+            exact,
+            shape[1],
+            &[Side::Row.of(grad), Side::Column.of(self.h)],
+            product,
+        )?;
+        let by_score =
+            graph.softmax_backward(Side::Entry, exact, &by_weight, &weights, &self.ends(), |by_score, ends| {
+                (ends[0] + ends[1]).gt(0).select(by_score, by_score * self.slope)
+            })?;
         let per_node = |graph: &Pattern, side: Side| {
             graph.fold_rows("gat_backward", Fold::Sum, exact, &[side.of(&by_score)], |v| v[0])?.unsqueeze(2)
         };
-        let (by_sent, by_received) = (per_node(reversed, Side::Source)?, per_node(graph, Side::Entry)?);
+        let (by_sent, by_received) = (per_node(&reversed, Side::Source)?, per_node(graph, Side::Entry)?);
         let messages = [Side::Column.of(grad), Side::Source.of(&weights)];
         let by_message = reversed.fold_rows("spmm", Fold::Sum, exact, &messages, product)?.reshape(shape)?;
 

@@ -29,7 +29,7 @@ impl<B: Backend, T: Float> Csr<B, T> {
         Tensor::from_op("spmm_backward", || Backward::new(&self.raw, x.raw(), grad.raw(), reduce)?.by_x())
     }
 
-    /// The gradient by each entry's value. [Example](Self#gradients-of-a-product)
+    /// The gradient by each edge's value. [Example](Self#gradients-of-a-product)
     pub fn spmm_backward_values(&self, x: &Tensor<B, T>, grad: &Tensor<B, T>, reduce: Reduce) -> Result<Tensor<B, T>> {
         Tensor::from_op("spmm_backward_values", || Backward::new(&self.raw, x.raw(), grad.raw(), reduce)?.by_values())
     }
@@ -67,7 +67,7 @@ impl<'a> Backward<'a> {
     }
 
     fn by_x(self) -> Result<RawTensor> {
-        let values = self.matrix.values.as_ref().map(|values| Side::Source.of(values));
+        let values = self.matrix.values().map(|values| Side::Edge.of(values));
         let operands =
             [&self.operands(Side::Column, self.extremes.is_some().then_some(Side::Row)), values.as_slice()].concat();
         self.matrix.pattern.transposed()?.fold_rows("spmm", Fold::Sum, self.dtype, &operands, |v| {
@@ -81,7 +81,9 @@ impl<'a> Backward<'a> {
         let (x_position, pattern) = (operands.len() - 1, &self.matrix.pattern);
         let operands = if self.extremes.is_some() { self.matrix.weighted(&operands) } else { operands };
         pattern
-            .sum_features("sddmm", self.dtype, 1, &operands, |v| self.where_it_counts(v[0] * v[x_position], v))?
+            .sum_features("sddmm", Side::Edge, self.dtype, 1, &operands, |v| {
+                self.where_it_counts(v[0] * v[x_position], v)
+            })?
             .flatten()
     }
 

@@ -4,17 +4,21 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use gpu_core::DType::I64;
-use gpu_core::internal::op;
+use gpu_core::internal::{RawTensor, op};
 use gpu_core::{Backend, Device, Float, Index, Result, Tensor};
 
 use super::attention::{Gat, GatGradients};
-use super::{Pattern, RawCsr};
+use super::build::Coalesced;
+use super::{Pattern, RawCsr, Side};
 use crate::Reduce;
 
 /// A sparse matrix in compressed rows, or a graph whose row `i` lists the nodes that send to node `i`.
 ///
 /// Columns may be unsorted and may repeat. Without values, every entry is 1. It has at most 2³¹ − 1 rows, columns and
 /// entries.
+///
+/// Its entries, or edges, keep the order in which they were given. Values, scores and all other data of the edges go in
+/// and come out in that order.
 ///
 /// Building one waits for the device: it checks the indices, keeps a private copy of them, and plans how to share out
 /// long and short rows. Its ops then check no index, and give the same bits on every run. Clones are cheap, and
@@ -48,9 +52,10 @@ pub struct Csr<B, T> {
 ///
 /// let graph = Csr::from_edges(&src, &dst, 2)?;
 /// assert_eq!(dense(&graph)?, [0.0, 1.0, 1.0, 0.0]);
-/// assert_eq!(dense(&graph.with_values(&weights)?)?, [0.0, 2.0, 3.0, 0.0]);
+/// assert_eq!(dense(&graph.with_values(&weights)?)?, [0.0, 3.0, 2.0, 0.0]);
 /// assert_eq!(dense(&graph.add_self_loops()?)?, [1.0; 4]);
 /// assert!(dense(&graph.gcn_normalize()?)?.iter().all(|value| (value - 0.5).abs() < 1e-6));
+/// assert_eq!(dense(&Csr::from_bipartite_edges(&src, &dst, 2, 3)?)?, [0.0, 1.0, 1.0, 0.0, 0.0, 0.0]);
 ///
 /// let matrix = Csr::from_coo(&dst, &src, &weights, 2, 2)?;
 /// assert_eq!(dense(&matrix)?, [0.0, 3.0, 2.0, 0.0]);
@@ -73,12 +78,12 @@ impl<B: Backend, T: Float> Csr<B, T> {
     ) -> Result<Self> {
         Self::from_op("Csr::new", || {
             let pattern = Pattern::new(indptr.raw(), indices.raw(), cols)?;
-            RawCsr::new(pattern.into(), values.map(Tensor::raw))
+            RawCsr::new(pattern, values.map(Tensor::raw))
         })
     }
 
-    /// From the row, column and value of each entry, in any order. Columns come out sorted, and repeats are summed.
-    /// [Example](Self#building-a-matrix)
+    /// From the row, column and value of each entry, in any order. Repeats are summed into the first of them, and
+    /// the edges that remain keep their order. [Example](Self#building-a-matrix)
     pub fn from_coo<I: Index>(
         row: &Tensor<B, I>,
         col: &Tensor<B, I>,
@@ -86,37 +91,52 @@ impl<B: Backend, T: Float> Csr<B, T> {
         rows: usize,
         cols: usize,
     ) -> Result<Self> {
-        Self::from_op("from_coo", || RawCsr::from_coo(row.raw(), col.raw(), values.raw(), rows, cols))
+        Self::from_op("from_coo", || Coalesced::new(row.raw(), col.raw(), values.raw(), rows, cols)?.into_matrix())
     }
 
-    /// The graph with an edge from each `src[e]` to `dst[e]`, without values. Repeated edges stay, a row keeps the order
-    /// of its edges, and [`edge_permutation`](Self::edge_permutation) says where each went.
+    /// The graph with an edge from each `src[e]` to `dst[e]`, without values. Repeated edges stay.
     /// [Example](Self#building-a-matrix)
     pub fn from_edges<I: Index>(src: &Tensor<B, I>, dst: &Tensor<B, I>, nodes: usize) -> Result<Self> {
-        Self::from_op("from_edges", || RawCsr::from_edges(src.raw(), dst.raw(), nodes))
+        Self::from_op("from_edges", || RawCsr::from_edges((src.raw(), nodes, "nodes"), (dst.raw(), nodes, "nodes")))
     }
 
-    /// The same entries with other values, of any float type. It queues no work, and shares the checked indices, the
+    /// As [`from_edges`](Self::from_edges), between two sets of nodes: a matrix of `receivers` rows and `senders`
+    /// columns. [Example](Self#building-a-matrix)
+    pub fn from_bipartite_edges<I: Index>(
+        src: &Tensor<B, I>,
+        dst: &Tensor<B, I>,
+        senders: usize,
+        receivers: usize,
+    ) -> Result<Self> {
+        Self::from_op("from_bipartite_edges", || {
+            RawCsr::from_edges((src.raw(), senders, "senders"), (dst.raw(), receivers, "receivers"))
+        })
+    }
+
+    /// The same edges with other values, of any float type. It queues no work, and shares the checked indices, the
     /// schedule and the transpose's. [Example](Self#building-a-matrix)
     pub fn with_values<U: Float>(&self, values: &Tensor<B, U>) -> Result<Csr<B, U>> {
         Csr::from_op("with_values", || RawCsr::new(self.raw.pattern.clone(), Some(values.raw())))
     }
 
-    /// The transpose, whose rows keep the order of the entries. Its indices are sorted out once and kept. The values
-    /// are copied at each call, so keep the result while they stay the same. [Example](Self#building-a-matrix)
+    /// The transpose: the same edges in the same order, each reversed. Its indices are sorted out once and kept. The
+    /// values are copied at each call, so keep the result while they stay the same. [Example](Self#building-a-matrix)
     pub fn transpose(&self) -> Result<Self> {
         Self::from_op("transpose", || self.raw.transpose())
     }
 
-    /// `A + I`: each row of a square matrix gets a last entry of 1 on the diagonal, whether it had one there or not.
+    /// `A + I`: the edges of a square matrix, and after them a loop of 1 at each node, whether it had one or not.
     /// [Example](Self#building-a-matrix)
     pub fn add_self_loops(&self) -> Result<Self> {
         Self::from_op("add_self_loops", || self.raw.add_self_loops())
     }
 
-    /// The matrix that a GCN layer multiplies by: `A + I`, with entry `(i, j)` divided by `sqrt(d[i] * d[j])`, where
-    /// `d` has the sums of its rows. A node whose sum is 0 sends and receives nothing.
+    /// The matrix that a GCN layer multiplies by: the edges, and after them a loop of 1 at each node that has none, with
+    /// entry `(i, j)` divided by `sqrt(d[i] * d[j])`, where `d` has the sums of the rows.
     /// [Example](Self#building-a-matrix)
+    ///
+    /// As in PyG, only the last of a node's loops counts, and any others become 0. A node whose sum is 0 sends and
+    /// receives nothing.
     pub fn gcn_normalize(&self) -> Result<Self> {
         Self::from_op("gcn_normalize", || self.raw.gcn_normalize(T::DTYPE))
     }
@@ -133,7 +153,7 @@ impl<B: Backend, T: Float> Csr<B, T> {
 
 /// # Looking at a matrix
 ///
-/// Indices come out as copies.
+/// Indices come out as copies, in the order of the edges. [`compressed`](Self::compressed) has them row by row.
 ///
 /// ```
 /// # use gpu_ops::prelude::*;
@@ -142,10 +162,8 @@ impl<B: Backend, T: Float> Csr<B, T> {
 /// let graph = Csr::<_, f32>::from_edges(&src, &dst, 2)?;
 /// assert_eq!((graph.device(), graph.rows(), graph.cols(), graph.entries()), (device, 2, 2, 3));
 /// assert!(graph.values().is_none());
-/// assert_eq!(graph.indptr()?.to_vec()?, [0, 1, 3]);
-/// assert_eq!(graph.indices()?.to_vec()?, [0, 1, 0]);
-/// assert_eq!(graph.row_indices()?.to_vec()?, [0, 1, 1]);
-/// assert_eq!(graph.edge_permutation()?.unwrap().to_vec()?, [2, 0, 1]);
+/// assert_eq!(graph.col_indices()?.to_vec()?, [1, 0, 0]);
+/// assert_eq!(graph.row_indices()?.to_vec()?, [1, 1, 0]);
 /// assert_eq!(graph.degrees()?.to_vec()?, [1, 2]);
 /// assert_eq!(graph.diagonal()?.to_vec()?, [1.0, 1.0]);
 /// # Ok::<(), gpu_ops::Error>(())
@@ -171,31 +189,23 @@ impl<B: Backend, T: Float> Csr<B, T> {
         self.raw.pattern.entries()
     }
 
-    /// The value of each entry, unless they are all 1. [Example](Self#looking-at-a-matrix)
+    /// The value of each edge, unless they are all 1. [Example](Self#looking-at-a-matrix)
     pub fn values(&self) -> Option<Tensor<B, T>> {
-        self.raw.values.clone().map(Tensor::from_raw)
+        self.raw.values().cloned().map(Tensor::from_raw)
     }
 
-    /// Where each row's entries start, and where the last row's end. [Example](Self#looking-at-a-matrix)
-    pub fn indptr(&self) -> Result<Tensor<B, i64>> {
-        Tensor::from_op("indptr", || self.raw.pattern.indptr().cast(I64))
+    /// The column of each edge, which is its sender. [Example](Self#looking-at-a-matrix)
+    pub fn col_indices(&self) -> Result<Tensor<B, i64>> {
+        Tensor::from_op("col_indices", || self.by_edges(self.raw.pattern.indices()))
     }
 
-    /// The column of each entry. [Example](Self#looking-at-a-matrix)
-    pub fn indices(&self) -> Result<Tensor<B, i64>> {
-        Tensor::from_op("indices", || self.raw.pattern.indices().cast(I64))
-    }
-
-    /// The row of each entry. [Example](Self#looking-at-a-matrix)
+    /// The row of each edge, which is its receiver. [Example](Self#looking-at-a-matrix)
     pub fn row_indices(&self) -> Result<Tensor<B, i64>> {
-        Tensor::from_op("row_indices", || self.raw.pattern.row_ids().and_then(|rows| rows.cast(I64)))
+        Tensor::from_op("row_indices", || self.by_edges(self.raw.pattern.row_ids()?))
     }
 
-    /// For a matrix made by [`transpose`](Self::transpose) or [`from_edges`](Self::from_edges), the position that each
-    /// entry had before. Select by it to bring data of the edges into this matrix's order.
-    /// [Example](Self#looking-at-a-matrix)
-    pub fn edge_permutation(&self) -> Result<Option<Tensor<B, i64>>> {
-        self.raw.pattern.sources().map(|sources| Tensor::from_op("edge_permutation", || sources.cast(I64))).transpose()
+    fn by_edges(&self, ids: &RawTensor) -> Result<RawTensor> {
+        self.raw.pattern.map_entries(Side::Edge, I64, &[Side::Entry.of(ids)], |v| v[0])?.flatten()
     }
 
     /// The number of entries in each row. [Example](Self#looking-at-a-matrix)
@@ -250,12 +260,12 @@ impl<B: Backend, T: Float> Csr<B, T> {
         Tensor::from_op("spmm", || self.raw.spmm(x.raw(), reduce))
     }
 
-    /// `dot(a[i], b[j])` for each entry `(i, j)`, whatever its value. [Example](Self#products-and-attention)
+    /// `dot(a[i], b[j])` for each edge `(i, j)`, whatever its value. [Example](Self#products-and-attention)
     pub fn sddmm(&self, a: &Tensor<B, T>, b: &Tensor<B, T>) -> Result<Tensor<B, T>> {
         Tensor::from_op("sddmm", || self.raw.pattern.sddmm(a.raw(), b.raw()))
     }
 
-    /// Softmax over each row's entries, of scores that are `[entries]` or `[entries, heads]`.
+    /// Softmax over each row's entries, of scores that are `[edges]` or `[edges, heads]`.
     /// [Example](Self#products-and-attention)
     pub fn edge_softmax(&self, scores: &Tensor<B, T>) -> Result<Tensor<B, T>> {
         Tensor::from_op("edge_softmax", || self.raw.pattern.edge_softmax(scores.raw()))

@@ -5,7 +5,7 @@ use gpu_core::{DType, Result};
 use gpu_ir::internal::Dyn;
 use gpu_ir::{Value, Var, exit_if, for_range, global_id, when};
 
-use super::operand::Operand;
+use super::operand::{Operand, Side};
 use super::pattern::Pattern;
 use super::terms::{TermReader, Terms};
 use crate::collective::{Team, tree};
@@ -17,9 +17,10 @@ const MAX_TEAM: usize = 8;
 const IN_FLIGHT: u32 = 4;
 
 impl Pattern {
-    /// `[entries, width]`: `term` for each entry and feature.
+    /// `[entries, width]`: `term` for each entry and feature, in one of the orders of entries.
     pub fn map_entries(
         &self,
+        order: Side,
         dtype: DType,
         operands: &[Operand<'_>],
         term: impl FnOnce(&[Any]) -> Any,
@@ -27,15 +28,17 @@ impl Pattern {
         let terms = Terms::new(self, operands, None, |inputs| vec![term(inputs).cast_to(dtype.register())])?;
         let out = RawTensor::uninitialized(self.runtime(), dtype, &[self.entries(), terms.width])?;
         let count = self.entries() * terms.lanes();
-        let arguments = (&terms, terms.row_ids()?, Divisor(terms.lanes()), count, Out(&out));
+        let arguments = (&terms, terms.row_ids()?, Divisor(terms.lanes()), count, Out(&out), self.places(order)?);
         let grid = Grid::covering(self.runtime(), count);
-        let launch = Launch::new(self.runtime(), "map_entries", grid, arguments, |(terms, rows, lanes, count, out)| {
+        let launch = Launch::new(self.runtime(), "map_entries", grid, arguments, |arguments| {
+            let (terms, rows, lanes, count, out, places) = arguments;
             exit_if(global_id().ge(count));
             let (entry, lane) = lanes.div_rem(global_id());
             let (entry, feature) = (entry.cast(), lane * terms.vector);
             let of_row = terms.load_row(TermReader::row_of(rows, entry), feature);
             let results = terms.evaluate(&terms.load_entry(&of_row, &terms.locate(entry), feature));
-            out.store_many(global_id() * terms.vector, &results.concat());
+            let place = places.map_or(global_id(), |places| lanes.size * places.assume::<u32>().load(entry) + lane);
+            out.store_many(place * terms.vector, &results.concat());
         });
         // SAFETY: entries and lanes are in range, and `Terms` has checked its operands against the pattern.
         unsafe { launch.run_unchecked()? };
@@ -46,6 +49,7 @@ impl Pattern {
     pub fn sum_features(
         &self,
         name: &str,
+        order: Side,
         dtype: DType,
         heads: usize,
         operands: &[Operand<'_>],
@@ -59,10 +63,10 @@ impl Pattern {
         let team = lanes.next_power_of_two().min(MAX_TEAM) as u32;
         let in_flight = if lanes > team as usize { IN_FLIGHT } else { 1 };
         let sizes = (Divisor(heads), head_width, out.len());
-        let arguments = (&terms, terms.row_ids()?, sizes, Out(&out), Const((team, in_flight)));
+        let arguments = (&terms, terms.row_ids()?, sizes, (Out(&out), self.places(order)?), Const((team, in_flight)));
         let grid = Grid::covering(self.runtime(), out.len() * team as usize);
         let launch = Launch::new(self.runtime(), name, grid, arguments, |arguments| {
-            let (terms, rows, (heads, head_width, count), out, (size, in_flight)) = arguments;
+            let (terms, rows, (heads, head_width, count), (out, places), (size, in_flight)) = arguments;
             let (team, position) = (Team::of(size), global_id() / size);
             let (entry, head) = heads.div_rem(position.min(count - 1));
             let (row, positions) = (TermReader::row_of(rows, entry.cast()), terms.locate(entry.cast()));
@@ -79,11 +83,20 @@ impl Pattern {
                 sum.add(add_up(&sums.collect::<Vec<_>>()));
             });
             let total = team.reduce(sum.total.get(), |a, b| a + b);
-            when(position.lt(count) & team.rank().eq(0), || out.streaming().store(position, total));
+            when(position.lt(count) & team.rank().eq(0), || match places {
+                Some(places) => out.store(heads.size * places.assume::<u32>().load(entry) + head, total),
+                None => out.streaming().store(position, total),
+            });
         });
         // SAFETY: entries and features are in range, and `Terms` has checked its operands against the pattern.
         unsafe { launch.run_unchecked()? };
         Ok(out)
+    }
+
+    /// Where each entry's result goes, unless to its own position.
+    fn places(&self, order: Side) -> Result<Option<&RawTensor>> {
+        assert!(matches!(order, Side::Entry | Side::Edge | Side::Source), "{order:?} is no order of the entries");
+        self.positions(order)
     }
 }
 

@@ -19,9 +19,14 @@ pub(crate) enum Fold {
     Attention,
 }
 
-/// The running result of one invocation: a list of parts that combine independently. A part of `Softmax` or
-/// `Attention` is a maximum followed by sums that are scaled by `exp(-maximum)`, the first of them of ones.
+/// The running result of one invocation: a list of parts that combine independently.
+///
+/// A part of `Mean` is the sum, and the same in units of [`LARGE`]. One of `Softmax` is the maximum, and the sum of the
+/// weights `exp(score - maximum)`. `Attention` adds the weighted means of the values.
 pub(super) type Partial = Vec<Vec<Any>>;
+
+/// More than a row has entries, so that no sum overflows in units of it.
+const LARGE: f64 = (1u64 << 32) as f64;
 
 impl Fold {
     /// Whether combining takes an exponential.
@@ -36,7 +41,7 @@ impl Fold {
     /// The number of parts, and the values in each.
     fn layout(self, vector: u32) -> (usize, usize) {
         match self {
-            Self::Softmax => (vector as usize, 2),
+            Self::Mean | Self::Softmax => (vector as usize, 2),
             Self::Attention => (1, 2 + vector as usize),
             _ => (vector as usize, 1),
         }
@@ -62,6 +67,7 @@ impl Fold {
     pub(super) fn start(self, terms: Vec<Vec<Any>>) -> Partial {
         let scored = |score: Any| vec![score, score.like(1.0)];
         match self {
+            Self::Mean => terms.iter().map(|term| vec![term[0], term[0] * LARGE.recip()]).collect(),
             Self::Softmax => terms.iter().map(|term| scored(term[0])).collect(),
             Self::Attention => vec![scored(terms[0][0]).into_iter().chain(terms.iter().map(|term| term[1])).collect()],
             _ => terms,
@@ -70,10 +76,11 @@ impl Fold {
 
     pub(super) fn combine(self, a: Partial, b: Partial) -> Partial {
         let combine = |(a, b): (&Vec<Any>, &Vec<Any>)| match self {
-            Self::Sum | Self::Mean => vec![a[0] + b[0]],
+            Self::Sum | Self::Mean => a.iter().zip(b).map(|(&a, &b)| a + b).collect(),
             Self::Min => vec![a[0].minimum(b[0])],
             Self::Max => vec![a[0].maximum(b[0])],
-            Self::Softmax | Self::Attention => combine_scaled(a, b),
+            Self::Softmax => combine_sums(a, b),
+            Self::Attention => combine_means(a, b),
         };
         a.iter().zip(&b).map(combine).collect()
     }
@@ -85,28 +92,54 @@ impl Fold {
             Self::Sum | Self::Min | Self::Max => vec![each(&|part| part[0])],
             Self::Mean => {
                 let count = degree().cast_to(partial[0][0].ty());
-                vec![each(&|part| part[0] / count)]
+                vec![each(&|part| mean(part, count))]
             }
-            Self::Softmax => vec![each(&|part| part[0]), each(&softmax_scale)],
-            Self::Attention => {
-                let scale = softmax_scale(&partial[0]);
-                vec![partial[0][2..].iter().map(|&sum| sum * scale).collect()]
-            }
+            Self::Softmax => vec![each(&|part| part[0]), each(&|part| if_defined(part, part[1].reciprocal()))],
+            Self::Attention => vec![partial[0][2..].iter().map(|&mean| if_defined(&partial[0], mean)).collect()],
         }
     }
 }
 
-/// Brings the sums of the part with the smaller maximum to the scale of the other.
-fn combine_scaled(a: &[Any], b: &[Any]) -> Vec<Any> {
+fn mean(sums: &[Any], count: Any) -> Any {
+    let (fits, ty) = (sums[0].is_finite(), count.ty());
+    let mean = fits.select(sums[0], sums[1]) / count;
+    // Rounding must not carry a mean of finite terms past the largest number.
+    let limit = Any::number(ty, if ty == Type::F32 { f32::MAX.into() } else { f64::MAX } / LARGE);
+    fits.select(mean, mean.is_finite().select(mean.min(limit).max(-limit), mean) * LARGE)
+}
+
+/// The greater of two maxima, and the factors that bring the weights under each to its scale.
+fn common_scale(a: Any, b: Any) -> [Any; 3] {
     // Equal infinities would give NaN.
-    let factor = a[0].eq(b[0]).select(a[0].like(0.0), -(a[0] - b[0]).abs()).exp();
-    let (rises, one) = (a[0].lt(b[0]), factor.like(1.0));
-    let (a_factor, b_factor) = (rises.select(factor, one), rises.select(one, factor));
+    let factor = a.eq(b).select(a.like(0.0), -(a - b).abs()).exp();
+    let (rises, one) = (a.lt(b), factor.like(1.0));
+    [rises.select(b, a), rises.select(factor, one), rises.select(one, factor)]
+}
+
+/// Of parts that hold weighted sums in place of means. That takes no division, but they can overflow.
+pub(super) fn combine_sums(a: &[Any], b: &[Any]) -> Vec<Any> {
+    let [maximum, a_factor, b_factor] = common_scale(a[0], b[0]);
     let sums = a[1..].iter().zip(&b[1..]).map(|(&a, &b)| a.fma(a_factor, b * b_factor));
-    std::iter::once(rises.select(b[0], a[0])).chain(sums).collect()
+    std::iter::once(maximum).chain(sums).collect()
+}
+
+/// A part of weighted sums as one of means. The weights sum to at least 1, if there are any.
+pub(super) fn sums_to_means(part: &[Any]) -> Vec<Any> {
+    let scale = part[1].max(1).reciprocal();
+    part[..2].iter().copied().chain(part[2..].iter().map(|&sum| sum * scale)).collect()
+}
+
+fn combine_means(a: &[Any], b: &[Any]) -> Vec<Any> {
+    let [maximum, a_factor, b_factor] = common_scale(a[0], b[0]);
+    let (a_weight, b_weight) = (a[1] * a_factor, b[1] * b_factor);
+    let weight = a_weight + b_weight;
+    let scale = weight.max(1).reciprocal();
+    let (a_share, b_share) = (a_weight * scale, b_weight * scale);
+    let means = a[2..].iter().zip(&b[2..]).map(|(&a, &b)| a.fma(a_share, b * b_share));
+    [maximum, weight].into_iter().chain(means).collect()
 }
 
 /// As in PyTorch, a softmax whose maximum is infinite is NaN.
-fn softmax_scale(part: &[Any]) -> Any {
-    part[0].is_finite().select(part[1].reciprocal(), f64::NAN)
+fn if_defined(part: &[Any], result: Any) -> Any {
+    part[0].is_finite().select(result, f64::NAN)
 }

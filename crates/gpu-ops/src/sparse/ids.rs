@@ -6,6 +6,7 @@ use gpu_core::{Error, ErrorKind, Result, require};
 use gpu_ir::{Array, Value, exit_if, global_id, when};
 
 use crate::index::index_select;
+use crate::scan::cumsum;
 use crate::select::partition_point;
 use crate::sort::{bits_for, sort_keys};
 use crate::types::{INDICES, require_type};
@@ -82,6 +83,16 @@ pub(super) fn starts(sorted: &RawTensor, count: usize) -> Result<RawTensor> {
     ranks(sorted, 0, count)
 }
 
+/// The `indptr` of rows with these i64 lengths, and their sum.
+pub(super) fn boundaries(lengths: &RawTensor) -> Result<(RawTensor, usize)> {
+    let (ends, rows) = (cumsum(lengths, 0, false)?, lengths.len());
+    let count = if rows == 0 { 0 } else { read_at(&ends, rows - 1)? as usize };
+    require_size("entries", count)?;
+    let indptr = RawTensor::zeros(lengths.runtime(), U32, &[rows + 1])?;
+    indptr.slice(0, 1, rows + 1, 1)?.copy_from(&ends)?;
+    Ok((indptr, count))
+}
+
 /// The row of each of the `count` entries of a contiguous `indptr`.
 pub(super) fn owners(indptr: &RawTensor, count: usize) -> Result<RawTensor> {
     ranks(&indptr.slice(0, 1, indptr.len(), 1)?, 1, count)
@@ -108,4 +119,31 @@ pub(super) fn take(from: &RawTensor, list: &RawTensor) -> Result<RawTensor> {
 /// A contiguous list of numbers below `end` in stable order, and the position that each had.
 pub(super) fn sorted(list: &RawTensor, end: usize) -> Result<(RawTensor, RawTensor)> {
     sort_keys(list, bits_for(end))
+}
+
+/// As [`sorted`], or `None` for a list that is in order already. It waits for the device.
+pub(super) fn sorted_if_needed(list: &RawTensor, end: usize) -> Result<Option<(RawTensor, RawTensor)>> {
+    let (runtime, count, fault) = (list.runtime(), list.len(), FirstFault::new(list)?);
+    let arguments = (list, count, fault.argument());
+    Launch::new(runtime, "find_descent", Grid::covering(runtime, count), arguments, |(list, count, fault)| {
+        let (list, fault, next) = (list.assume::<u32>(), fault.assume::<u32>(), global_id() + 1);
+        exit_if(next.ge(count));
+        // Half of a shuffled list would queue up to report.
+        let is_news = fault.atomic_load(0).eq(u32::MAX);
+        when(is_news & list.load(next).lt(list.load(next - 1)), || FirstFault::report(fault, next));
+    })
+    .run()?;
+    fault.read()?.map(|_| sorted(list, end)).transpose()
+}
+
+/// The position of each number in a contiguous permutation.
+pub(super) fn inverse(list: &RawTensor) -> Result<RawTensor> {
+    let (runtime, count) = (list.runtime(), list.len());
+    let out = list.new_uninitialized(U32, &[count])?;
+    Launch::new(runtime, "invert", Grid::covering(runtime, count), (list, count, Out(&out)), |(list, count, out)| {
+        exit_if(global_id().ge(count));
+        out.assume::<u32>().store(list.assume::<u32>().load(global_id()), global_id().cast::<u32>());
+    })
+    .run()?;
+    Ok(out)
 }

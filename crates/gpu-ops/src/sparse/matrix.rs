@@ -12,19 +12,32 @@ use crate::types::{FLOATS, require_type};
 
 #[derive(Clone, Debug)]
 pub(crate) struct RawCsr {
-    pub pattern: Arc<Pattern>,
-    /// One for each entry. Without them every entry is 1.
-    pub values: Option<RawTensor>,
+    pub pattern: Pattern,
+    /// One for each edge. Without them every entry is 1.
+    values: Option<RawTensor>,
 }
 
 impl RawCsr {
-    pub fn new(pattern: Arc<Pattern>, values: Option<&RawTensor>) -> Result<Self> {
+    pub fn new(pattern: Pattern, values: Option<&RawTensor>) -> Result<Self> {
         if let Some(values) = values {
             require_shape("values", values, &[Some(pattern.entries())], "entries")?;
             let is_near = Arc::ptr_eq(values.runtime(), pattern.runtime());
             require!(is_near, "`values` is on another device than the indices; move it with `to_device`");
         }
         Ok(Self { pattern, values: values.cloned() })
+    }
+
+    pub fn values(&self) -> Option<&RawTensor> {
+        self.values.as_ref()
+    }
+
+    /// A copy of the values in the order of the entries.
+    pub fn values_by_rows(&self) -> Result<Option<RawTensor>> {
+        self.values().map(|values| self.pattern.reorder(Side::Edge.of(values), Side::Entry)).transpose()
+    }
+
+    pub fn transpose(&self) -> Result<Self> {
+        Self::new(self.pattern.transposed()?, self.values().map(RawTensor::copy).transpose()?.as_ref())
     }
 
     pub fn spmv(&self, x: &RawTensor) -> Result<RawTensor> {
@@ -47,31 +60,19 @@ impl RawCsr {
 
     /// The operands, and after them the values if there are any.
     pub fn weighted<'a>(&'a self, operands: &[Operand<'a>]) -> Vec<Operand<'a>> {
-        operands.iter().copied().chain(self.values.iter().map(|values| Side::Entry.of(values))).collect()
+        operands.iter().copied().chain(self.values.iter().map(|values| Side::Edge.of(values))).collect()
     }
 
     /// The values, or a view of as many ones.
     pub fn values_or_ones(&self, dtype: DType) -> Result<RawTensor> {
-        let one = || RawTensor::full(self.pattern.runtime(), dtype, &[], Any::number(dtype.register(), 1));
-        self.values.clone().map_or_else(|| one()?.expand(&[self.pattern.entries()]), Ok)
+        self.values().cloned().map_or_else(|| super::ones(self.pattern.runtime(), dtype, self.pattern.entries()), Ok)
     }
 
     pub fn diagonal(&self, dtype: DType) -> Result<RawTensor> {
         let (pattern, values) = (&self.pattern, self.values_or_ones(dtype)?);
-        let operands = [pattern.row_ids()?, pattern.indices(), &values].map(|list| Side::Entry.of(list));
+        let operands = [Side::Entry.of(pattern.row_ids()?), Side::Entry.of(pattern.indices()), Side::Edge.of(&values)];
         let sums = pattern.fold_rows("diagonal", Fold::Sum, dtype, &operands, |v| v[0].eq(v[1]).select(v[2], 0))?;
         sums.flatten()?.slice(0, 0, pattern.rows().min(pattern.cols()), 1)
-    }
-
-    pub fn gcn_normalize(&self, dtype: DType) -> Result<Self> {
-        let looped = self.add_self_loops()?;
-        let (pattern, values) = (looped.pattern.clone(), looped.values_or_ones(dtype)?);
-        let degrees =
-            pattern.fold_rows("degrees", Fold::Sum, dtype.accumulator(), &[Side::Entry.of(&values)], |v| v[0])?;
-        let scales = map_one(&[&degrees], degrees.dtype(), |v| v[0].ne(0).select(v[0].rsqrt(), 0))?;
-        let operands = looped.weighted(&[Side::Row.of(&scales), Side::Column.of(&scales)]);
-        let values = pattern.map_entries(dtype, &operands, product)?.flatten()?;
-        Ok(Self { pattern, values: Some(values) })
     }
 }
 
@@ -100,8 +101,20 @@ impl Pattern {
     pub fn sddmm(&self, a: &RawTensor, b: &RawTensor) -> Result<RawTensor> {
         require_shape("a", a, &[Some(self.rows()), None], "rows, features")?;
         require_shape("b", b, &[Some(self.cols()), Some(a.shape()[1])], "columns, features")?;
-        self.sum_features("sddmm", common_dtype(a, &[b])?, 1, &[Side::Row.of(a), Side::Column.of(b)], product)?
-            .flatten()
+        self.sum_features(
+            "sddmm",
+            Side::Edge,
+            common_dtype(a, &[b])?,
+            1,
+            &[Side::Row.of(a), Side::Column.of(b)],
+            product,
+        )?
+        .flatten()
+    }
+
+    /// A copy of a list with an element for each entry, in another of their orders.
+    pub fn reorder(&self, list: Operand<'_>, order: Side) -> Result<RawTensor> {
+        self.map_entries(order, list.tensor.dtype(), &[list], |v| v[0])?.flatten()
     }
 
     /// Refuses a matrix that is not a graph's.

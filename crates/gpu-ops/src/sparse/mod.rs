@@ -6,11 +6,13 @@
 mod attention;
 mod backward;
 mod build;
+mod compressed;
 mod csr;
 mod entries;
 mod features;
 mod fold;
 mod ids;
+mod loops;
 mod matrix;
 mod operand;
 mod pattern;
@@ -23,6 +25,7 @@ mod terms;
 mod tiles;
 
 pub use self::attention::GatGradients;
+pub use self::compressed::Compressed;
 pub use self::csr::Csr;
 pub use self::features::GraphFeatures;
 pub(crate) use self::fold::Fold;
@@ -31,8 +34,15 @@ pub(crate) use self::operand::Side;
 pub(crate) use self::pattern::Pattern;
 pub(crate) use self::table::OPS;
 
-use gpu_core::internal::RawTensor;
-use gpu_core::{Result, require};
+use std::sync::Arc;
+
+use gpu_core::internal::{Any, RawTensor, Runtime};
+use gpu_core::{DType, Result, require};
+
+/// A view of so many ones.
+fn ones(runtime: &Arc<Runtime>, dtype: DType, count: usize) -> Result<RawTensor> {
+    RawTensor::full(runtime, dtype, &[], Any::number(dtype.register(), 1))?.expand(&[count])
+}
 
 /// Refuses any other shape. A size of `None` is free, and `meaning` names the dims.
 fn require_shape(name: &str, tensor: &RawTensor, sizes: &[Option<usize>], meaning: &str) -> Result<()> {

@@ -12,16 +12,31 @@ const MAX_VECTOR: usize = 4;
 /// What the first dim of an operand counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Side {
-    Entry,
     Row,
     Column,
-    /// Entries, in the order that they had before the pattern was transposed or grouped.
+    /// Entries, row by row.
+    Entry,
+    /// Entries, in the caller's order.
+    Edge,
+    /// Entries, in the order of the transpose's rows.
     Source,
 }
 
 impl Side {
     pub fn of(self, tensor: &RawTensor) -> Operand<'_> {
         Operand { side: self, tensor }
+    }
+}
+
+impl Pattern {
+    /// The position of each entry on a side, unless that is its own number or its row's.
+    pub(super) fn positions(&self, side: Side) -> Result<Option<&RawTensor>> {
+        Ok(match side {
+            Side::Row | Side::Entry => None,
+            Side::Column => Some(self.indices()),
+            Side::Edge => self.edges(),
+            Side::Source => Some(self.sources()?),
+        })
     }
 }
 
@@ -56,13 +71,13 @@ impl Matrix {
     /// The kernels' safety rests on these checks.
     pub fn new(operand: Operand<'_>, pattern: &Pattern, width: usize) -> Result<Self> {
         let (side, shape, features) = (operand.side, operand.tensor.shape(), operand.features());
+        let side = if side == Side::Edge && pattern.edges().is_none() { Side::Entry } else { side };
         let count = match side {
-            Side::Entry => Some(pattern.entries()),
-            Side::Row => Some(pattern.rows()),
-            Side::Column => Some(pattern.cols()),
-            Side::Source => pattern.sources().map(RawTensor::len),
+            Side::Row => pattern.rows(),
+            Side::Column => pattern.cols(),
+            Side::Entry | Side::Edge | Side::Source => pattern.entries(),
         };
-        let fits = count.is_some() && shape.first() == count.as_ref() && width.is_multiple_of(features);
+        let fits = shape.first() == Some(&count) && width.is_multiple_of(features);
         require!(fits, "an operand of shape {shape:?} does not fit the sparse matrix");
         operand.tensor.require_on(pattern.runtime())?;
         let mut tensor = operand.tensor.reshape(&[shape[0], features])?;

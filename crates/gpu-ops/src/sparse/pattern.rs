@@ -1,25 +1,45 @@
 //! Where a sparse matrix has its entries: checked once, and shared by matrices that differ only in their values.
+//!
+//! *Entries* are stored row by row. *Edges* are the same entries in the caller's order, which all their data has.
 
 use std::sync::{Arc, OnceLock};
 
+use gpu_core::DType::U32;
 use gpu_core::internal::{Grid, Launch, RawTensor, Runtime, unrecorded};
 use gpu_core::{Result, refuse, require};
 use gpu_ir::{global_id, when};
 
 use super::ids::{self, FirstFault};
+use super::loops::Looped;
 use super::schedule::Schedule;
+
+/// Clones share all that has been worked out, and so does the transpose.
+#[derive(Clone, Debug)]
+pub(crate) struct Pattern {
+    own: Arc<Layout>,
+    transposed: Arc<OnceLock<Arc<Layout>>>,
+}
+
+/// The order of a pattern's edges.
+#[derive(Clone, Debug)]
+pub(crate) enum Order {
+    /// That of its entries, since it was given row by row.
+    ByRows,
+    /// That of a list. Unless the list was sorted by row, this has the edge of each entry.
+    Listed(Option<RawTensor>),
+}
 
 /// Kernels index by these lists without checks, so none of them is ever handed to a user.
 #[derive(Debug)]
-pub(crate) struct Pattern {
+struct Layout {
     indptr: RawTensor,
     indices: RawTensor,
     cols: usize,
+    order: Order,
     schedule: Schedule,
-    /// For a pattern made by reordering entries, the position that each had before.
-    sources: Option<RawTensor>,
     row_ids: OnceLock<RawTensor>,
-    transposed: OnceLock<Arc<Pattern>>,
+    sources: OnceLock<RawTensor>,
+    looped: Looped,
 }
 
 impl Pattern {
@@ -31,85 +51,119 @@ impl Pattern {
         let indices = ids::checked("indices", indices, cols, &format!("{cols} columns"))?;
         let indptr = checked_indptr(indptr, indices.len())?;
         // SAFETY: both are private copies that have just been checked.
-        unsafe { Self::trusted(indptr, indices, cols) }
+        unsafe { Self::trusted(indptr, indices, cols, Order::ByRows) }
     }
 
     /// # Safety
-    /// Both lists are contiguous u32 that nothing will write to. `indptr` rises from 0 to the length of `indices`,
-    /// which are below `cols`.
-    pub unsafe fn trusted(indptr: RawTensor, indices: RawTensor, cols: usize) -> Result<Self> {
+    /// The lists are contiguous u32 that nothing will write to. `indptr` rises from 0 to the length of `indices`,
+    /// which are below `cols`. A list in `order` is a permutation of that length.
+    pub unsafe fn trusted(indptr: RawTensor, indices: RawTensor, cols: usize, order: Order) -> Result<Self> {
         ids::require_size("rows", indptr.len() - 1)?;
         ids::require_size("entries", indices.len())?;
         let schedule = Schedule::new(&indptr, indices.len())?;
-        Ok(Self {
-            indptr,
-            indices,
-            cols,
-            schedule,
-            sources: None,
-            row_ids: OnceLock::new(),
-            transposed: OnceLock::new(),
-        })
+        let (row_ids, sources, looped) = Default::default();
+        let own = Arc::new(Layout { indptr, indices, cols, order, schedule, row_ids, sources, looped });
+        Ok(Self { own, transposed: Arc::default() })
     }
 
-    /// Sorts entries by row alone, stably, and keeps where each came from.
+    /// From the row and the column of each edge. A row keeps the order of its edges.
     ///
     /// # Safety
-    /// The lists are contiguous u32 of one length, below `rows` and `cols`.
-    pub unsafe fn grouped(row_ids: &RawTensor, col_ids: &RawTensor, rows: usize, cols: usize) -> Result<Self> {
-        let (row_ids, sources) = ids::sorted(row_ids, rows)?;
-        // SAFETY: both lists are new, and the caller vouches for their ranges.
-        let pattern = unsafe { Self::trusted(ids::starts(&row_ids, rows + 1)?, ids::take(col_ids, &sources)?, cols)? };
-        Ok(Self { sources: Some(sources), row_ids: row_ids.into(), ..pattern })
+    /// The lists are contiguous u32 of one length that nothing will write to, below `rows` and `cols`.
+    pub unsafe fn listed(row_ids: RawTensor, col_ids: RawTensor, rows: usize, cols: usize) -> Result<Self> {
+        let (row_ids, indices, edges) = match ids::sorted_if_needed(&row_ids, rows)? {
+            Some((sorted, edges)) => (sorted, ids::take(&col_ids, &edges)?, Some(edges)),
+            None => (row_ids, col_ids, None),
+        };
+        // SAFETY: the rows are sorted, and the caller vouches for the ranges.
+        let pattern = unsafe { Self::trusted(ids::starts(&row_ids, rows + 1)?, indices, cols, Order::Listed(edges))? };
+        pattern.own.row_ids.get_or_init(|| row_ids);
+        Ok(pattern)
     }
 
     pub fn runtime(&self) -> &Arc<Runtime> {
-        self.indptr.runtime()
+        self.indptr().runtime()
     }
 
     pub fn rows(&self) -> usize {
-        self.indptr.len() - 1
+        self.indptr().len() - 1
     }
 
     pub fn cols(&self) -> usize {
-        self.cols
+        self.own.cols
     }
 
     pub fn entries(&self) -> usize {
-        self.indices.len()
+        self.indices().len()
     }
 
     pub fn indptr(&self) -> &RawTensor {
-        &self.indptr
+        &self.own.indptr
     }
 
     pub fn indices(&self) -> &RawTensor {
-        &self.indices
+        &self.own.indices
     }
 
-    pub fn sources(&self) -> Option<&RawTensor> {
-        self.sources.as_ref()
+    pub fn order(&self) -> &Order {
+        &self.own.order
+    }
+
+    /// The edge of each entry, unless that is its own number.
+    pub fn edges(&self) -> Option<&RawTensor> {
+        match &self.own.order {
+            Order::Listed(edges) => edges.as_ref(),
+            Order::ByRows => None,
+        }
+    }
+
+    /// The edge of each entry.
+    pub fn edge_ids(&self) -> Result<RawTensor> {
+        self.edges().cloned().map_or_else(|| RawTensor::arange(self.runtime(), U32, self.entries()), Ok)
+    }
+
+    /// The edges of some entries.
+    pub fn edges_of(&self, entries: &RawTensor) -> Result<RawTensor> {
+        self.edges().map_or_else(|| Ok(entries.clone()), |edges| ids::take(edges, entries))
     }
 
     pub(super) fn schedule(&self) -> &Schedule {
-        &self.schedule
+        &self.own.schedule
+    }
+
+    pub(super) fn looped(&self) -> &Looped {
+        &self.own.looped
     }
 
     /// The row of each entry.
     pub fn row_ids(&self) -> Result<&RawTensor> {
-        cached(&self.row_ids, || ids::owners(&self.indptr, self.entries()))
+        cached(&self.own.row_ids, || ids::owners(self.indptr(), self.entries()))
     }
 
-    pub fn transposed(&self) -> Result<&Arc<Self>> {
-        cached(&self.transposed, || {
-            // SAFETY: these are this pattern's columns and rows.
-            unsafe { Self::grouped(&self.indices, self.row_ids()?, self.cols, self.rows()) }.map(Arc::new)
-        })
+    /// The position of each entry in the transpose.
+    pub fn sources(&self) -> Result<&RawTensor> {
+        // Of the two, the one that was made by transposing has had its own from the start.
+        cached(&self.own.sources, || ids::inverse(self.transposed()?.sources()?))
+    }
+
+    /// The same edges, reversed.
+    pub fn transposed(&self) -> Result<Self> {
+        let own = cached(&self.transposed, || {
+            let (row_ids, sources) = ids::sorted(self.indices(), self.cols())?;
+            let (indptr, indices) = (ids::starts(&row_ids, self.cols() + 1)?, ids::take(self.row_ids()?, &sources)?);
+            let order = Order::Listed(Some(self.edges_of(&sources)?));
+            // SAFETY: these are this pattern's columns, rows and edges, sorted by column.
+            let layout = unsafe { Self::trusted(indptr, indices, self.rows(), order)? }.own;
+            layout.row_ids.get_or_init(|| row_ids);
+            layout.sources.get_or_init(|| sources);
+            Ok(layout)
+        })?;
+        Ok(Self { own: own.clone(), transposed: Arc::new(self.own.clone().into()) })
     }
 }
 
 /// Threads that race here each make the value, and the first to finish wins.
-fn cached<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+pub(super) fn cached<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
     match cell.get() {
         Some(value) => Ok(value),
         None => unrecorded(make).map(|value| cell.get_or_init(|| value)),

@@ -4,9 +4,9 @@ use gpu_core::Target;
 use gpu_core::internal::{AnyArray, Argument, Binder, Const, Out, RawTensor, Tracer};
 use gpu_ir::{Array, Value, branch, for_range, when};
 
-use super::fold::{Fold, Partial};
+use super::fold::{Fold, Partial, combine_sums, sums_to_means};
 use super::schedule::Piece;
-use crate::collective::{State, StateVar, Team};
+use crate::collective::{State, StateVar, Team, tree};
 
 /// What is compiled in.
 #[derive(Clone, Copy, Debug, Hash)]
@@ -16,6 +16,7 @@ pub(super) struct Plan {
     /// The invocations that take turns at a piece's entries.
     pub ways: u32,
     pub in_flight: u32,
+    pub of_partials: bool,
 }
 
 impl Plan {
@@ -30,7 +31,7 @@ impl Plan {
             () if fold.is_scaled() => (2, 1, 2),
             () => (8, 1, 4),
         };
-        Self { fold, vector, ways: (min_team / lanes.next_power_of_two()).max(min_ways) as u32, in_flight }
+        Self { fold, vector, ways: (min_team / lanes.next_power_of_two()).max(min_ways) as u32, in_flight, of_partials }
     }
 }
 
@@ -78,18 +79,39 @@ pub(super) struct Folder {
 
 impl Folder {
     /// Combines what `load` gives for a piece's entries, several at a time. Whole teams must reach it.
-    pub fn fold(&self, piece: Piece, load: impl FnOnce(&[Value<u32>]) -> Vec<Partial>) -> Partial {
-        let Plan { fold, ways, in_flight, .. } = self.plan;
-        let (team, total) = (Team::of(ways), StateVar::new(self.identity()));
-        for_range(piece.start + team.rank(), piece.end, ways * in_flight, |first: Value<u32>| {
+    pub fn fold(&self, piece: Piece, load: impl Fn(&[Value<u32>]) -> Vec<Partial>) -> Partial {
+        let Plan { fold, ways, in_flight, of_partials, .. } = self.plan;
+        let combine = |a, b| fold.combine(a, b);
+        let own = if fold == Fold::Attention && !of_partials {
+            // Sums are quicker than means, which are needed only where the sums overflow.
+            let sums = self.fold_own(piece, in_flight, &load, |a, b| vec![combine_sums(&a[0], &b[0])]).remove(0);
+            let (own, all) = (StateVar::new(vec![sums_to_means(&sums)]), tree(&sums[2..], &|a, b| a + b));
+            when(!all.is_finite(), || own.set(self.fold_own(piece, 1, &load, combine)));
+            own.get()
+        } else {
+            self.fold_own(piece, in_flight, &load, combine)
+        };
+        Team::of(ways).reduce(own, combine)
+    }
+
+    /// This invocation's share of a piece.
+    fn fold_own(
+        &self,
+        piece: Piece,
+        in_flight: u32,
+        load: impl Fn(&[Value<u32>]) -> Vec<Partial>,
+        combine: impl Fn(Partial, Partial) -> Partial,
+    ) -> Partial {
+        let (ways, total) = (self.plan.ways, StateVar::new(self.identity()));
+        for_range(piece.start + Team::of(ways).rank(), piece.end, ways * in_flight, |first: Value<u32>| {
             // Past the end an entry is read again, which hits the cache and keeps branches from between the loads.
             let exists: Vec<_> = (0..in_flight).map(|step| (first + step * ways).lt(piece.end)).collect();
             let entries = (0..in_flight).zip(&exists).map(|(step, exists)| exists.select(first + step * ways, first));
             let terms = load(&entries.collect::<Vec<_>>()).into_iter().zip(&exists);
-            let add = |sum: Partial, (term, &exists)| fold.combine(sum.clone(), term).only_where(exists, &sum);
+            let add = |sum: Partial, (term, &exists)| combine(sum.clone(), term).only_where(exists, &sum);
             total.set(terms.fold(total.get(), add));
         });
-        team.reduce(total.get(), |a, b| fold.combine(a, b))
+        total.get()
     }
 
     /// A lane's partial result from the level before.

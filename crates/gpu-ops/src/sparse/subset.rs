@@ -6,9 +6,9 @@ use gpu_core::{Backend, Float, Index, Result, Tensor, refuse};
 use gpu_ir::{Value, choose, exit_if, global_id, when};
 
 use super::ids::{self, FirstFault};
+use super::pattern::Order;
 use super::{Csr, Pattern, RawCsr};
 use crate::random::{Draw, Generator};
-use crate::scan::cumsum;
 use crate::select::unique;
 
 /// The new number of a node that a subgraph leaves out.
@@ -16,8 +16,9 @@ const ABSENT: u32 = u32::MAX;
 
 /// # Parts of a matrix
 ///
-/// Those that leave out entries come with the position that each remaining one has in this matrix, by which to select
-/// data of the edges. Like any way to build a matrix, they wait for the device.
+/// Those that leave out edges come with the position that each remaining one has among this matrix's, by which to select
+/// their data. They keep this matrix's order, but that a part of one that [`new`](Self::new) took row by row is row by
+/// row too. Like any way to build a matrix, they wait for the device.
 ///
 /// ```
 /// # use gpu_ops::prelude::*;
@@ -26,12 +27,12 @@ const ABSENT: u32 = u32::MAX;
 /// let graph = Csr::<_, f32>::new(&list(&[0, 2, 3, 4])?, &list(&[1, 2, 0, 0])?, None, 3)?;
 ///
 /// let (first, edges) = graph.select_rows(&list(&[0])?)?;
-/// assert_eq!((first.indices()?.to_vec()?, edges.to_vec()?), (vec![1, 2], vec![0, 1]));
+/// assert_eq!((first.col_indices()?.to_vec()?, edges.to_vec()?), (vec![1, 2], vec![0, 1]));
 /// let (compact, senders) = first.compact_columns()?;
-/// assert_eq!((compact.indices()?.to_vec()?, senders.to_vec()?), (vec![0, 1], vec![1, 2]));
+/// assert_eq!((compact.col_indices()?.to_vec()?, senders.to_vec()?), (vec![0, 1], vec![1, 2]));
 ///
 /// let (part, edges) = graph.subgraph(&list(&[2, 0])?)?;
-/// assert_eq!((part.indices()?.to_vec()?, edges.to_vec()?), (vec![1, 0], vec![3, 1]));
+/// assert_eq!((part.col_indices()?.to_vec()?, edges.to_vec()?), (vec![1, 0], vec![3, 1]));
 ///
 /// let (sample, _) = graph.sample_neighbors(&list(&[0, 1])?, 1, &Generator::new(&device, 0)?)?;
 /// assert_eq!(sample.degrees()?.to_vec()?, [1, 1]);
@@ -43,8 +44,8 @@ impl<B: Backend, T: Float> Csr<B, T> {
         self.part("select_rows", |pattern| Subset::of_rows(pattern, &checked_rows("rows", rows.raw(), pattern)?, None))
     }
 
-    /// The edges between distinct `nodes` of a square matrix, in which node `nodes[i]` becomes node `i`. Each row keeps
-    /// the order of its entries. [Example](Self#parts-of-a-matrix)
+    /// The edges between distinct `nodes` of a square matrix, in which node `nodes[i]` becomes node `i`.
+    /// [Example](Self#parts-of-a-matrix)
     pub fn subgraph<I: Index>(&self, nodes: &Tensor<B, I>) -> Result<(Self, Tensor<B, i64>)> {
         self.part("subgraph", |pattern| Subset::between(pattern, nodes.raw()))
     }
@@ -82,9 +83,9 @@ impl<B: Backend, T: Float> Csr<B, T> {
         pick: impl FnOnce(&Pattern) -> Result<Subset>,
     ) -> Result<(Self, Tensor<B, i64>)> {
         op(name, || {
-            let subset = pick(&self.raw.pattern)?;
-            let entries = Tensor::from_raw(subset.entries.cast(I64)?);
-            Ok((Self::from_raw(subset.into_matrix(self.raw.values.as_ref())?), entries))
+            let (pattern, edges) = pick(&self.raw.pattern)?.into_part_of(&self.raw.pattern)?;
+            let values = self.raw.values().map(|values| ids::take(values, &edges)).transpose()?;
+            Ok((Self::from_raw(RawCsr::new(pattern, values.as_ref())?), Tensor::from_raw(edges.cast(I64)?)))
         })
     }
 }
@@ -92,9 +93,10 @@ impl<B: Backend, T: Float> Csr<B, T> {
 impl RawCsr {
     fn compact_columns(&self) -> Result<(Self, RawTensor)> {
         let [columns, indices, _] = unique(self.pattern.indices())?;
-        // SAFETY: `indptr` is a checked pattern's, and the new indices are positions in `columns`.
-        let pattern = unsafe { Pattern::trusted(self.pattern.indptr().clone(), indices.cast(U32)?, columns.len())? };
-        Ok((Self { pattern: pattern.into(), values: self.values.clone() }, columns.cast(I64)?))
+        let (indptr, order) = (self.pattern.indptr().clone(), self.pattern.order().clone());
+        // SAFETY: `indptr` and `order` are a checked pattern's, and the new indices are positions in `columns`.
+        let pattern = unsafe { Pattern::trusted(indptr, indices.cast(U32)?, columns.len(), order)? };
+        Ok((Self::new(pattern, self.values())?, columns.cast(I64)?))
     }
 }
 
@@ -117,7 +119,7 @@ impl Subset {
     fn of_rows(pattern: &Pattern, rows: &RawTensor, sampling: Option<(u32, &Draw)>) -> Result<Self> {
         let (runtime, degrees) = (pattern.runtime(), ids::take(&pattern.degrees(U32)?, rows)?);
         let fanout = sampling.as_ref().map_or(u32::MAX, |&(fanout, _)| fanout);
-        let (indptr, count) = boundaries(&map_one(&[&degrees], I64, |v| v[0].min(fanout))?)?;
+        let (indptr, count) = ids::boundaries(&map_one(&[&degrees], I64, |v| v[0].min(fanout))?)?;
         let entries = rows.new_uninitialized(U32, &[count])?;
         let lists = vec![ids::owners(&indptr, count)?, indptr.clone(), ids::take(pattern.indptr(), rows)?, degrees];
         let arguments = (lists, sampling, count, Out(&entries));
@@ -147,7 +149,7 @@ impl Subset {
         let numbers = new_numbers(&nodes, pattern.rows())?;
         let rows = Self::of_rows(pattern, &nodes, None)?;
         let indices = ids::take(&numbers, &rows.indices)?;
-        let (kept_before, count) = boundaries(&map_one(&[&indices], I64, |v| v[0].ne(ABSENT).erase())?)?;
+        let (kept_before, count) = ids::boundaries(&map_one(&[&indices], I64, |v| v[0].ne(ABSENT).erase())?)?;
         let kept = ids::owners(&kept_before, count)?;
         Ok(Self {
             indptr: ids::take(&kept_before, &rows.indptr)?,
@@ -157,22 +159,20 @@ impl Subset {
         })
     }
 
-    fn into_matrix(self, values: Option<&RawTensor>) -> Result<RawCsr> {
-        let values = values.map(|values| ids::take(values, &self.entries)).transpose()?;
+    /// The pattern, and the position that each of its edges has among the whole's.
+    fn into_part_of(self, whole: &Pattern) -> Result<(Pattern, RawTensor)> {
+        let edges = whole.edges_of(&self.entries)?;
+        let (edges, order) = match whole.order() {
+            Order::ByRows => (edges, Order::ByRows),
+            Order::Listed(_) => match ids::sorted_if_needed(&edges, whole.entries())? {
+                Some((sorted, entries)) => (sorted, Order::Listed(Some(ids::inverse(&entries)?))),
+                None => (edges, Order::Listed(None)),
+            },
+        };
         // SAFETY: the lists are new. `indptr` holds running counts of the entries, whose columns are a checked
         // pattern's or positions in the list of nodes.
-        Ok(RawCsr { pattern: unsafe { Pattern::trusted(self.indptr, self.indices, self.cols)? }.into(), values })
+        Ok((unsafe { Pattern::trusted(self.indptr, self.indices, self.cols, order)? }, edges))
     }
-}
-
-/// The `indptr` of rows with these i64 lengths, and their sum.
-fn boundaries(lengths: &RawTensor) -> Result<(RawTensor, usize)> {
-    let (ends, rows) = (cumsum(lengths, 0, false)?, lengths.len());
-    let count = if rows == 0 { 0 } else { ids::read_at(&ends, rows - 1)? as usize };
-    ids::require_size("entries", count)?;
-    let indptr = RawTensor::zeros(lengths.runtime(), U32, &[rows + 1])?;
-    indptr.slice(0, 1, rows + 1, 1)?.copy_from(&ends)?;
-    Ok((indptr, count))
 }
 
 /// For each of a graph's nodes, its position in a checked list, or [`ABSENT`]. A repeat is refused.

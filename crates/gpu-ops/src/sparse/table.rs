@@ -5,8 +5,9 @@ use gpu_core::Result;
 use gpu_core::internal::RawTensor;
 
 use super::attention::Gat;
+use super::build::Coalesced;
 use super::features::{gat_score, gin_combine, topk_score};
-use super::{Pattern, RawCsr};
+use super::{Pattern, RawCsr, Side};
 use crate::registry::{Call, Op};
 use crate::types::{ALL, FLOATS, INDICES, NUMBERS};
 
@@ -64,14 +65,20 @@ pub(crate) const OPS: &[Op] = &[
         |call| {
             let (row, col, values) =
                 (call.input_of("row", INDICES)?, call.input_of("col", INDICES)?, call.input("values")?);
-            parts(&RawCsr::from_coo(row, col, values, call.parameter("rows")?, call.parameter("cols")?)?)
+            let sums = Coalesced::new(row, col, values, call.parameter("rows")?, call.parameter("cols")?)?;
+            Ok(vec![sums.indptr.cast(I64)?, sums.indices.cast(I64)?, sums.values])
         },
     ),
     Op::new(
         "csr_transpose(indptr, indices, [values]; cols) -> indptr, indices, values",
         ALL,
         "The transpose, whose rows keep the order of the entries. Without `values`, they are f32 ones.",
-        |call| parts(&matrix(call, call.parameter("cols")?)?.transpose()?),
+        |call| {
+            let matrix = matrix(call, call.parameter("cols")?)?;
+            let pattern = matrix.pattern.transposed()?;
+            let values = pattern.reorder(Side::Edge.of(&matrix.values_or_ones(F32)?), Side::Entry)?;
+            Ok(vec![pattern.indptr().cast(I64)?, pattern.indices().cast(I64)?, values])
+        },
     ),
 ];
 
@@ -90,16 +97,11 @@ fn rows_alone(call: &Call<'_>, entries: usize) -> Result<Pattern> {
 }
 
 fn matrix(call: &Call<'_>, cols: usize) -> Result<RawCsr> {
-    RawCsr::new(pattern(call, cols)?.into(), call.optional_input("values")?)
+    RawCsr::new(pattern(call, cols)?, call.optional_input("values")?)
 }
 
 fn attend(call: &Call<'_>, run: impl FnOnce(Gat<'_>) -> Result<Vec<RawTensor>>) -> Result<Vec<RawTensor>> {
     let h = call.input("h")?;
     let graph = pattern(call, first_size(h))?;
     run(Gat::new(&graph, h, call.input("a_src")?, call.input("a_dst")?, call.parameter("slope")?)?)
-}
-
-fn parts(matrix: &RawCsr) -> Result<Vec<RawTensor>> {
-    let values = matrix.values_or_ones(F32)?.contiguous()?;
-    Ok(vec![matrix.pattern.indptr().cast(I64)?, matrix.pattern.indices().cast(I64)?, values])
 }

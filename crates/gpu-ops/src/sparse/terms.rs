@@ -9,10 +9,15 @@ use gpu_ir::{Array, Value};
 use super::operand::{Matrix, MatrixReader, Operand, Side, vector_dividing};
 use super::pattern::Pattern;
 
+/// The sides on which an entry's position comes from a list.
+const LISTED: [Side; 3] = [Side::Column, Side::Edge, Side::Source];
+
 /// A traced closure with its operands.
 pub(super) struct Terms<'a> {
     pub pattern: &'a Pattern,
     operands: Vec<Matrix>,
+    /// For each of [`LISTED`] that an operand is on.
+    lists: Vec<Option<&'a RawTensor>>,
     pub closure: Fragment,
     pub width: usize,
     /// The neighbouring features that an invocation takes. It divides the width, and suits every operand's alignment.
@@ -33,7 +38,10 @@ impl<'a> Terms<'a> {
             operands.iter().map(|&operand| Matrix::new(operand, pattern, width)).collect::<Result<_>>()?;
         let vector =
             operands.iter().map(Matrix::widest_vector).fold(vector_dividing(head_width.unwrap_or(width)), u32::min);
-        Ok(Self { pattern, operands, closure, width, vector })
+        let list =
+            |side| if operands.iter().any(|matrix| matrix.side == side) { pattern.positions(side) } else { Ok(None) };
+        let lists = LISTED.into_iter().map(list).collect::<Result<_>>()?;
+        Ok(Self { pattern, operands, lists, closure, width, vector })
     }
 
     pub fn width_of(operands: &[Operand<'_>]) -> usize {
@@ -54,16 +62,7 @@ impl<'a> Terms<'a> {
 
     /// For a kernel that goes by entries: their rows, if an operand needs them.
     pub fn row_ids(&self) -> Result<Option<&RawTensor>> {
-        self.reads(Side::Row).then(|| self.pattern.row_ids()).transpose()
-    }
-
-    fn reads(&self, side: Side) -> bool {
-        self.operands.iter().any(|matrix| matrix.side == side)
-    }
-
-    fn lists(&self) -> (Option<&RawTensor>, Option<&RawTensor>) {
-        let sources = self.pattern.sources().filter(|_| self.reads(Side::Source));
-        (self.reads(Side::Column).then(|| self.pattern.indices()), sources)
+        self.operands.iter().any(|matrix| matrix.side == Side::Row).then(|| self.pattern.row_ids()).transpose()
     }
 }
 
@@ -71,22 +70,21 @@ impl Argument for Terms<'_> {
     type Traced = TermReader;
 
     fn bind(&self, binder: &mut Binder<'_>) {
-        (&self.operands, self.lists(), &self.closure, Const(self.vector)).bind(binder);
+        (&self.operands, &self.lists, &self.closure, Const(self.vector)).bind(binder);
     }
 
     fn trace(&self, tracer: &mut Tracer) -> TermReader {
-        let (operands, (columns, sources), closure) = (&self.operands, self.lists(), &self.closure).trace(tracer);
-        let [columns, sources] = [columns, sources].map(|list| list.map(AnyArray::assume));
+        let (operands, lists, closure) = (&self.operands, &self.lists, &self.closure).trace(tracer);
+        let lists = std::array::from_fn(|side| lists[side].map(AnyArray::assume));
         let results = self.closure.result_types().len();
-        TermReader { operands, columns, sources, closure, vector: self.vector, results }
+        TermReader { operands, lists, closure, vector: self.vector, results }
     }
 }
 
 /// [`Terms`] inside a kernel.
 pub(super) struct TermReader {
     operands: Vec<MatrixReader>,
-    columns: Option<Array<u32>>,
-    sources: Option<Array<u32>>,
+    lists: [Option<Array<u32>>; LISTED.len()],
     closure: Closure,
     pub vector: u32,
     /// How many the closure has.
@@ -102,7 +100,7 @@ impl TermReader {
         for operand in self.operands.iter_mut().filter(|operand| operand.side == Side::Entry) {
             operand.array = operand.array.streaming();
         }
-        Self { columns: self.columns.map(Array::streaming), ..self }
+        Self { lists: self.lists.map(|list| list.map(Array::streaming)), ..self }
     }
 
     /// An entry's row, by [`Terms::row_ids`]. Without those, nothing reads it.
@@ -118,11 +116,9 @@ impl TermReader {
 
     /// Where each operand has its features for an entry.
     pub fn locate(&self, entry: Value<u32>) -> Vec<Value<u32>> {
-        let [column, source] = [self.columns, self.sources].map(|list| list.map_or(entry, |list| list.load(entry)));
-        let position = |operand: &MatrixReader| match operand.side {
-            Side::Column => column,
-            Side::Source => source,
-            Side::Entry | Side::Row => entry,
+        let listed = self.lists.map(|list| list.map_or(entry, |list| list.load(entry)));
+        let position = |operand: &MatrixReader| {
+            LISTED.iter().position(|&side| side == operand.side).map_or(entry, |side| listed[side])
         };
         self.operands.iter().map(position).collect()
     }

@@ -8,6 +8,7 @@ cases![
     softmax_is_of_powers_of_e,
     softmax_of_extreme_scores,
     gat_and_its_gradients,
+    gat_of_huge_features_does_not_overflow,
     the_reference_gradient_is_the_slope_of_gat,
     views_give_what_copies_do,
     scores_edges_and_nodes,
@@ -162,6 +163,19 @@ fn gat_and_its_gradients(device: &Device) -> Result<()> {
                     .with_context(|| format!("output {output} of {heads} heads of {width}"))?;
             }
         }
+    }
+    Ok(())
+}
+
+fn gat_of_huge_features_does_not_overflow(device: &Device) -> Result<()> {
+    let rng = &mut Rng::with_seed(7);
+    let graph = Graph::skewed(rng, 9, 9);
+    for (heads, width) in [(4, 32), (1, 1)] {
+        let h = Host::from_fn(F32, &[9, heads, width], |_| 2e38 + rng.f64() * 1e38);
+        let a = Host::from_fn(F32, &[heads, width], |_| 0.0);
+        let inputs = [("h", &h), ("a_src", &a), ("a_dst", &a)];
+        let got = with_short_pieces(|| graph.run(device, "gat", &inputs, &[("slope", &SLOPE)]))?;
+        expect_close(&got[0], &Layer(&graph, [h, a.clone(), a]).forward())?;
     }
     Ok(())
 }

@@ -9,7 +9,6 @@ cases![
     groups_edges_by_receiver,
     keeps_its_indices_to_itself,
     gives_degrees_and_the_diagonal,
-    normalizes_for_a_gcn,
 ];
 
 fn indptr_of(sorted_rows: &[usize], rows: usize) -> Vec<usize> {
@@ -63,9 +62,9 @@ fn transposes_stably(device: &Device) -> Result<()> {
 
         // The second transpose is the kept one, and must not bring the first one's values.
         let matrix = graph.upload::<f32>(device, Some(&Host { dtype: F32, ..values }))?;
-        expect_ids(&matrix.transpose()?.edge_permutation()?.context("a transpose has a permutation")?, &order)?;
+        expect_ids(&matrix.transpose()?.compressed()?.edges, &order)?;
         let numbered = matrix.with_values(&Tensor::<f32>::arange(device, graph.entries())?)?.transpose()?;
-        expect_ids(&numbered.values().context("the values are kept")?.cast()?, &order)?;
+        expect_ids(&numbered.compressed()?.values.context("the values are kept")?.cast()?, &order)?;
     }
     Ok(())
 }
@@ -75,10 +74,10 @@ fn groups_edges_by_receiver(device: &Device) -> Result<()> {
     let [src, dst] = [(); 2].map(|()| (0..500).map(|_| rng.usize(..20)).collect::<Vec<_>>());
     let (graph, order) = (Csr::<f32>::from_edges(&ids(device, &src)?, &ids(device, &dst)?, 22)?, stable_order(&dst));
     ensure!((graph.rows(), graph.cols(), graph.entries()) == (22, 22, 500) && graph.values().is_none());
-    expect_ids(&graph.indptr()?, &indptr_of(&take(&dst, &order), 22))?;
-    expect_ids(&graph.indices()?, &take(&src, &order))?;
-    expect_ids(&graph.row_indices()?, &take(&dst, &order))?;
-    expect_ids(&graph.edge_permutation()?.context("an edge list has a permutation")?, &order)
+    let rows = graph.compressed()?;
+    expect_ids(&rows.indptr, &indptr_of(&take(&dst, &order), 22))?;
+    expect_ids(&rows.indices, &take(&src, &order))?;
+    expect_ids(&rows.edges, &order)
 }
 
 fn keeps_its_indices_to_itself(device: &Device) -> Result<()> {
@@ -87,7 +86,7 @@ fn keeps_its_indices_to_itself(device: &Device) -> Result<()> {
     let matrix = Csr::new(&indptr, &indices, None, 2)?;
     indptr.fill(1 << 30)?;
     indices.fill(1 << 30)?;
-    matrix.indices()?.fill(-1)?;
+    matrix.compressed()?.indices.fill(-1)?;
     ensure!(matrix.spmv(&Tensor::from_slice(device, &[2], &[1.0f32, 2.0])?)?.to_vec()? == [3.0]);
     Ok(())
 }
@@ -106,22 +105,6 @@ fn gives_degrees_and_the_diagonal(device: &Device) -> Result<()> {
             let want = Host::reference(F32, &[rows.min(cols)], sums.data.into_iter().take(cols));
             expect_close(&Host::read(matrix.diagonal()?.raw())?, &want)?;
         }
-    }
-    Ok(())
-}
-
-fn normalizes_for_a_gcn(device: &Device) -> Result<()> {
-    let (rng, nodes) = (&mut Rng::with_seed(5), 20);
-    let graph = Graph::skewed(rng, nodes, nodes);
-    let weights = Host::from_fn(F32, &[graph.entries()], |_| rng.f64());
-    let identity = Host::from_fn(F32, &[nodes, nodes], |at| f64::from(at[0] == at[1]));
-    for values in [Some(&weights), None] {
-        let dense: Vec<_> =
-            graph.spmm(values, &identity, "sum").data.iter().zip(&identity.data).map(|(a, b)| a + b).collect();
-        let degrees: Vec<f64> = dense.chunks(nodes).map(|row| row.iter().sum()).collect();
-        let want = (0..dense.len()).map(|at| dense[at] / (degrees[at / nodes] * degrees[at % nodes]).sqrt());
-        let got = graph.upload::<f32>(device, values)?.gcn_normalize()?.spmm(&identity.upload(device)?.typed()?)?;
-        expect_close(&Host::read(got.raw())?, &Host::reference(F32, &identity.shape, want))?;
     }
     Ok(())
 }

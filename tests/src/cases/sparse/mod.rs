@@ -4,6 +4,7 @@ mod attention;
 mod backward;
 mod building;
 mod graph;
+mod order;
 mod products;
 mod refusals;
 mod repeatability;
@@ -11,6 +12,7 @@ mod subsets;
 
 pub const FILES: &[&[crate::support::Case]] = &[
     building::CASES,
+    order::CASES,
     products::CASES,
     attention::CASES,
     refusals::CASES,

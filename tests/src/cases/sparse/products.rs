@@ -16,6 +16,7 @@ cases![
     extremes_keep_nan_and_infinity,
     a_graph_without_edges_gives_zeros,
     a_long_row_among_empty_ones_sums_accurately,
+    means_of_huge_and_of_tiny_terms_are_right,
     row_times_width_does_not_wrap,
     samples_dot_products,
     long_dot_products_stay_accurate,
@@ -152,7 +153,7 @@ fn a_graph_without_edges_gives_zeros(device: &Device) -> Result<()> {
         expect_equal(&Host::read(matrix.spmv(&ones(&[cols])?)?.raw())?, &zeros(&[rows]))?;
         ensure!(matrix.sddmm(&ones(&[rows, 4])?, &ones(&[cols, 4])?)?.shape() == [0]);
         ensure!(matrix.edge_softmax(&ones(&[0, 4])?)?.shape() == [0, 4]);
-        ensure!(matrix.transpose()?.indptr()?.to_vec()? == vec![0; cols + 1]);
+        ensure!(matrix.transpose()?.compressed()?.indptr.to_vec()? == vec![0; cols + 1]);
         if rows == cols {
             let (h, a) = (ones(&[rows, 2, 4])?, ones(&[2, 4])?);
             let gradients = matrix.gat_backward(&h, &a, &a, &h, 0.2)?;
@@ -171,6 +172,22 @@ fn a_long_row_among_empty_ones_sums_accurately(device: &Device) -> Result<()> {
     let graph = Graph::with_degrees(&mut Rng::with_seed(6), &degrees, 5);
     let (matrix, x) = (graph.upload::<f32>(device, None)?, Host::from_fn(F32, &[5], |_| 0.1));
     expect_close(&Host::read(matrix.spmv(&x.upload(device)?.typed()?)?.raw())?, &graph.spmm(None, &x, "sum"))
+}
+
+/// Each row is checked alone, since a huge one would hide the others.
+fn means_of_huge_and_of_tiny_terms_are_right(device: &Device) -> Result<()> {
+    let column = [3e38, -3e38, f32::MAX.into(), 2e-38, f64::INFINITY];
+    let rows = [vec![0, 0], vec![0, 0, 0, 1], vec![2; 77], vec![3; 77], vec![0, 4], vec![1, 1, 4]];
+    let degrees = rows.each_ref().map(Vec::len);
+    let graph = Graph { indices: rows.concat(), ..Graph::with_degrees(&mut Rng::with_seed(9), &degrees, 5) };
+    for width in [1, 8] {
+        let x = Host::from_fn(F32, &[5, width], |at| column[at[0]]);
+        let got = with_short_pieces(|| graph.run(device, "spmm", &[("x", &x)], &[("reduce", &"mean")]))?;
+        for (got, want) in got[0].data.iter().zip(&graph.spmm(None, &x, "mean").data) {
+            ensure!(got == want || (got / want - 1.0).abs() < 2e-5, "got {got:e}, want {want:e}");
+        }
+    }
+    Ok(())
 }
 
 /// The last row of `x` lies past element 2³². Where the device has no room for that, all its rows are one.

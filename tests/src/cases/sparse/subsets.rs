@@ -25,8 +25,8 @@ fn rows_of((matrix, entries): &Part) -> Result<Vec<Vec<(usize, usize)>>> {
         values.iter().map(|&value| value as usize).eq(entries.iter().copied()),
         "the values do not follow their entries"
     );
-    let pairs: Vec<_> = entries.into_iter().zip(read(&matrix.indices()?)?).collect();
-    Ok(read(&matrix.indptr()?)?.windows(2).map(|ends| pairs[ends[0]..ends[1]].to_vec()).collect())
+    let pairs: Vec<_> = entries.into_iter().zip(read(&matrix.col_indices()?)?).collect();
+    Ok(read(&matrix.compressed()?.indptr)?.windows(2).map(|ends| pairs[ends[0]..ends[1]].to_vec()).collect())
 }
 
 fn rows_and_subgraphs(device: &Device) -> Result<()> {

@@ -1,0 +1,103 @@
+//! Graphs with self loops added, after all their other edges.
+
+use std::sync::OnceLock;
+
+use gpu_core::DType::{Bool, I64, U32};
+use gpu_core::internal::{Any, Grid, Launch, Out, RawTensor, map_one};
+use gpu_core::{DType, Result};
+use gpu_ir::{global_id, when};
+
+use super::pattern::{Order, cached};
+use super::{Fold, Pattern, RawCsr, Side, ids};
+
+/// What a pattern becomes. It is kept, so that a step with new values builds nothing and can be recorded.
+#[derive(Debug, Default)]
+pub(super) struct Looped {
+    everywhere: OnceLock<Pattern>,
+    /// With whether each of its entries counts: of a node's loops, only the last does.
+    where_missing: OnceLock<(Pattern, RawTensor)>,
+}
+
+impl RawCsr {
+    pub fn add_self_loops(&self) -> Result<Self> {
+        let pattern = &self.pattern;
+        pattern.require_square()?;
+        let everywhere =
+            || pattern.with_loops(&RawTensor::arange(pattern.runtime(), U32, pattern.rows() + 1)?, pattern.rows());
+        self.extended_to(cached(&pattern.looped().everywhere, everywhere)?)
+    }
+
+    pub fn gcn_normalize(&self, dtype: DType) -> Result<Self> {
+        self.pattern.require_square()?;
+        let (pattern, counts) = cached(&self.pattern.looped().where_missing, || self.pattern.with_missing_loops())?;
+        let (values, exact) = (self.extended_to(pattern)?.values_or_ones(dtype)?, dtype.accumulator());
+        let weights = [Side::Entry.of(counts), Side::Edge.of(&values)];
+        let weight = |v: &[Any]| v[0].assume::<bool>().select(v[1], 0);
+        // A sum could overflow, and a mean cannot.
+        let means = pattern.fold_rows("degrees", Fold::Mean, exact, &weights, weight)?.flatten()?;
+        let scales =
+            map_one(&[&means, &pattern.degrees(exact)?], exact, |v| v[0].ne(0).select(v[0].rsqrt() * v[1].rsqrt(), 0))?;
+        let operands = [&weights[..], &[Side::Row.of(&scales), Side::Column.of(&scales)]].concat();
+        let values = pattern.map_entries(Side::Edge, dtype, &operands, |v| weight(v) * v[2] * v[3])?;
+        Self::new(pattern.clone(), Some(&values.flatten()?))
+    }
+
+    /// The matrix whose further edges are 1.
+    fn extended_to(&self, pattern: &Pattern) -> Result<Self> {
+        let with_ones = |values: &RawTensor| {
+            let ones = super::ones(pattern.runtime(), values.dtype(), pattern.entries() - values.len())?;
+            RawTensor::concat(&[values, &ones], 0)
+        };
+        Self::new(pattern.clone(), self.values().map(with_ones).transpose()?.as_ref())
+    }
+}
+
+impl Pattern {
+    fn with_missing_loops(&self) -> Result<(Self, RawTensor)> {
+        let is_missing = map_one(&[&self.last_loops()?], I64, |v| v[0].eq(0).erase())?;
+        let (added_before, count) = ids::boundaries(&is_missing)?;
+        let looped = self.with_loops(&added_before, count)?;
+        let rows = looped.row_ids()?;
+        let lists = [rows, looped.indices(), &looped.edge_ids()?, &ids::take(&looped.last_loops()?, rows)?];
+        let counts = map_one(&lists, Bool, |v| (v[0].ne(v[1]) | (v[2] + 1).eq(v[3])).erase())?;
+        Ok((looped, counts))
+    }
+
+    /// For each node, one more than the number of its last loop among the edges, or 0.
+    fn last_loops(&self) -> Result<RawTensor> {
+        let edges = self.edge_ids()?;
+        let lists = [self.row_ids()?, self.indices(), &edges].map(|list| Side::Entry.of(list));
+        self.fold_rows("last_loops", Fold::Max, U32, &lists, |v| v[0].eq(v[1]).select(v[2] + 1, 0))?.flatten()
+    }
+
+    /// `added_before` rises by 1 over each row that gets a loop, from 0 to `count`.
+    fn with_loops(&self, added_before: &RawTensor, count: usize) -> Result<Self> {
+        let (runtime, sizes) = (self.runtime(), (self.entries(), self.rows()));
+        ids::require_size("entries", sizes.0 + count)?;
+        let indptr = map_one(&[self.indptr(), added_before], U32, |v| v[0] + v[1])?;
+        let new = || indptr.new_uninitialized(U32, &[sizes.0 + count]);
+        let (indices, edges) = (new()?, new()?);
+        let old = [self.row_ids()?, self.indices(), &self.edge_ids()?, self.indptr(), added_before].map(Clone::clone);
+        let arguments = (old.to_vec(), sizes, Out(&indices), Out(&edges));
+        Launch::new(runtime, "add_loops", Grid::covering(runtime, sizes.0.max(sizes.1)), arguments, |arguments| {
+            let ((old, (entries, rows), new_indices, new_edges), own) = (arguments, global_id());
+            let [row_ids, indices, edges, indptr, added_before] = std::array::from_fn(|list| old[list].assume::<u32>());
+            let (new_indices, new_edges) = (new_indices.assume::<u32>(), new_edges.assume::<u32>());
+            when(own.lt(entries), || {
+                let place = own + added_before.load(row_ids.load(own));
+                new_indices.store(place, indices.load(own));
+                new_edges.store(place, edges.load(own));
+            });
+            let before = added_before.load(own);
+            when(own.lt(rows) & added_before.load(own + 1).gt(before), || {
+                let place = indptr.load(own + 1) + before;
+                new_indices.store(place, own.cast::<u32>());
+                new_edges.store(place, entries.cast::<u32>() + before);
+            });
+        })
+        .run()?;
+        // SAFETY: a row has grown by one entry or none, whose column is a row's number in a square matrix, and whose
+        // edge is the next after all the others.
+        unsafe { Self::trusted(indptr, indices, self.cols(), Order::Listed(Some(edges))) }
+    }
+}
