@@ -10,10 +10,21 @@ use crate::DType;
 /// A type that a tensor can hold: `f32`, `f64`, `f16`, `bf16`, `i32`, `i64`, `u32` or `bool`.
 ///
 /// It and the traits below it are sealed, so they can gain items and types.
-pub trait Element: Scalar + Default + Debug + Display + PartialOrd + sealed::Bytes {
+pub trait Element: Scalar + Default + Debug + Display + PartialOrd + TotalsIn<Self::Total> + sealed::Bytes {
     /// This type, as a value.
     const DTYPE: DType;
+
+    /// The type of its sums and products: `i64` for integers and `bool`, and a float's own.
+    type Total: Number;
 }
+
+/// Holds where `U` is this type's [`Total`](Element::Total). Unlike that, it tells `U` while the type is still known
+/// only as an integer or a float, as that of a literal is.
+pub trait TotalsIn<U>: sealed::Bytes {}
+
+impl<T: Float> TotalsIn<T> for T {}
+impl<T: Index> TotalsIn<i64> for T {}
+impl TotalsIn<i64> for bool {}
 
 mod sealed {
     pub trait Bytes: bytemuck::NoUninit {
@@ -28,7 +39,7 @@ mod sealed {
 pub trait Number: Element + NumberKind {}
 
 /// `f32`, `f64`, `f16` or `bf16`. The last two compute and accumulate in f32, and round once.
-pub trait Float: Number + FloatKind {
+pub trait Float: Number + Element<Total = Self> + FloatKind {
     /// The nearest value.
     fn from_f64(value: f64) -> Self;
 
@@ -37,12 +48,13 @@ pub trait Float: Number + FloatKind {
 }
 
 /// A type that indices can have: `i64`, `i32` or `u32`.
-pub trait Index: Number + IntegerKind + Into<i64> {}
+pub trait Index: Number + Element<Total = i64> + IntegerKind + Into<i64> {}
 
 macro_rules! numbers {
-    ($($ty:ty => $dtype:ident),*) => {$(
+    ($($ty:ty => $dtype:ident in $total:ty),*) => {$(
         impl Element for $ty {
             const DTYPE: DType = DType::$dtype;
+            type Total = $total;
         }
 
         impl sealed::Bytes for $ty {
@@ -56,10 +68,12 @@ macro_rules! numbers {
         impl Number for $ty {}
     )*};
 }
-numbers!(f32 => F32, f64 => F64, f16 => F16, bf16 => Bf16, i32 => I32, i64 => I64, u32 => U32);
+numbers!(f32 => F32 in Self, f64 => F64 in Self, f16 => F16 in Self, bf16 => Bf16 in Self);
+numbers!(i32 => I32 in i64, i64 => I64 in i64, u32 => U32 in i64);
 
 impl Element for bool {
     const DTYPE: DType = DType::Bool;
+    type Total = i64;
 }
 
 impl sealed::Bytes for bool {

@@ -32,7 +32,7 @@ pub use backend::{Backend, DeviceInfo, DeviceKind};
 pub use device::{Device, Timestamp};
 pub use dlpack::DlPack;
 pub use dtype::DType;
-pub use element::{Element, Float, Index, Number};
+pub use element::{Element, Float, Index, Number, TotalsIn};
 pub use error::{Error, ErrorKind, Result};
 pub use gpu_ir::{Target, Value};
 #[doc(no_inline)]

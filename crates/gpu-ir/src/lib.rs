@@ -49,6 +49,7 @@ pub mod internal {
     pub use crate::fragment::Fragment;
     pub use crate::grid::{allow_rough_division, argument, hint_product, hint_resident_groups, reuse_results};
     pub use crate::kind::{Dyn, Format};
+    pub use crate::math::pair::Pair;
     pub use crate::math::roots::rough_rsqrt;
     pub use crate::value::call;
 }

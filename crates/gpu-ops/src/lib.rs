@@ -78,7 +78,7 @@ mod types;
 pub use gpu_core::{
     AnyTensor, Backend, DType, Device, DeviceInfo, DeviceKind, DlPack, Element, Error, ErrorKind, Float, Index,
     MAX_RANK, MapInputs, MapOutputs, MemoryUsage, Number, Operand, Precision, Recording, Result, Row, Target, Tensor,
-    Timestamp, Value, kernel, map, map_into,
+    Timestamp, TotalsIn, Value, kernel, map, map_into,
 };
 #[doc(no_inline)]
 pub use gpu_core::{bf16, f16};
@@ -87,7 +87,7 @@ pub use crate::dense::{Distances, Matmul, ProductInputs};
 pub use crate::elementwise::{Arithmetic, Comparisons, FloatFunctions, Logic};
 pub use crate::index::Indexing;
 pub use crate::random::{Dropout, DropoutMask, Generator};
-pub use crate::reduce::{BoolReductions, LazyMap, Over, Reductions, Softmax, lazy_map};
+pub use crate::reduce::{BoolReductions, Keep, LazyMap, Over, Reductions, Softmax, lazy_map};
 pub use crate::reduce_kind::Reduce;
 pub use crate::scan::Scans;
 pub use crate::select::{Selection, Unique};
@@ -102,8 +102,8 @@ pub mod prelude {
     #[doc(no_inline)]
     pub use crate::{
         Adam, Arithmetic, Backend, BoolReductions, Comparisons, Csr, Device, Distances, Dropout, Element, Float,
-        FloatFunctions, Generator, GraphFeatures, Indexing, Logic, Losses, Matmul, Number, Optimizer, Over, Reduce,
-        Reductions, Result, Scans, Selection, Sgd, Softmax, Sorting, Tensor, Value, lazy_map, map, map_into,
+        FloatFunctions, Generator, GraphFeatures, Indexing, Keep, Logic, Losses, Matmul, Number, Optimizer, Over,
+        Reduce, Reductions, Result, Scans, Selection, Sgd, Softmax, Sorting, Tensor, Value, lazy_map, map, map_into,
     };
 }
 

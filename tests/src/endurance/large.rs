@@ -112,13 +112,15 @@ pub fn reductions_and_scans(setting: &Setting) -> Result<()> {
     let large = Large::new(setting)?;
     let (x, len) = (large.pattern()?, large.len);
     large.expect("map", &x, pattern)?;
-    same("sum", x.sum(..)?.item()?, pattern_sum(len) as u32)?;
-    same("sum in i64", lazy_map(&x, |x| x.cast::<i64>())?.sum(..)?.item()?, pattern_sum(len) as i64)?;
+    same("sum", x.sum(..)?.item()?, pattern_sum(len) as i64)?;
 
     let sums = x.cumsum(0)?;
-    large.expect("cumsum", &sums, |place| pattern_sum(place + 1) as u32)?;
+    large.expect("cumsum", &sums, |place| pattern_sum(place + 1) as i64)?;
     let neighbours = (&sums.slice(0, 1..)?, &sums.slice(0, ..len - 1)?, &x.slice(0, 1..)?);
-    ensure!(lazy_map(neighbours, |sum, before, x| (sum - before).eq(x))?.all(..)?.item()?, "a step of cumsum is wrong");
+    ensure!(
+        lazy_map(neighbours, |sum, before, x| (sum - before).eq(x.cast::<i64>()))?.all(..)?.item()?,
+        "a step of cumsum is wrong"
+    );
     drop(sums);
 
     let ones = x.cast::<f32>()?;
@@ -148,7 +150,7 @@ pub fn indexing(setting: &Setting) -> Result<()> {
     large.expect("index_select", &x.index_select(0, &backwards)?, mirrored)?;
     let out = x.gather(0, &backwards)?;
     large.expect("gather", &out, mirrored)?;
-    same("the sum of all that is gathered", out.sum(..)?.item()?, pattern_sum(len) as u32)?;
+    same("the sum of all that is gathered", out.sum(..)?.item()?, pattern_sum(len) as i64)?;
     out.scatter_add_in_place(0, &backwards, &x)?;
     large.expect("scatter_add", &out, |place| 2 * mirrored(place))?;
     out.scatter_in_place(0, &backwards, &x)?;
@@ -172,7 +174,7 @@ pub fn views_and_products(setting: &Setting) -> Result<()> {
     let turned = matrix.transpose(0, 1)?.copy()?;
     large.expect("a transpose", &turned, |place| pattern(place % rows * COLUMNS + place / rows))?;
     drop(turned);
-    let along_row = |row: usize, count: usize| (pattern_sum(row * COLUMNS + count) - pattern_sum(row * COLUMNS)) as u32;
+    let along_row = |row: usize, count: usize| (pattern_sum(row * COLUMNS + count) - pattern_sum(row * COLUMNS)) as i64;
     large.expect("sums of rows", &matrix.sum(1)?, |row| along_row(row, COLUMNS))?;
     large.expect("cumsum of rows", &matrix.cumsum(1)?, |place| along_row(place / COLUMNS, place % COLUMNS + 1))?;
     let greatest = |row: usize| (0..COLUMNS).map(|column| pattern(row * COLUMNS + column)).max().unwrap_or(0);

@@ -10,7 +10,7 @@ mod exponential;
 mod float;
 mod inverse_trig;
 mod logarithm;
-mod pair;
+pub(crate) mod pair;
 pub(crate) mod roots;
 #[rustfmt::skip]
 mod tables;

@@ -9,7 +9,9 @@ use crate::target;
 /// `high + low`, where `low` is much the smaller.
 #[derive(Clone, Copy)]
 pub struct Pair {
+    /// Nearly all of the number.
     pub high: Float,
+    /// The rest.
     pub low: Float,
 }
 
@@ -54,6 +56,7 @@ impl Pair {
         Self::sum(self.high, self.low)
     }
 
+    /// The nearest single float.
     pub fn rounded(self) -> Float {
         self.high + self.low
     }

@@ -1,13 +1,13 @@
 //! Elementwise ops on floats and integers alike.
 
-use gpu_core::internal::Any;
+use gpu_core::internal::{Any, RawOperand};
 use gpu_core::{Number, require};
 use gpu_ir::internal::call;
 use gpu_ir::{Var, repeat_while};
 
 use super::{entry, formulas};
 use crate::registry::Op;
-use crate::types::{ALL, NUMBERS};
+use crate::types::{ALL, NUMBERS, as_limit};
 
 formulas! {
     /// Elementwise ops on floats and integers, beside the operators `+ - * /`. Each further [`Operand`](crate::Operand)
@@ -76,8 +76,14 @@ pub(crate) const OPERATORS: &[Op] = &[
         let x = call.input("x")?;
         let (min, max) = (call.optional_number("min", x.dtype())?, call.optional_number("max", x.dtype())?);
         require!(min.is_some() || max.is_some(), "give `min`, `max` or both");
-        let raised = |x: Any| min.map_or(x, |min| x.maximum(min));
-        Ok(vec![x.combine_with(&[], x.dtype(), |x| max.into_iter().fold(raised(x[0]), Any::minimum))?])
+        let limits: Vec<_> =
+            min.iter().chain(&max).map(|&limit| as_limit(RawOperand::Number(limit), x.dtype())).collect();
+        let formula: fn(&[Any]) -> Any = match (min, max) {
+            (_, None) => |x| x[0].maximum(x[1]),
+            (None, _) => |x| x[0].minimum(x[1]),
+            _ => |x| x[0].clamp(x[1], x[2]),
+        };
+        Ok(vec![x.combine(&limits, x.dtype(), formula)?])
     }),
 ];
 

@@ -61,12 +61,12 @@ formulas! {
         "`x - floor(x)`." fract(x) = x - x.floor();
         "`x / maximum(abs(x), 1e-7)`." normalize_sign(x) = x / x.abs().maximum(1e-7);
         "`t * t * (3 - 2 * t)`, where `t` goes from 0 at `edge0` to 1 at `edge1` and stays there."
-        smoothstep(x; edge0, edge1) = smooth(((x - edge0) / (edge1 - edge0)).clamp(0, 1));
+        smoothstep(x; edge0, edge1) = smooth(share_of_way(edge0, x, edge1).clamp(0, 1));
         "The angle of the point whose x is `b` and whose y is `a`." atan2(a, b) = a.atan2(b);
         "`sqrt(a * a + b * b)`, without overflow on the way." hypot(a, b) = a.hypot(b);
         "`a + t * (b - a)`, exact at both ends." lerp(a, b; t) = interpolate(a, b, t);
         "`alpha * b + (1 - alpha) * a`." ema(a, b; alpha) = alpha * b + (1 - alpha) * a;
-        "`(b - a) / maximum(abs(a), 1e-10)`." pct_change(a, b) = (b - a) / a.abs().maximum(1e-10);
+        "`(b - a) / maximum(abs(a), 1e-10)`." pct_change(a, b) = relative_change(a, b);
         "`grad * y * (1 - y)`, where `y` is the forward output." sigmoid_backward(grad, y) = grad * (1 - y) * y;
         "`grad * (1 - y * y)`, where `y` is the forward output." tanh_backward(grad, y) = grad * ((1 - y) * (1 + y));
     }
@@ -76,8 +76,24 @@ fn smooth(t: Any) -> Any {
     t * t * (3 - 2 * t)
 }
 
+/// What to scale two numbers by so that their difference does not overflow, and its inverse.
+fn room_for_gap(a: Any, b: Any) -> (Any, Any) {
+    let fits = (b - a).is_finite();
+    (fits.select(a.like(1), 0.5), fits.select(a.like(1), 2))
+}
+
+fn share_of_way(from: Any, x: Any, to: Any) -> Any {
+    let scale = room_for_gap(from, to).0;
+    (x * scale - from * scale) / (to * scale - from * scale)
+}
+
+fn relative_change(a: Any, b: Any) -> Any {
+    let (scale, inverse) = room_for_gap(a, b);
+    (b * scale - a * scale) / a.abs().maximum(1e-10) * inverse
+}
+
 /// Steps from the nearer end.
 fn interpolate(a: Any, b: Any, t: Any) -> Any {
-    let near_a = t.abs().lt(0.5);
-    near_a.select(t, t - 1).fma(b - a, near_a.select(a, b))
+    let (near_a, (scale, inverse)) = (t.abs().lt(0.5), room_for_gap(a, b));
+    (near_a.select(t, t - 1) * inverse).fma(b * scale - a * scale, near_a.select(a, b))
 }

@@ -19,6 +19,22 @@ macro_rules! signature {
     };
 }
 
+/// A parameter's operand. A number given as a limit or threshold is first rounded to the data's type.
+macro_rules! parameter {
+    (edge, $operand:expr, $dtype:expr) => {
+        $crate::elementwise::parameter!(min, $operand, $dtype)
+    };
+    (max, $operand:expr, $dtype:expr) => {
+        $crate::elementwise::parameter!(min, $operand, $dtype)
+    };
+    (min, $operand:expr, $dtype:expr) => {
+        $crate::types::as_limit($operand, $dtype)
+    };
+    ($other:ident, $operand:expr, $dtype:expr) => {
+        $operand
+    };
+}
+
 /// A formula applied to a tensor and its other operands. `$dtype` gives the result's type from the tensor's.
 macro_rules! evaluate {
     ($tensor:expr, $operands:expr, $dtype:expr, |$first:ident $(, $other:ident)*| $formula:expr) => {{
@@ -40,7 +56,7 @@ macro_rules! entry {
             |call| {
                 let tensor = call.input(stringify!($first))?;
                 let dtype = tensor.dtype();
-                let operands = [$(call.operand(stringify!($second), dtype)?,)? $($(call.operand(stringify!($parameter), dtype)?),+)?];
+                let operands = [$(call.operand(stringify!($second), dtype)?,)? $($($crate::elementwise::parameter!($parameter, call.operand(stringify!($parameter), dtype)?, dtype)),+)?];
                 Ok(vec![$crate::elementwise::evaluate!(tensor, &operands, dtype, |$first $(, $second)? $($(, $parameter)+)?| $formula)?])
             },
         )
@@ -66,7 +82,7 @@ macro_rules! methods {
             fn $name(
                 &self $(, $second: impl gpu_core::Operand<B, T>)? $($(, $parameter: impl gpu_core::Operand<B, T>)+)?
             ) -> gpu_core::Result<Self> {
-                let operands = [$($second.raw_operand()?,)? $($($parameter.raw_operand()?),+)?];
+                let operands = [$($second.raw_operand()?,)? $($($crate::elementwise::parameter!($parameter, $parameter.raw_operand()?, T::DTYPE)),+)?];
                 Self::from_op(stringify!($name), || {
                     $crate::elementwise::evaluate!(self.raw(), &operands, T::DTYPE, |$first $(, $second)? $($(, $parameter)+)?| $formula)
                 })
@@ -95,4 +111,4 @@ macro_rules! formulas {
     };
 }
 
-use {entries, entry, evaluate, formulas, methods, signature};
+use {entries, entry, evaluate, formulas, methods, parameter, signature};

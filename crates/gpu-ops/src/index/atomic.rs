@@ -1,15 +1,15 @@
 //! Scattering in any order, by atomics on the destination or on its lines in workgroup memory.
 
-use gpu_core::DType::{self, F64, I64, U32};
+use gpu_core::DType::{self, F64};
 use gpu_core::Result;
-use gpu_core::internal::{Any, CheckIndices, Const, Grid, Launch, Out, RawOperand, RawTensor, map_raw_into};
+use gpu_core::internal::{CheckIndices, Const, Grid, Launch, Out, RawOperand, RawTensor, map_raw_into};
 use gpu_ir::when;
 
 use super::guard::Guard;
 use super::runs::{Run, Runs, batch, dividing_width};
 use super::scatter::{Job, copy_if_given, tensor_of};
 use super::stage::Stage;
-use super::update::{Update, mean};
+use super::update::{Update, keep_residual, with_residual};
 use crate::Reduce;
 
 /// The operands of the walk.
@@ -17,51 +17,48 @@ const INDEX: usize = 0;
 const SRC: usize = 1;
 const OUT: usize = 2;
 
-/// Updates `out`, whose elements start as those of `from` if that is given.
+/// In f32, the most values that can be added one after another within the tolerance, whatever they are.
+const SHORT_CHAIN: usize = 256;
+
+/// Updates `out`, whose elements start as those of `from` if that is given. The update's state is one value.
 pub(super) fn scatter(job: Job<'_>, from: Option<&RawTensor>, out: &RawTensor) -> Result<()> {
     match job.update {
-        Update::Assign => apply(job, from, out),
-        Update::Reduce { reduce, include_self: true } => combine(job, reduce, true, from, out),
+        Update::Reduce { reduce: Reduce::Sum, .. } if job.onto_zeros => {
+            apply(Job { update: Update::ADD, ..job }, from, out)
+        }
         Update::Reduce { reduce, include_self: false } => out.runtime().all_or_nothing(|| {
-            apply(job.with_number(job.update.identity(out.dtype().register()), Update::Assign), from, out)?;
-            combine(job, reduce, false, None, out)
+            apply(job.with_number(job.update.identity(out.dtype().register())[0], Update::Assign), from, out)?;
+            apply(Job { update: Update::with_self(reduce), ..job }, None, out)
         }),
+        _ => apply(job, from, out),
     }
-}
-
-/// Combines the values with the elements, which hold the identity unless they count too.
-fn combine(job: Job<'_>, reduce: Reduce, include_self: bool, from: Option<&RawTensor>, out: &RawTensor) -> Result<()> {
-    if reduce != Reduce::Mean {
-        return apply(Job { update: Update::with_self(reduce), ..job }, from, out);
-    }
-    let sums = from.unwrap_or(out).cast(out.dtype().accumulator())?;
-    apply(Job { update: Update::ADD, ..job }, None, &sums)?;
-    let counter = if job.index.shape()[job.dim] < u32::MAX as usize { U32 } else { I64 };
-    let counts =
-        RawTensor::full(out.runtime(), counter, out.shape(), Any::number(counter.register(), include_self as u32))?;
-    apply(job.with_number(Any::number(counter.register(), 1), Update::ADD), None, &counts)?;
-    map_raw_into(&[out], &[&sums, &counts], |v| vec![v[1].le(1).select(v[0], mean(v[0], v[1]))])
 }
 
 /// Whether the job passes over a copy of the whole destination, however few elements it changes.
 pub(super) fn copies_destination(job: Job<'_>, dtype: DType) -> bool {
-    job.update.reduce() == Some(Reduce::Mean) || working_type(job, dtype) != dtype
+    working_type(job, dtype) != dtype || keeps_residuals(job, dtype)
 }
 
-/// An update that includes the element, and needs no count.
+/// An update that includes the element.
 fn apply(job: Job<'_>, from: Option<&RawTensor>, out: &RawTensor) -> Result<()> {
     let (start, working) = (from.unwrap_or(out), working_type(job, out.dtype()));
+    let keeps_residuals = keeps_residuals(job, out.dtype());
     let can_stage = working.register() == out.dtype().register()
         && (working.size() < 8 || out.runtime().target().workgroup_atomics64);
-    if let Some(stage) = Stage::new(start, Some(out), job.index, job.dim).filter(|_| can_stage) {
-        return launch(job, out, Some(stage));
+    if let Some(stage) = Stage::new(start, Some(out), job.index, job.dim, keeps_residuals).filter(|_| can_stage) {
+        return launch(job, out, None, Some(stage));
+    }
+    if keeps_residuals {
+        let (sums, residuals) = (start.copy()?, RawTensor::zeros(out.runtime(), working, out.shape())?);
+        launch(job, &sums, Some(&residuals), None)?;
+        return map_raw_into(&[out], &[&sums, &residuals], |parts| vec![with_residual(parts[0], parts[1])]);
     }
     if working == out.dtype() {
         copy_if_given(from, out)?;
-        return launch(job, out, None);
+        return launch(job, out, None, None);
     }
     let wider = start.cast(working)?;
-    launch(job, &wider, None)?;
+    launch(job, &wider, None, None)?;
     out.copy_from(&wider)
 }
 
@@ -75,7 +72,14 @@ fn working_type(job: Job<'_>, dtype: DType) -> DType {
     }
 }
 
-fn launch(job: Job<'_>, out: &RawTensor, stage: Option<Stage<'_>>) -> Result<()> {
+/// Whether a sum is made in its own type, and may be long enough that what it rounds away has to be added up too.
+fn keeps_residuals(job: Job<'_>, dtype: DType) -> bool {
+    let is_long = if dtype == F64 { job.has_long_chains() } else { job.index.shape()[job.dim] > SHORT_CHAIN };
+    job.update.reduce() == Some(Reduce::Sum) && dtype.is_float() && working_type(job, dtype) == dtype && is_long
+}
+
+/// `residuals` has the strides of `out`.
+fn launch(job: Job<'_>, out: &RawTensor, residuals: Option<&RawTensor>, stage: Option<Stage<'_>>) -> Result<()> {
     let (runtime, index, dim, src) = (out.runtime(), job.index, job.dim, tensor_of(job.src));
     let number = if let RawOperand::Number(number) = job.src { Some(number) } else { None };
     let values = src.unwrap_or(index);
@@ -86,10 +90,10 @@ fn launch(job: Job<'_>, out: &RawTensor, stage: Option<Stage<'_>>) -> Result<()>
     let workgroup = runtime.workgroup_size();
     let span = if stage.is_some() { index.shape()[dim] } else { (workgroup * batch) as usize };
     let grid = Grid { groups: index.len().div_ceil(span), size: workgroup };
-    let destination = (Out(out), out.strides()[dim], out.shape()[dim], stage);
+    let destination = (Out(out), residuals.map(Out), out.strides()[dim], out.shape()[dim], stage);
     let arguments = (&runs, span, Const((batch, job.update)), index, (src, number), destination, CheckIndices(job.op));
     let launch = Launch::new(runtime, "scatter", grid, arguments, |(runner, span, plan, index, src, to, checker)| {
-        let ((batch, update), (src, number), (out, step, size, line)) = (plan, src, to);
+        let ((batch, update), (src, number), (out, residuals, step, size, line)) = (plan, src, to);
         let guard = Guard::new(index, size);
         let load = |run: &Run<'_>| {
             let values = src.map_or_else(|| Vec::from_iter(number), |src| run.load(SRC, src));
@@ -100,15 +104,21 @@ fn launch(job: Job<'_>, out: &RawTensor, stage: Option<Stage<'_>>) -> Result<()>
             for (pick, value) in picks.iter().zip(values.iter().cycle()) {
                 let value = value.cast_to(out.ty());
                 when(pick.valid, || match &line {
-                    Some(line) => update.apply_atomically(line.at(pick.place), value),
-                    None => update.apply_in_tensor(out.skip(run.offset(OUT, 0) + pick.place * step), value),
+                    Some(line) => {
+                        let old = update.apply_atomically(line.at(pick.place), value);
+                        keep_residual(line.residual_at(pick.place), old, value);
+                    }
+                    None => {
+                        let place = run.offset(OUT, 0) + pick.place * step;
+                        update.apply_in_tensor(out.skip(place), residuals.map(|all| all.skip(place)), value);
+                    }
                 });
             }
         });
         guard.report(checker);
         line.iter().for_each(|line| line.write());
     });
-    // SAFETY: the walk stays within `index`, `src` and `out`, only valid picks are followed, and the runs are as wide
+    // SAFETY: the walk stays within `index`, `src`, `out` and `residuals`, only valid picks are followed, and the runs are as wide
     // as `index` and `src` allow.
     unsafe { launch.run_unchecked() }
 }

@@ -51,7 +51,7 @@ fn read(op: &'static str, x: &RawTensor, dim: usize, index: &RawTensor) -> Resul
         x = x.new_uninitialized(x.dtype(), &x.shape().with(dim, 1))?;
     }
     let out = x.new_uninitialized(x.dtype(), index.shape())?;
-    let (stage, step) = (Stage::new(&x, None, index, dim), x.strides()[dim]);
+    let (stage, step) = (Stage::new(&x, None, index, dim, false), x.strides()[dim]);
     let runs = Runs::new(index.shape(), &[out.strides(), index.strides(), &x.strides().with(dim, 0)]);
     let whole_runs = stage.is_none() && runs.repeats(INDEX);
     let runs = match &stage {

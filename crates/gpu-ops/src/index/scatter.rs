@@ -41,13 +41,15 @@ pub(super) struct Job<'a> {
     pub index: &'a RawTensor,
     pub src: RawOperand<'a>,
     pub update: Update,
+    /// Whether the destination is known to hold zeros.
+    pub onto_zeros: bool,
 }
 
 impl Scatter<'_> {
     /// A new tensor: `x` with the updates.
     pub fn onto(self, x: &RawTensor) -> Result<RawTensor> {
         let out = x.new_uninitialized(x.dtype(), x.shape())?;
-        self.run(Some(x), &out)?;
+        self.run(Some(x), &out, false)?;
         Ok(out)
     }
 
@@ -56,11 +58,18 @@ impl Scatter<'_> {
         x.require_writable()?;
         let apart = |input: &RawTensor| if input.may_overlap(x) { input.copy() } else { Ok(input.clone()) };
         let (index, src) = (apart(self.index)?, tensor_of(self.src).map(apart).transpose()?);
-        Scatter { index: &index, src: src.as_ref().map_or(self.src, RawOperand::Tensor), ..self }.run(None, x)
+        Scatter { index: &index, src: src.as_ref().map_or(self.src, RawOperand::Tensor), ..self }.run(None, x, false)
+    }
+
+    /// A new tensor: zeros of `shape` and `dtype` with the updates.
+    pub fn onto_zeros(self, dtype: DType, shape: &[usize]) -> Result<RawTensor> {
+        let out = RawTensor::zeros(tensor_of(self.src).unwrap_or(self.index).runtime(), dtype, shape)?;
+        self.run(None, &out, true)?;
+        Ok(out)
     }
 
     /// Updates `out`, whose elements start as those of `from` if that is given.
-    fn run(self, from: Option<&RawTensor>, out: &RawTensor) -> Result<()> {
+    fn run(self, from: Option<&RawTensor>, out: &RawTensor, onto_zeros: bool) -> Result<()> {
         require_type("index", self.index, INDICES)?;
         self.index.require_on(out.runtime())?;
         common_dtype(out, tensor_of(self.src).as_slice())?;
@@ -77,7 +86,7 @@ impl Scatter<'_> {
             copy_if_given(from.take().as_ref(), &whole)?;
         }
         let src = src.as_ref().map_or(self.src, RawOperand::Tensor);
-        Job { op: self.op, dim, index: &index, src, update: self.update }.run(from.as_ref(), &corner)
+        Job { op: self.op, dim, index: &index, src, update: self.update, onto_zeros }.run(from.as_ref(), &corner)
     }
 }
 
@@ -101,13 +110,15 @@ impl Job<'_> {
         }
     }
 
-    /// Whether atomics are missing, or would make the result depend on their order where it must not.
+    /// Whether atomics are missing, or cannot hold a state of several values, or would make the result depend on their order where it must not.
     fn must_sort(self, out: &RawTensor) -> bool {
         let (runtime, dtype) = (out.runtime(), out.dtype());
         match self.update {
             Update::Assign => runtime.is_deterministic(),
             Update::Reduce { .. } => {
-                (runtime.is_deterministic() && dtype.is_float()) || (dtype.size() == 8 && !runtime.target().atomics64)
+                self.update.identity(dtype.register()).len() > 1
+                    || (runtime.is_deterministic() && dtype.is_float())
+                    || (dtype.size() == 8 && !runtime.target().atomics64)
             }
         }
     }
@@ -117,8 +128,8 @@ impl Job<'_> {
         let (index, dtype, last) = (self.index, out.dtype(), out.rank() - 1);
         let long_chains_suffer = match self.update.reduce() {
             None => return false,
-            Some(Reduce::Sum | Reduce::Mean) => dtype.is_float() && !out.runtime().target().f64_atomic_add,
-            Some(Reduce::Prod) => true,
+            Some(Reduce::Sum) => dtype.is_float() && !out.runtime().target().f64_atomic_add,
+            Some(Reduce::Mean | Reduce::Prod) => true,
             Some(Reduce::Min | Reduce::Max) => false,
         };
         let has_wide_rows =
@@ -150,13 +161,12 @@ pub(crate) fn segment_reduce(src: &RawTensor, index: &RawTensor, segments: usize
     let (shape, ids) = (src.shape(), index.shape());
     let matches = ids.len() == 1 && shape.first() == ids.first();
     require!(matches, "`index` has shape {ids:?}, and must have one element for each row of `src`, of shape {shape:?}");
-    let out = RawTensor::zeros(src.runtime(), src.dtype(), &shape.with(0, segments))?;
     if src.is_empty() {
         report_bad("segment_reduce", index, segments)?;
     }
     let (index, update) = (spread(index, shape, 0)?, Update::Reduce { reduce, include_self: false });
-    Scatter { op: "segment_reduce", dim: 0, index: &index, src: RawOperand::Tensor(src), update }.run(None, &out)?;
-    Ok(out)
+    Scatter { op: "segment_reduce", dim: 0, index: &index, src: RawOperand::Tensor(src), update }
+        .onto_zeros(src.dtype(), &shape.with(0, segments))
 }
 
 pub(super) fn tensor_of(operand: RawOperand<'_>) -> Option<&RawTensor> {

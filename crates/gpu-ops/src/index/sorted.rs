@@ -14,9 +14,9 @@ use gpu_ir::{Value, Var, branch, exit_if, for_range, global_id, when};
 use super::guard::Guard;
 use super::runs::{Run, Runs, aligned_width, batch, full_width};
 use super::scatter::Job;
-use super::update::{Update, mean};
-use crate::Reduce;
+use super::update::Update;
 use crate::collective::{State, StateVar};
+use crate::lines::transposed;
 use crate::sort::{bits_for, sort_keys};
 
 /// The lengths of a chunk. Short ones keep more invocations busy, and long ones leave less for the next list.
@@ -40,7 +40,7 @@ pub(super) fn scatter(job: Job<'_>, src: &RawTensor, out: &RawTensor) -> Result<
     let out = Rows { tensor: out.reorder(&order), lead };
     let keys = destinations(job.op, &Rows { tensor: job.index.reorder(&order), lead }, dim, &out)?;
     let (keys, positions) = sort_keys(&keys, bits_for(out.count() + 1))?;
-    let values = Rows { tensor: src.reorder(&order), lead };
+    let values = vec![Rows { tensor: src.reorder(&order), lead }];
     let mut list = List { keys, values, positions: Some(positions), counts: None };
     src.runtime().all_or_nothing(|| {
         while let Some(shorter) = list.fold(job.update, &out)? {
@@ -114,7 +114,8 @@ fn destinations(op: &'static str, index: &Rows, dim: usize, out: &Rows) -> Resul
 /// Entries in the order of their destinations.
 struct List {
     keys: RawTensor,
-    values: Rows,
+    /// The first list has elements, and the others a tensor for each value of a state, all laid out alike.
+    values: Vec<Rows>,
     /// Each entry's row of `values`, unless that is its own number.
     positions: Option<RawTensor>,
     /// How many values each entry stands for, unless that is one.
@@ -124,7 +125,7 @@ struct List {
 impl List {
     /// Finishes what single chunks hold, and gives the list of the rest.
     fn fold(&self, update: Update, out: &Rows) -> Result<Option<Self>> {
-        let (runtime, values, entries) = (self.keys.runtime(), &self.values, self.keys.len());
+        let (runtime, values, entries) = (self.keys.runtime(), &self.values[0], self.keys.len());
         let limit = aligned_width(&values.tensor, values.strides(), full_width(&values.tensor));
         let row = Runs::new(out.row_shape(), &[values.row_strides(), out.row_strides()])
             .widened(aligned_width(&out.tensor, out.strides(), limit.min(8)), &[&values.tensor, &out.tensor]);
@@ -134,14 +135,16 @@ impl List {
         let chunks = entries.div_ceil(length);
         let keys = self.keys.new_uninitialized(self.keys.dtype(), &[2 * chunks])?;
         let counts = keys.new_uninitialized(U32, &[2 * chunks])?;
-        let partials =
-            keys.new_uninitialized(out.tensor.dtype().accumulator(), &[&[2 * chunks], out.row_shape()].concat())?;
-        let batch = batch(runtime, if row.width() > 1 { 4 } else { 8 });
+        let new_part = |dtype| keys.new_uninitialized(dtype, &[&[2 * chunks], out.row_shape()].concat());
+        let partials: Vec<_> =
+            update.reducer().state_dtypes(out.tensor.dtype()).into_iter().map(new_part).collect::<Result<_>>()?;
+        let parts: Vec<_> = self.values.iter().map(|part| &part.tensor).collect();
+        let batch = batch(runtime, (if row.width() > 1 { 4 } else { 8 }) / self.values.len() as u32);
         let arguments = (
             (&row, Divisor(lanes), length, entries, Const((update, batch))),
-            (&self.keys, &values.tensor, values.starts(), self.positions.as_ref(), self.counts.as_ref()),
+            (&self.keys, parts, values.starts(), self.positions.as_ref(), self.counts.as_ref()),
             (Out(&out.tensor), out.starts(), out.count()),
-            (Out(&keys), Out(&partials), Out(&counts)),
+            (Out(&keys), partials.iter().map(Out).collect::<Vec<_>>(), Out(&counts)),
         );
         let grid = Grid::covering(runtime, chunks * lanes);
         let launch = Launch::new(runtime, "fold_sorted", grid, arguments, |(plan, list, out, rest)| {
@@ -153,7 +156,7 @@ impl List {
                 entries: Entries { keys: list.0, values: list.1, starts: list.2, positions: list.3, counts: list.4 },
                 destination: Destination { out: out.0, starts: out.1, rows: out.2 },
                 rest: Rest { keys: rest.0, partials: rest.1, counts: rest.2, first: chunk * 2, row: row.count() },
-                identity: (vec![update.identity(rest.1.ty()); row.width() as usize], 0.into()),
+                identity: (vec![update.identity(out.0.ty()); row.width() as usize], 0.into()),
                 is_whole_list: entries.le(length),
                 update,
                 run,
@@ -163,18 +166,18 @@ impl List {
         // SAFETY: entries are read below their count, positions are a permutation of the rows of `values`, keys are
         // compared with the rows of `out`, each chunk has two slots, and the runs are as wide as the tensors allow.
         unsafe { launch.run_unchecked() }?;
-        let values = Rows { tensor: partials, lead: 1 };
+        let values = partials.into_iter().map(|tensor| Rows { tensor, lead: 1 }).collect();
         Ok((chunks > 1).then_some(Self { keys, values, positions: None, counts: Some(counts) }))
     }
 }
 
-/// One run of a row, combined over some entries, and the number of values in it.
-type Partial = (Vec<Any>, Value<u32>);
+/// The state of each element in one run of a row, over some entries, and the number of values in each.
+type Partial = (Vec<Vec<Any>>, Value<u32>);
 
 /// A [`List`] inside a kernel.
 struct Entries {
     keys: AnyArray,
-    values: AnyArray,
+    values: Vec<AnyArray>,
     starts: Offsets,
     positions: Option<AnyArray>,
     counts: Option<AnyArray>,
@@ -189,7 +192,7 @@ struct Destination {
 /// The next list, in which this chunk has the entry `first` and the one after it.
 struct Rest {
     keys: AnyArray,
-    partials: AnyArray,
+    partials: Vec<AnyArray>,
     counts: AnyArray,
     first: Value<usize>,
     /// The elements in a row.
@@ -239,18 +242,27 @@ impl Kernel<'_> {
     fn load(&self, entry: Value<usize>) -> Partial {
         let Entries { values, starts, positions, counts, .. } = &self.entries;
         let row = positions.map_or(entry, |positions| positions.load(entry).cast());
-        let count = counts.map_or(1.into(), |counts| counts.load(entry).cast());
-        (self.run.load(VALUES, values.skip(starts.at(row)[0])), count)
+        let start = starts.at(row)[0];
+        let parts: Vec<_> = values.iter().map(|part| self.run.load(VALUES, part.skip(start))).collect();
+        counts.map_or_else(|| self.of_one(&parts[0]), |counts| (transposed(&parts), counts.load(entry).cast()))
+    }
+
+    fn of_one(&self, elements: &[Any]) -> Partial {
+        (elements.iter().map(|&element| self.update.reducer().of_one(element)).collect(), 1.into())
     }
 
     fn combine(&self, earlier: &Partial, later: &Partial) -> Partial {
-        (earlier.0.iter().zip(&later.0).map(|(&a, &b)| self.update.combine(a, b)).collect(), earlier.1 + later.1)
+        (
+            earlier.0.iter().zip(&later.0).map(|(a, b)| self.update.merge(a.clone(), b.clone())).collect(),
+            earlier.1 + later.1,
+        )
     }
 
     /// Makes a partial result the chunk's first or second entry of the next list.
-    fn leave(&self, slot: u32, key: Value<usize>, (values, count): &Partial) {
+    fn leave(&self, slot: u32, key: Value<usize>, (states, count): &Partial) {
         let (Rest { keys, partials, counts, row, .. }, entry) = (&self.rest, self.rest.first + slot);
-        partials.store_many(entry * *row + self.run.position, values);
+        let place = entry * *row + self.run.position;
+        partials.iter().zip(transposed(states)).for_each(|(part, values)| part.store_many(place, &values));
         when(self.run.position.eq(0), || {
             keys.store(entry, key.cast_to(keys.ty()));
             counts.store(entry, count.erase());
@@ -261,11 +273,10 @@ impl Kernel<'_> {
     fn finish(&self, key: Value<usize>, total: &Partial) {
         when(key.lt(self.destination.rows), || {
             let out = self.destination.out.skip(self.destination.starts.at(key)[0]);
-            let own = self.update.includes_self().then(|| (self.run.load(OUT, out), 1.into()));
-            let (mut values, count) = own.map_or_else(|| total.clone(), |own| self.combine(&own, total));
-            if self.update.reduce() == Some(Reduce::Mean) {
-                values = values.into_iter().map(|sum| mean(sum, count.erase())).collect();
-            }
+            let own = self.update.includes_self().then(|| self.of_one(&self.run.load(OUT, out)));
+            let (states, count) = own.map_or_else(|| total.clone(), |own| self.combine(&own, total));
+            let values: Vec<_> =
+                states.iter().map(|state| self.update.reducer().finish(state, count.erase())).collect();
             self.run.store(OUT, out, &values);
         });
     }

@@ -4,6 +4,7 @@ use gpu_core::internal::{AnyArray, Argument, Binder, Const, Out, RawTensor, Trac
 use gpu_ir::{Value, barrier, group_id};
 
 use super::runs::{Run, Runner, Runs, batch, dividing_width};
+use super::update::with_residual;
 
 /// A shorter line leaves much of a workgroup idle.
 const SHORTEST_LINE: usize = 512;
@@ -24,17 +25,26 @@ pub(super) struct Stage<'a> {
     runs: Runs,
     size: usize,
     capacity: u32,
+    has_residuals: bool,
 }
 
-/// What a kernel is given: both tensors, their walk, a line's size, and the capacity and batch.
-type Fields<'a> = (&'a RawTensor, Option<Out<'a>>, &'a Runs, usize, Const<(u32, u32)>);
+/// What a kernel is given: both tensors, their walk, a line's size, and the capacity, the batch and `has_residuals`.
+type Fields<'a> = (&'a RawTensor, Option<Out<'a>>, &'a Runs, usize, Const<(u32, u32, bool)>);
 
 impl<'a> Stage<'a> {
     /// A stage for lines that `index` addresses along `dim`, if they fit and that pays. The tensors have the shape of
-    /// `index` in the other dims.
-    pub fn new(from: &'a RawTensor, into: Option<&'a RawTensor>, index: &RawTensor, dim: usize) -> Option<Self> {
+    /// `index` in the other dims. With `has_residuals`, each element has a second one for what its sum loses.
+    pub fn new(
+        from: &'a RawTensor,
+        into: Option<&'a RawTensor>,
+        index: &RawTensor,
+        dim: usize,
+        has_residuals: bool,
+    ) -> Option<Self> {
         let (runtime, size, picks) = (from.runtime(), from.shape()[dim], index.shape()[dim]);
-        let room = runtime.target().workgroup_memory.min(MOST_BYTES) / from.dtype().register().unsigned().bytes();
+        let planes = 1 + u32::from(has_residuals);
+        let room =
+            (runtime.target().workgroup_memory / planes).min(MOST_BYTES) / from.dtype().register().unsigned().bytes();
         let pays =
             picks >= SHORTEST_LINE.max(size / SPARSEST) && index.len() / picks >= runtime.info().compute_units as usize;
         let fits = dim + 1 == from.rank() && (1..=room as usize).contains(&size);
@@ -42,13 +52,15 @@ impl<'a> Stage<'a> {
             let tensors: Vec<_> = std::iter::once(from).chain(into).collect();
             let strides: Vec<_> = tensors.iter().map(|tensor| &**tensor.strides()).collect();
             let runs = Runs::new(from.shape(), &strides).widened(dividing_width(size, 4), &tensors);
-            Self { from, into, runs, size, capacity: (size.max(SHORTEST_LINE).next_power_of_two() as u32).min(room) }
+            // Few sizes, so few kernels, and little memory that could have gone to another workgroup.
+            let capacity = size.next_multiple_of((size.next_power_of_two() / 8).max(SHORTEST_LINE)) as u32;
+            Self { from, into, runs, size, capacity: capacity.min(room), has_residuals }
         })
     }
 
     fn fields(&self) -> Fields<'_> {
         let batch = batch(self.from.runtime(), ELEMENTS_IN_FLIGHT / self.runs.width());
-        (self.from, self.into.map(Out), &self.runs, self.size, Const((self.capacity, batch)))
+        (self.from, self.into.map(Out), &self.runs, self.size, Const((self.capacity, batch, self.has_residuals)))
     }
 }
 
@@ -60,14 +72,16 @@ impl Argument for Stage<'_> {
     }
 
     fn trace(&self, tracer: &mut Tracer) -> Line {
-        let (from, into, runner, size, (capacity, batch)) = self.fields().trace(tracer);
-        Line { elements: AnyArray::workgroup_of(from.ty(), capacity), capacity, batch, from, into, runner, size }
+        let (from, into, runner, size, (capacity, batch, has_residuals)) = self.fields().trace(tracer);
+        let array = || AnyArray::workgroup_of(from.ty(), capacity);
+        Line { elements: array(), residuals: has_residuals.then(array), capacity, batch, from, into, runner, size }
     }
 }
 
 /// A [`Stage`] inside a kernel: this workgroup's line.
 pub(super) struct Line {
     elements: AnyArray,
+    residuals: Option<AnyArray>,
     capacity: u32,
     batch: u32,
     from: AnyArray,
@@ -83,7 +97,12 @@ impl Line {
             self.size,
             self.batch,
             |run| run.load(0, self.from),
-            |run, values| self.slots(run).zip(values).for_each(|(slot, value)| slot.store(0, value)),
+            |run, values| {
+                for (slot, value) in self.slots(run).zip(values) {
+                    self.elements.store(slot, value);
+                    self.residuals.iter().for_each(|residuals| residuals.store(slot, 0));
+                }
+            },
         );
         barrier();
     }
@@ -92,24 +111,37 @@ impl Line {
     pub fn write(&self) {
         let Some(into) = self.into else { return };
         barrier();
+        let result = |slot: Value<usize>| {
+            let element = self.elements.load(slot);
+            self.residuals.map_or(element, |residuals| with_residual(element, residuals.load(slot)))
+        };
         self.runner.visit(
             self.size,
             1,
-            |run| self.slots(run).map(|slot| slot.load(0)).collect::<Vec<_>>(),
+            |run| self.slots(run).map(result).collect::<Vec<_>>(),
             |run, values| run.store(1, into, &values),
         );
     }
 
-    /// An array that starts at one element of the line. Each element of a run has a plane of its own, so that
-    /// neighbouring invocations reach different banks.
+    /// An array that starts at one element of the line.
     pub fn at(&self, place: Value<usize>) -> AnyArray {
-        let (place, width) = (place.cast::<u32>(), self.runner.width());
-        self.elements.skip(place / width + place % width * (self.capacity / width))
+        self.elements.skip(self.slot(place))
     }
 
-    fn slots(&self, run: &Run<'_>) -> impl Iterator<Item = AnyArray> {
+    /// The same for its residual, if the line has those.
+    pub fn residual_at(&self, place: Value<usize>) -> Option<AnyArray> {
+        self.residuals.map(|residuals| residuals.skip(self.slot(place)))
+    }
+
+    /// Each element of a run has a plane of its own, so that neighbouring invocations reach different banks.
+    fn slot(&self, place: Value<usize>) -> Value<u32> {
+        let (place, width) = (place.cast::<u32>(), self.runner.width());
+        place / width + place % width * (self.capacity / width)
+    }
+
+    fn slots(&self, run: &Run<'_>) -> impl Iterator<Item = Value<usize>> {
         let width = self.runner.width();
-        let first = self.elements.skip((run.position - group_id() * self.size) / width);
-        (0..width).map(move |element| first.skip(element * (self.capacity / width)))
+        let first = (run.position - group_id() * self.size) / width;
+        (0..width).map(move |element| first + element * (self.capacity / width))
     }
 }

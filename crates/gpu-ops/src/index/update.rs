@@ -2,9 +2,10 @@
 
 use gpu_core::internal::{Any, AnyArray};
 use gpu_ir::internal::Type;
-use gpu_ir::{branch, target};
+use gpu_ir::{branch, target, when};
 
 use crate::Reduce;
+use crate::reduce::{Extreme, Reducer};
 
 /// From here up, what a flushing addition loses is less than what it rounds away: 2⁻¹⁰⁰.
 const SAFE_FROM_FLUSHING: f32 = 1.0 / (1u128 << 100) as f32;
@@ -35,52 +36,46 @@ impl Update {
         matches!(self, Self::Reduce { include_self: true, .. })
     }
 
-    /// The value that changes nothing when it comes first.
-    pub(super) fn identity(self, ty: Type) -> Any {
-        // Converting to an integer saturates.
-        let number = match self.reduce() {
-            None | Some(Reduce::Sum | Reduce::Mean) => 0.0,
-            Some(Reduce::Prod) => 1.0,
-            Some(Reduce::Min) => f64::INFINITY,
-            Some(Reduce::Max) => f64::NEG_INFINITY,
-        };
-        match ty {
-            Type::I32 => Any::number(ty, number as i32),
-            Type::U32 => Any::number(ty, number as u32),
-            Type::I64 | Type::Bool => Any::number(ty, number as i64),
-            _ => Any::number(ty, number),
-        }
-    }
-
-    pub(super) fn combine(self, earlier: Any, later: Any) -> Any {
+    /// The arithmetic of values that meet. An assignment keeps one value, as a plain sum does.
+    pub(super) fn reducer(self) -> Reducer {
         match self.reduce() {
-            None => later,
-            Some(Reduce::Sum | Reduce::Mean) => earlier + later,
-            Some(Reduce::Prod) => earlier * later,
-            Some(Reduce::Min) => earlier.minimum(later),
-            Some(Reduce::Max) => earlier.maximum(later),
+            None | Some(Reduce::Sum) => Reducer::Sum,
+            Some(Reduce::Mean) => Reducer::Mean,
+            Some(Reduce::Prod) => Reducer::Prod,
+            Some(Reduce::Min) => Reducer::Extreme(Extreme::Least),
+            Some(Reduce::Max) => Reducer::Extreme(Extreme::Greatest),
         }
     }
 
-    /// Combines a value into an array's first element, which others may be changing.
-    pub(super) fn apply_atomically(self, array: AnyArray, value: Any) {
-        _ = match self.reduce() {
+    /// The state that changes nothing when it comes first.
+    pub(super) fn identity(self, ty: Type) -> Vec<Any> {
+        self.reducer().identity(ty, Type::I64)
+    }
+
+    pub(super) fn merge(self, earlier: Vec<Any>, later: Vec<Any>) -> Vec<Any> {
+        if self == Self::Assign { later } else { self.reducer().merge(earlier, later) }
+    }
+
+    /// Combines a value into an array's first element, which others may be changing, and gives what that was. The
+    /// update's state is one value.
+    pub(super) fn apply_atomically(self, array: AnyArray, value: Any) -> Any {
+        match self.reduce() {
             None => array.atomic_exchange(0, value),
             Some(Reduce::Sum | Reduce::Mean) => array.atomic_add(0, value),
             Some(Reduce::Prod) => array.atomic_update(0, |old| old * value),
             Some(Reduce::Min) => array.atomic_min(0, value),
             Some(Reduce::Max) => array.atomic_max(0, value),
-        };
+        }
     }
 
-    /// The same in a tensor, where an assignment needs no atomic.
-    pub(super) fn apply_in_tensor(self, tensor: AnyArray, value: Any) {
-        let usual = || self.apply_atomically(tensor, value);
+    /// The same in a tensor, where an assignment needs no atomic. What a sum loses goes to `residual`, if given.
+    pub(super) fn apply_in_tensor(self, tensor: AnyArray, residual: Option<AnyArray>, value: Any) {
+        let usual = || keep_residual(residual, self.apply_atomically(tensor, value), value);
         match self.reduce() {
             None => tensor.store(0, value),
             // CUDA's instruction flushes subnormals, though its arithmetic keeps them.
             Some(Reduce::Sum) if value.ty() == Type::F32 && target().f32_atomic_add && target().subnormals => {
-                let exactly = || _ = tensor.atomic_update(0, |old| old + value);
+                let exactly = || keep_residual(residual, tensor.atomic_update(0, |old| old + value), value);
                 branch(value.abs().lt(SAFE_FROM_FLUSHING), exactly, usual);
             }
             Some(_) => usual(),
@@ -88,9 +83,16 @@ impl Update {
     }
 }
 
-/// A sum over a positive count. Integers round down, as in PyTorch's `scatter_reduce`.
-pub(super) fn mean(sum: Any, count: Any) -> Any {
-    let count = count.cast_to(sum.ty());
-    let quotient = sum / count;
-    if sum.ty().is_float() { quotient } else { (sum - quotient * count).lt(0).select(quotient - 1, quotient) }
+/// Adds what `old + value` rounded away to an array's first element, unless it is so small a share of `value` that
+/// all such together are within the tolerance. Few additions lose more, so few take a second atomic.
+pub(super) fn keep_residual(residual: Option<AnyArray>, old: Any, value: Any) {
+    let Some(residual) = residual else { return };
+    let negligible = 0.5f64.powi(if value.ty() == Type::F32 { 17 } else { 42 });
+    let lost = value - ((old + value) - old);
+    when(lost.abs().gt(value.abs() * negligible), || _ = residual.atomic_add(0, lost));
+}
+
+/// A sum with what it lost, which means nothing once the sum has overflowed.
+pub(super) fn with_residual(sum: Any, residual: Any) -> Any {
+    (sum.is_finite() & residual.ne(0)).select(sum + residual, sum)
 }

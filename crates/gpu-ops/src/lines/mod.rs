@@ -11,7 +11,7 @@ use std::cmp::Reverse;
 
 use gpu_core::internal::{Argument, Binder, Const, Dims, Divisor, Grid, RawTensor, Tracer, Walk, knob};
 
-pub(crate) use self::tile::{Step, Tile, each_with};
+pub(crate) use self::tile::{Step, Tile, each_with, transposed};
 
 /// The most steps in a chunk. It bounds the chain of additions in one invocation, and so a sum's rounding error.
 const MAX_STEPS: usize = 128;

@@ -66,6 +66,11 @@ pub(crate) fn each_with(
     lines.iter().zip(per_line).map(|(line, value)| line.iter().map(|&x| combine(x, value)).collect()).collect()
 }
 
+/// The columns of at least one row.
+pub(crate) fn transposed<T: Clone>(rows: &[Vec<T>]) -> Vec<Vec<T>> {
+    (0..rows[0].len()).map(|column| rows.iter().map(|row| row[column].clone()).collect()).collect()
+}
+
 impl Teams {
     /// The number of this invocation's team in its workgroup.
     pub(super) fn own_number(self) -> Value<u32> {
@@ -128,6 +133,13 @@ impl Tile {
     /// The first element of each line.
     pub fn load_first(&self, operand: usize, array: AnyArray) -> Vec<Any> {
         self.load_run(operand, array, 0.into(), self.layout.lines())
+    }
+
+    /// For each line, for each of its elements, a value from each of the first operands.
+    pub fn load_all(&self, arrays: &[AnyArray], step: &Step) -> Vec<Vec<Vec<Any>>> {
+        let loaded: Vec<_> =
+            arrays.iter().enumerate().map(|(operand, &array)| self.load(operand, array, step)).collect();
+        transposed(&loaded).iter().map(|line| transposed(line)).collect()
     }
 
     pub fn load(&self, operand: usize, array: AnyArray, step: &Step) -> Vec<Vec<Any>> {

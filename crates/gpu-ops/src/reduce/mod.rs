@@ -2,21 +2,27 @@
 
 mod over;
 mod pass;
+mod range;
 mod reducer;
 mod softmax;
 mod table;
 mod typed;
 
 use gpu_core::internal::{Any, Dims, RawTensor, broadcast_shapes, map_raw_into, trace};
-use gpu_core::{DType, Result, require};
+use gpu_core::{DType, Result, refuse, require};
 use gpu_ir::internal::Fragment;
 
-pub use self::over::Over;
+pub use self::over::{Keep, Over};
 pub(crate) use self::pass::{Pass, Reads};
 pub(crate) use self::reducer::{Extreme, Reducer};
 pub(crate) use self::softmax::{SoftmaxOutput, softmax};
 pub(crate) use self::table::OPS;
 pub use self::typed::{BoolReductions, LazyMap, Reductions, Softmax, lazy_map};
+
+/// The type of the sums and products of a type: [`Element::Total`](gpu_core::Element::Total) as a value.
+pub(crate) fn total_dtype(dtype: DType) -> DType {
+    if dtype.is_float() { dtype } else { DType::I64 }
+}
 
 /// The elements to reduce: a tensor's, or those that a closure makes of several.
 #[derive(Clone, Debug)]
@@ -41,6 +47,32 @@ impl Source {
         let closure = trace(inputs, |values| vec![body(values).cast_to(dtype.register())])?;
         let inputs = inputs.iter().map(|input| input.expand(&shape)).collect::<Result<_>>()?;
         Ok(Self { inputs, closure: Some(closure), dtype })
+    }
+
+    /// The sum, as `i64` unless it is of floats.
+    pub(crate) fn sum(&self, over: impl Into<Over>) -> Result<RawTensor> {
+        let reducer = if self.dtype.is_float() { Reducer::WideSum } else { Reducer::Sum };
+        self.converted(total_dtype(self.dtype)).reduce(reducer, over)
+    }
+
+    /// The product, as `i64` unless it is of floats.
+    fn prod(&self, over: impl Into<Over>) -> Result<RawTensor> {
+        self.converted(total_dtype(self.dtype)).reduce(Reducer::Prod, over)
+    }
+
+    fn norm(&self, over: impl Into<Over>, p: f64) -> Result<RawTensor> {
+        let reducer = match p {
+            1.0 => Reducer::Norm1,
+            2.0 => Reducer::Norm,
+            f64::INFINITY => Reducer::NormInf,
+            _ => refuse!("`p` is {p}, and must be 1, 2 or inf"),
+        };
+        self.reduce(reducer, over)
+    }
+
+    /// The same elements, converted as they are read.
+    fn converted(&self, dtype: DType) -> Self {
+        Self { dtype, ..self.clone() }
     }
 
     pub(crate) fn reduce(&self, reducer: Reducer, over: impl Into<Over>) -> Result<RawTensor> {

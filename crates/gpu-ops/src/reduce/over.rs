@@ -13,7 +13,7 @@ use gpu_core::{Result, require};
 /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
 /// let x = Tensor::<_, f32>::zeros(&device, &[2, 3, 4])?;
 /// assert_eq!(x.sum([0, 2])?.shape(), [3]);
-/// assert_eq!(x.sum(Over::from(-1).keepdim(true))?.shape(), [2, 3, 1]);
+/// assert_eq!(x.sum(Keep(-1))?.shape(), [2, 3, 1]);
 /// # Ok::<(), gpu_ops::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,6 +57,29 @@ impl From<RangeFull> for Over {
 impl From<isize> for Over {
     fn from(dim: isize) -> Self {
         [dim].into()
+    }
+}
+
+/// What an untyped literal becomes.
+impl From<i32> for Over {
+    fn from(dim: i32) -> Self {
+        (dim as isize).into()
+    }
+}
+
+impl From<usize> for Over {
+    fn from(dim: usize) -> Self {
+        isize::try_from(dim).unwrap_or(isize::MAX).into()
+    }
+}
+
+/// Dims to reduce that stay, with size 1: `x.mean(Keep(-1))` broadcasts against `x`.
+#[derive(Clone, Copy, Debug)]
+pub struct Keep<D>(pub D);
+
+impl<D: Into<Over>> From<Keep<D>> for Over {
+    fn from(Keep(dims): Keep<D>) -> Self {
+        dims.into().keepdim(true)
     }
 }
 

@@ -7,7 +7,7 @@ use gpu_ir::internal::Fragment;
 
 use super::reducer::{Batch, Reducer};
 use crate::collective::{State, StateVar, tree};
-use crate::lines::{Lines, Step, Tile};
+use crate::lines::{Lines, Step, Tile, transposed};
 
 /// What an invocation loads before it needs the first value.
 const BYTES_IN_FLIGHT: usize = 64;
@@ -27,7 +27,7 @@ pub(crate) struct Pass<'a> {
     pub reducer: Reducer,
     pub inputs: &'a [&'a RawTensor],
     pub reads: Reads<'a>,
-    /// The type of the elements.
+    /// The type that the elements are converted to.
     pub dtype: DType,
 }
 
@@ -38,8 +38,7 @@ impl Pass<'_> {
         let runtime = self.inputs[0].runtime();
         let bytes: usize = self.inputs.iter().map(|input| input.dtype().size().max(2)).sum();
         let elements = (BYTES_IN_FLIGHT / bytes.next_power_of_two()).max(1) as u32;
-        // Joining a team's states can take 100 bytes of workgroup memory for each invocation.
-        let workgroup = runtime.workgroup_size().min(1 << (runtime.target().workgroup_memory / 128).ilog2());
+        let workgroup = self.reducer.workgroup_size(runtime, self.dtype);
         let lines = Lines::new(self.inputs, dims, workgroup, elements).cut_for(runtime.info().compute_units);
         if lines.chunks() == 1 {
             return self.run(&lines, divisor);
@@ -88,8 +87,8 @@ type States = Vec<Vec<Any>>;
 impl Kernel {
     fn reduce_chunk(&self, reads_states: bool) -> States {
         let merge = |a: States, b: States| a.into_iter().zip(b).map(|(a, b)| self.reducer.merge(a, b)).collect();
-        // Measuring from a line's first element keeps the variance of values far from zero.
-        let origins = (self.reducer == Reducer::Var && !reads_states).then(|| self.first_elements());
+        let origins =
+            (matches!(self.reducer, Reducer::Var | Reducer::Std) && !reads_states).then(|| self.first_elements());
         let states = StateVar::new(vec![self.identity.clone(); self.tile.lines()]);
         self.tile.for_each_step(|step| {
             let new =
@@ -105,25 +104,18 @@ impl Kernel {
                 states.iter().zip(step.present()).map(|(state, present)| state.only_where(present, &self.identity));
             tree(&padded.collect::<Vec<_>>(), &|a, b| self.reducer.merge(a, b))
         };
-        self.load(step).into_iter().map(merge_line).collect()
+        self.tile.load_all(&self.inputs, step).into_iter().map(merge_line).collect()
     }
 
     fn read_elements(&self, step: &Step, origins: Option<&[Any]>) -> States {
         let index = |indices: &Offsets| step.positions().iter().map(|&position| indices.at(position)[0]).collect();
         let indices: Option<Vec<_>> = self.indices.as_ref().map(index);
         let summarize_line = |(line, elements): (usize, Vec<Vec<Any>>)| {
-            let values = elements.iter().map(|inputs| self.element(inputs));
-            let values = values.map(|value| origins.map_or(value, |origins| value - origins[line])).collect();
-            self.reducer.summarize(Batch { step, values, indices: indices.as_deref() }, &self.identity)
+            let values = elements.iter().map(|inputs| self.element(inputs)).collect();
+            let origin = origins.map(|origins| origins[line]);
+            self.reducer.summarize(Batch { step, values, indices: indices.as_deref(), origin }, &self.identity)
         };
-        self.load(step).into_iter().enumerate().map(summarize_line).collect()
-    }
-
-    /// For each line, for each of its elements, a value from each input.
-    fn load(&self, step: &Step) -> Vec<Vec<Vec<Any>>> {
-        let inputs = self.inputs.iter().enumerate();
-        let loaded: Vec<_> = inputs.map(|(operand, &input)| self.tile.load(operand, input, step)).collect();
-        transposed(&loaded).iter().map(|line| transposed(line)).collect()
+        self.tile.load_all(&self.inputs, step).into_iter().enumerate().map(summarize_line).collect()
     }
 
     fn first_elements(&self) -> Vec<Any> {
@@ -133,7 +125,7 @@ impl Kernel {
     }
 
     fn element(&self, inputs: &[Any]) -> Any {
-        self.closure.as_ref().map_or(inputs[0], |closure| closure.call(inputs)[0])
+        self.closure.as_ref().map_or(inputs[0], |closure| closure.call(inputs)[0]).cast_to(self.identity[0].ty())
     }
 
     fn write(&self, states: &States, (outputs, slots, divisor): (Vec<AnyArray>, (Offsets, Value<usize>), Option<Any>)) {
@@ -144,8 +136,4 @@ impl Kernel {
             }
         });
     }
-}
-
-fn transposed<T: Clone>(rows: &[Vec<T>]) -> Vec<Vec<T>> {
-    (0..rows[0].len()).map(|column| rows.iter().map(|row| row[column].clone()).collect()).collect()
 }

@@ -1,12 +1,16 @@
 //! The arithmetic of each reduction: a state for some elements, a way to merge two, and the result of the last.
 
 use gpu_core::DType;
-use gpu_core::internal::Any;
+use gpu_core::internal::{Any, Runtime};
 use gpu_ir::Value;
 use gpu_ir::internal::Type;
 
+use super::range::{Unit, product};
 use crate::collective::{State, tree};
 use crate::lines::Step;
+
+/// No sum of floats that are divided by this, 2⁶⁴, overflows.
+const HEADROOM: f64 = (1u128 << 64) as f64;
 
 /// One end of the order of numbers. Of `bool`s, the least is their "all" and the greatest their "any".
 #[derive(Clone, Copy, Debug, Hash, PartialEq)]
@@ -37,14 +41,27 @@ impl Extreme {
 /// What a reduction computes. Where its state is more than one value, the variant lists them.
 #[derive(Clone, Copy, Debug, Hash, PartialEq)]
 pub(crate) enum Reducer {
+    /// In the elements' own range: integers wrap, and floats may overflow on the way.
     Sum,
+    /// Of floats: the sum, and the sum over [`HEADROOM`], which stands in if that overflows.
+    WideSum,
+    /// Of floats, as `WideSum`. Of integers, the sums of their high and low words, and the mean rounds down.
     Mean,
+    /// Of floats, a [`product`]. Integers wrap.
     Prod,
     Extreme(Extreme),
     /// The extreme, and the index of its first occurrence.
     IndexOf(Extreme),
-    /// The count, the mean, and the sum of squared distances from it.
+    /// The count, the mean, the sum of squared distances from it, and the [`Unit`] of the last two.
     Var,
+    /// As `Var`.
+    Std,
+    /// The sum of squares, and its [`Unit`].
+    Norm,
+    /// The sum of the magnitudes.
+    Norm1,
+    /// The greatest magnitude.
+    NormInf,
     /// The maximum, and the sum of `exp(x - maximum)`.
     LogSumExp,
 }
@@ -55,16 +72,22 @@ pub(super) struct Batch<'a> {
     pub values: Vec<Any>,
     /// Their indices in the line, where those are not the step's positions.
     pub indices: Option<&'a [Value<usize>]>,
+    /// The line's first element, for a variance: measuring from it keeps the digits of values far from zero.
+    pub origin: Option<Any>,
 }
 
 impl Reducer {
     /// The types in which states pass from one kernel to the next.
-    pub(super) fn state_dtypes(self, dtype: DType) -> Vec<DType> {
-        let value = if matches!(dtype, DType::F16 | DType::Bf16) { DType::F32 } else { dtype };
-        match self {
-            Self::IndexOf(_) => vec![value, DType::I64],
-            _ => vec![value; self.identity(dtype.register(), Type::I64).len()],
-        }
+    pub(crate) fn state_dtypes(self, dtype: DType) -> Vec<DType> {
+        let stored = |value: &Any| if value.ty() == Type::I64 { DType::I64 } else { dtype.accumulator() };
+        self.identity(dtype.register(), Type::I64).iter().map(stored).collect()
+    }
+
+    /// The usual size, unless the device lacks the memory to join the states of four lines for each invocation.
+    pub(crate) fn workgroup_size(self, runtime: &Runtime, dtype: DType) -> u32 {
+        let state: usize = self.state_dtypes(dtype).iter().map(|dtype| dtype.size().max(4)).sum();
+        let bytes = (5 * state as u32).max(128);
+        runtime.workgroup_size().min(1 << (runtime.target().workgroup_memory / bytes).ilog2())
     }
 
     pub(super) fn result_dtype(self, dtype: DType) -> DType {
@@ -72,23 +95,42 @@ impl Reducer {
     }
 
     /// The state of no elements.
-    pub(super) fn identity(self, ty: Type, index_type: Type) -> Vec<Any> {
-        let zero = Any::number(ty, 0);
+    pub(crate) fn identity(self, ty: Type, index_type: Type) -> Vec<Any> {
+        let (zero, long_zero) = (Any::number(ty, 0), Any::number(Type::I64, 0));
         match self {
-            Self::Sum | Self::Mean => vec![zero],
+            Self::Sum | Self::Norm1 | Self::NormInf => vec![zero],
+            Self::WideSum | Self::Mean => vec![if ty.is_float() { zero } else { long_zero }; 2],
+            Self::Prod if ty.is_float() => vec![zero.like(1), zero, long_zero],
             Self::Prod => vec![zero.like(1)],
             Self::Extreme(end) => vec![end.worst(ty)],
             // This wins only if every element equals it, and then the first is the answer.
             Self::IndexOf(end) => vec![end.worst(ty), Any::number(index_type, 0)],
-            Self::Var => vec![zero; 3],
+            Self::Var | Self::Std => vec![zero, zero, zero, Unit::least(ty).0],
+            Self::Norm => vec![zero, Unit::least(ty).0],
             Self::LogSumExp => vec![zero.like(f64::NEG_INFINITY), zero],
         }
     }
 
-    pub(super) fn summarize(self, Batch { step, values, indices }: Batch<'_>, identity: &[Any]) -> Vec<Any> {
-        let (values, zero) = (step.padded(&values, identity[0]), Any::number(identity[0].ty(), 0));
-        let merge = |a, b| self.merge(a, b);
+    /// The state of one element, for a sum, a mean, a product or an extreme.
+    pub(crate) fn of_one(self, x: Any) -> Vec<Any> {
         match self {
+            Self::WideSum | Self::Mean if x.ty().is_float() => vec![x, x * HEADROOM.recip()],
+            Self::Mean => vec![x.cast_to(Type::I64) >> 32u32, x.cast_to(Type::I64) & u32::MAX],
+            Self::Prod if x.ty().is_float() => product::of_one(x),
+            Self::Norm1 | Self::NormInf => vec![x.abs()],
+            _ => vec![x],
+        }
+    }
+
+    pub(super) fn summarize(self, Batch { step, values, indices, origin }: Batch<'_>, identity: &[Any]) -> Vec<Any> {
+        let (values, zero) = (step.padded(&values, origin.unwrap_or(identity[0])), Any::number(identity[0].ty(), 0));
+        let merge = |a, b| self.merge(a, b);
+        let unit =
+            || Unit::of(tree(&values.iter().copied().chain(origin).map(Any::abs).collect::<Vec<_>>(), &Any::max));
+        match self {
+            Self::WideSum | Self::Mean => {
+                vec![sum(&values), values.iter().fold(zero, |sum, x| x.fma(HEADROOM.recip(), sum))]
+            }
             Self::IndexOf(end) => {
                 let candidates = values.iter().zip(indices.map_or_else(|| step.positions(), <[_]>::to_vec));
                 let candidates: Vec<_> = candidates.map(|(&value, index)| vec![value, index.erase()]).collect();
@@ -96,33 +138,48 @@ impl Reducer {
                 let in_order = |a: Vec<Any>, b: Vec<Any>| b.only_where(end.beats(b[0], a[0]), &a);
                 if indices.is_some() { tree(&candidates, &merge) } else { tree(&candidates, &in_order) }
             }
-            Self::Var => {
-                let count = sum(&step.padded(&vec![zero.like(1); values.len()], zero));
+            Self::Var | Self::Std => {
+                let (unit, count) = (unit(), sum(&step.padded(&vec![zero.like(1); values.len()], zero)));
+                let scale = unit.inverse();
+                let shift = -origin.unwrap_or(zero) * scale;
+                let values: Vec<_> = values.iter().map(|x| x.fma(scale, shift)).collect();
                 let mean = sum(&values) / count.max(1);
                 let squares: Vec<_> = values.iter().map(|&value| (value - mean).square()).collect();
-                vec![count, mean, sum(&step.padded(&squares, zero))]
+                vec![count, mean, sum(&step.padded(&squares, zero)), unit.0]
+            }
+            Self::Norm => {
+                let unit = unit();
+                let scale = unit.inverse();
+                vec![sum(&values.iter().map(|&x| (x * scale).square()).collect::<Vec<_>>()), unit.0]
             }
             Self::LogSumExp => {
                 let maximum = tree(&values, &Any::max);
                 let shift = finite_or_zero(maximum);
                 vec![maximum, sum(&values.iter().map(|&value| (value - shift).exp()).collect::<Vec<_>>())]
             }
-            _ => tree(&values.into_iter().map(|value| vec![value]).collect::<Vec<_>>(), &merge),
+            _ => tree(&values.iter().map(|&value| self.of_one(value)).collect::<Vec<_>>(), &merge),
         }
     }
 
-    pub(super) fn merge(self, a: Vec<Any>, b: Vec<Any>) -> Vec<Any> {
+    pub(crate) fn merge(self, a: Vec<Any>, b: Vec<Any>) -> Vec<Any> {
         match self {
-            Self::Sum | Self::Mean => vec![a[0] + b[0]],
+            Self::Sum | Self::WideSum | Self::Mean | Self::Norm1 => a.into_iter().zip(b).map(|(a, b)| a + b).collect(),
+            Self::Prod if a[0].ty().is_float() => product::merge(&a, &b),
             Self::Prod => vec![a[0] * b[0]],
             Self::Extreme(Extreme::Least) => vec![a[0].minimum(b[0])],
-            Self::Extreme(Extreme::Greatest) => vec![a[0].maximum(b[0])],
+            Self::Extreme(Extreme::Greatest) | Self::NormInf => vec![a[0].maximum(b[0])],
             Self::IndexOf(end) => b.only_where(end.beats(b[0], a[0]) | (!end.beats(a[0], b[0]) & b[1].lt(a[1])), &a),
             // Chan, Golub and LeVeque's pairwise update.
-            Self::Var => {
-                let (count, gap) = (a[0] + b[0], b[1] - a[1]);
+            Self::Var | Self::Std => {
+                let (unit, [by_a, by_b]) = Unit::common(a[3], b[3]);
+                let (count, mean) = (a[0] + b[0], a[1] * by_a);
+                let gap = b[1] * by_b - mean;
                 let pull = gap * (b[0] / count.max(1));
-                vec![count, a[1] + pull, (pull * a[0]).fma(gap, a[2] + b[2])]
+                vec![count, mean + pull, (pull * a[0]).fma(gap, a[2] * by_a.square() + b[2] * by_b.square()), unit]
+            }
+            Self::Norm => {
+                let (unit, [by_a, by_b]) = Unit::common(a[1], b[1]);
+                vec![a[0] * by_a.square() + b[0] * by_b.square(), unit]
             }
             Self::LogSumExp => {
                 let maximum = a[0].max(b[0]);
@@ -132,12 +189,25 @@ impl Reducer {
         }
     }
 
-    /// The result for the state of a whole line. `Mean` and `Var` divide by `divisor`.
-    pub(super) fn finish(self, state: &[Any], divisor: Any) -> Any {
+    /// The result for the state of a whole line. `Mean`, `Var` and `Std` divide by `divisor`.
+    pub(crate) fn finish(self, state: &[Any], divisor: Any) -> Any {
+        let divisor = divisor.cast_to(state[0].ty());
         match self {
-            Self::Mean => state[0] / divisor,
+            Self::WideSum => state[0].is_finite().select(state[0], state[1] * HEADROOM),
+            Self::Mean if state[0].ty().is_float() => {
+                let fits = state[0].is_finite();
+                fits.select(state[0], state[1]) / divisor * fits.select(divisor.like(1), HEADROOM)
+            }
+            Self::Mean => {
+                let rest = state[0].remainder(divisor);
+                let low = ((rest << 32u32) + state[1]).bitcast_to(Type::U64) / divisor.bitcast_to(Type::U64);
+                (((state[0] - rest) / divisor) << 32u32) + low.bitcast_to(Type::I64)
+            }
+            Self::Prod if state[0].ty().is_float() => product::finish(state),
             Self::IndexOf(_) => state[1],
-            Self::Var => state[2] / divisor,
+            Self::Var => state[2] / divisor * state[3] * state[3],
+            Self::Std => (state[2] / divisor).sqrt() * state[3],
+            Self::Norm => state[0].sqrt() * state[1],
             Self::LogSumExp => finite_or_zero(state[0]) + state[1].log(),
             _ => state[0],
         }

@@ -6,15 +6,15 @@ use gpu_core::{DType, Result};
 use super::Extreme::{Greatest, Least};
 use super::{Over, Reducer, SoftmaxOutput, Source, softmax};
 use crate::registry::{Call, Op};
-use crate::types::{ALL, BOOL, FLOATS, NUMBERS};
+use crate::types::{ALL, BOOL, FLOATS};
 
 pub(crate) const OPS: &[Op] = &[
-    Op::new("sum(x; [dim], [keepdim])", NUMBERS, "The sum. Integers keep their type, and wrap.", |call| {
-        reduce(call, Reducer::Sum)
+    Op::new("sum(x; [dim], [keepdim])", ALL, "The sum; of integers and bool, as i64.", |call| {
+        Ok(vec![source(call)?.sum(over(call)?)?])
     }),
     Op::new("mean(x; [dim], [keepdim])", FLOATS, "The mean; NaN of no elements.", |call| reduce(call, Reducer::Mean)),
-    Op::new("prod(x; [dim], [keepdim])", NUMBERS, "The product. Integers keep their type, and wrap.", |call| {
-        reduce(call, Reducer::Prod)
+    Op::new("prod(x; [dim], [keepdim])", ALL, "The product; of integers and bool, as i64.", |call| {
+        Ok(vec![source(call)?.prod(over(call)?)?])
     }),
     Op::new("min(x; [dim], [keepdim])", ALL, "The least element, or NaN if any is.", |call| {
         pick(call, Reducer::Extreme(Least))
@@ -29,10 +29,16 @@ pub(crate) const OPS: &[Op] = &[
         "var(x; [dim], [keepdim], [correction])",
         FLOATS,
         "The variance, with the count less `correction` (1 by default) as its divisor.",
-        |call| {
-            let correction = call.optional_parameter("correction")?.unwrap_or(1.0);
-            Ok(vec![Source::from(call.input("x")?).reduce_corrected(Reducer::Var, &over(call)?, correction)?])
-        },
+        |call| spread(call, Reducer::Var),
+    ),
+    Op::new("std(x; [dim], [keepdim], [correction])", FLOATS, "The square root of `var`.", |call| {
+        spread(call, Reducer::Std)
+    }),
+    Op::new(
+        "norm(x; [p], [dim], [keepdim])",
+        FLOATS,
+        "The vector norm of order `p`: 1, 2 (by default) or `inf`.",
+        |call| Ok(vec![source(call)?.norm(over(call)?, call.optional_parameter("p")?.unwrap_or(2.0))?]),
     ),
     Op::new("argmin(x; [dim], [keepdim])", ALL, "The index of the first least element; NaN wins.", |call| {
         pick(call, Reducer::IndexOf(Least))
@@ -54,15 +60,24 @@ pub(crate) const OPS: &[Op] = &[
     }),
 ];
 
+fn source(call: &Call<'_>) -> Result<Source> {
+    call.input("x").map(Source::from)
+}
+
 fn reduce(call: &Call<'_>, reducer: Reducer) -> Result<Vec<RawTensor>> {
-    Ok(vec![Source::from(call.input("x")?).reduce(reducer, over(call)?)?])
+    Ok(vec![source(call)?.reduce(reducer, over(call)?)?])
+}
+
+fn spread(call: &Call<'_>, reducer: Reducer) -> Result<Vec<RawTensor>> {
+    let correction = call.optional_parameter("correction")?.unwrap_or(1.0);
+    Ok(vec![source(call)?.reduce_corrected(reducer, &over(call)?, correction)?])
 }
 
 /// `bool`s are compared as numbers, since their own extremes are `any` and `all`, which have a value for nothing.
 fn pick(call: &Call<'_>, reducer: Reducer) -> Result<Vec<RawTensor>> {
-    let x = call.input("x")?;
-    let numbers = if x.dtype() == DType::Bool { &x.cast(DType::U32)? } else { x };
-    Ok(vec![Source::from(numbers).reduce(reducer, over(call)?)?.to_dtype(reducer.result_dtype(x.dtype()))?])
+    let x = source(call)?;
+    let numbers = x.converted(if x.dtype == DType::Bool { DType::U32 } else { x.dtype });
+    Ok(vec![numbers.reduce(reducer, over(call)?)?.to_dtype(reducer.result_dtype(x.dtype))?])
 }
 
 fn over(call: &Call<'_>) -> Result<Over> {

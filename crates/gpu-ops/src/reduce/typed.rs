@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use gpu_core::internal::op;
-use gpu_core::{Backend, Element, Float, MapInputs, Number, Result, Tensor, Value};
+use gpu_core::{Backend, Element, Float, MapInputs, Number, Result, Tensor, TotalsIn, Value};
 
 use super::Extreme::{Greatest, Least};
 use super::{Over, Reducer, SoftmaxOutput, Source, softmax};
@@ -80,39 +80,61 @@ impl<B, T> Elements<B, T> for LazyMap<B, T> {
 /// assert_eq!(x.argmax(..)?.item()?, 5);
 /// assert_eq!(x.mean(0)?.to_vec()?, [2.5, 3.5, 4.5]);
 /// assert_eq!(x.var(0, 1.0)?.to_vec()?, [4.5, 4.5, 4.5]);
+/// assert_eq!(x.std(0, 0.0)?.to_vec()?, [1.5, 1.5, 1.5]);
+/// assert_eq!(x.norm(..)?.item()?, 91f32.sqrt());
+/// assert_eq!(x.norm_p(1, f64::INFINITY)?.to_vec()?, [5.0, 6.0]);
+/// assert_eq!(x.gt(2.5)?.sum(..)?.item()?, 4i64);
 /// assert!((x.logsumexp(..)?.item()? - 6.456).abs() < 1e-3);
 /// # Ok::<(), gpu_ops::Error>(())
 /// ```
-pub trait Reductions<B: Backend, T: Number>: Elements<B, T> {
-    /// The sum. Integers keep their type, and wrap. [Example](Self#example)
-    fn sum(&self, over: impl Into<Over>) -> Result<Tensor<B, T>> {
-        Tensor::from_op("sum", || self.source().reduce(Reducer::Sum, over))
+pub trait Reductions<B: Backend, T: Element>: Elements<B, T> {
+    /// The sum; of integers and `bool`, as `i64`. [Example](Self#example)
+    fn sum<U: Number>(&self, over: impl Into<Over>) -> Result<Tensor<B, U>>
+    where
+        T: TotalsIn<U>,
+    {
+        Tensor::from_op("sum", || self.source().sum(over))
     }
 
-    /// The product. Integers keep their type, and wrap. [Example](Self#example)
-    fn prod(&self, over: impl Into<Over>) -> Result<Tensor<B, T>> {
-        Tensor::from_op("prod", || self.source().reduce(Reducer::Prod, over))
+    /// The product; of integers and `bool`, as `i64`. [Example](Self#example)
+    fn prod<U: Number>(&self, over: impl Into<Over>) -> Result<Tensor<B, U>>
+    where
+        T: TotalsIn<U>,
+    {
+        Tensor::from_op("prod", || self.source().prod(over))
     }
 
     /// The least element, or NaN if any is. An empty dim is refused. [Example](Self#example)
-    fn min(&self, over: impl Into<Over>) -> Result<Tensor<B, T>> {
+    fn min(&self, over: impl Into<Over>) -> Result<Tensor<B, T>>
+    where
+        T: Number,
+    {
         Tensor::from_op("min", || self.source().reduce(Reducer::Extreme(Least), over))
     }
 
     /// The greatest element, or NaN if any is. An empty dim is refused. [Example](Self#example)
-    fn max(&self, over: impl Into<Over>) -> Result<Tensor<B, T>> {
+    fn max(&self, over: impl Into<Over>) -> Result<Tensor<B, T>>
+    where
+        T: Number,
+    {
         Tensor::from_op("max", || self.source().reduce(Reducer::Extreme(Greatest), over))
     }
 
     /// The index of the first [`min`](Self::min). Over several dims it counts through them in row-major order.
     /// [Example](Self#example)
-    fn argmin(&self, over: impl Into<Over>) -> Result<Tensor<B, i64>> {
+    fn argmin(&self, over: impl Into<Over>) -> Result<Tensor<B, i64>>
+    where
+        T: Number,
+    {
         Tensor::from_op("argmin", || self.source().reduce(Reducer::IndexOf(Least), over))
     }
 
     /// The index of the first [`max`](Self::max). Over several dims it counts through them in row-major order.
     /// [Example](Self#example)
-    fn argmax(&self, over: impl Into<Over>) -> Result<Tensor<B, i64>> {
+    fn argmax(&self, over: impl Into<Over>) -> Result<Tensor<B, i64>>
+    where
+        T: Number,
+    {
         Tensor::from_op("argmax", || self.source().reduce(Reducer::IndexOf(Greatest), over))
     }
 
@@ -133,6 +155,30 @@ pub trait Reductions<B: Backend, T: Number>: Elements<B, T> {
         Tensor::from_op("var", || self.source().reduce_corrected(Reducer::Var, &over.into(), correction))
     }
 
+    /// The square root of [`var`](Self::var). [Example](Self#example)
+    fn std(&self, over: impl Into<Over>, correction: f64) -> Result<Tensor<B, T>>
+    where
+        T: Float,
+    {
+        Tensor::from_op("std", || self.source().reduce_corrected(Reducer::Std, &over.into(), correction))
+    }
+
+    /// The Euclidean length. [Example](Self#example)
+    fn norm(&self, over: impl Into<Over>) -> Result<Tensor<B, T>>
+    where
+        T: Float,
+    {
+        self.norm_p(over, 2.0)
+    }
+
+    /// The vector norm of order `p`, which is 1, 2 or infinity. [Example](Self#example)
+    fn norm_p(&self, over: impl Into<Over>, p: f64) -> Result<Tensor<B, T>>
+    where
+        T: Float,
+    {
+        Tensor::from_op("norm", || self.source().norm(over, p))
+    }
+
     /// `log(sum(exp(x)))`, without overflow. [Example](Self#example)
     fn logsumexp(&self, over: impl Into<Over>) -> Result<Tensor<B, T>>
     where
@@ -142,8 +188,8 @@ pub trait Reductions<B: Backend, T: Number>: Elements<B, T> {
     }
 }
 
-impl<B: Backend, T: Number> Reductions<B, T> for Tensor<B, T> {}
-impl<B: Backend, T: Number> Reductions<B, T> for LazyMap<B, T> {}
+impl<B: Backend, T: Element> Reductions<B, T> for Tensor<B, T> {}
+impl<B: Backend, T: Element> Reductions<B, T> for LazyMap<B, T> {}
 
 /// Reductions of a [`Tensor`] or a [`LazyMap`] of `bool`, [`Over`] some dims.
 ///

@@ -12,7 +12,7 @@ use gpu_core::{DType, DeviceKind, Result};
 use gpu_ir::internal::{Type, hint_resident_groups};
 use gpu_ir::{Value, Var, break_if, for_range, local_id, repeat, when};
 
-use super::step::ScannedStep;
+use super::step::{Plan, ScannedStep};
 use crate::collective::{StateVar, Team};
 use crate::lines::{Lines, Tile};
 
@@ -29,41 +29,41 @@ pub(super) fn rows(x: &RawTensor, out: &RawTensor, dims: &[usize]) -> Option<Lin
     let is_gpu = matches!(x.runtime().info().kind, DeviceKind::DiscreteGpu | DeviceKind::IntegratedGpu);
     let wanted = knob("scan_look_back").map_or(is_gpu, |wanted| wanted != 0);
     // Waiting workgroups load nothing, so the speed follows the share of the registers that hold elements.
-    let elements = (x.runtime().target().registers.min(128) - WORKING_REGISTERS) * 4 / x.dtype().register().bytes();
+    let elements = (x.runtime().target().registers.min(128) - WORKING_REGISTERS) * 4 / out.dtype().register().bytes();
     let lines = Lines::new(&[x, out], dims, x.runtime().workgroup_size(), elements);
     (wanted && lines.has_workgroup_per_line() && lines.steps() > 1).then(|| lines.cut_every(1))
 }
 
-pub(super) fn scan(lines: &Lines, x: &RawTensor, out: &RawTensor, exclusive: bool) -> Result<()> {
+pub(super) fn scan(lines: &Lines, x: &RawTensor, out: &RawTensor, plan: Plan) -> Result<()> {
     let (runtime, grid, steps) = (x.runtime(), lines.grid(), lines.steps());
     let fan_out = knob("scan_fan_out").map_or(grid.size, |children| children as u32);
     let levels = steps.next_power_of_two().ilog2().div_ceil(fan_out.ilog2());
     let word = if runtime.target().atomics64 { DType::I64 } else { DType::U32 };
-    let words = words_per_node(x.dtype().register(), word.register()) as usize;
+    let words = words_per_node(plan.ty, word.register()) as usize;
     let nodes = RawTensor::zeros(runtime, word, &[grid.groups / steps, levels as usize, steps, words])?;
     // Going backwards is the worst order that a device could choose.
     let backwards = knob("scan_backwards").is_some();
-    let arguments = (lines, x, Out(out), Out(&nodes), steps, backwards, Const((fan_out, levels, exclusive)));
+    let arguments = (lines, x, Out(out), Out(&nodes), steps, backwards, Const((fan_out, levels, plan)));
     let launch = Launch::new(runtime, "cumsum_look_back", grid, arguments, |arguments| {
-        let (tile, x, out, nodes, steps, backwards, (fan_out, levels, exclusive)) = arguments;
+        let (tile, x, out, nodes, steps, backwards, (fan_out, levels, plan)) = arguments;
         hint_resident_groups(RESIDENT_GROUPS);
         let own = backwards.select(steps - 1 - tile.chunk, tile.chunk);
         let (words, first_node) = (nodes.bitcast_to(nodes.ty().unsigned()), tile.first_line * levels * steps);
-        scan_step(&tile, own, (x, out), exclusive, &Tree { words, ty: x.ty(), first_node, steps, fan_out, levels });
+        scan_step(&tile, own, (x, out), plan, &Tree { words, ty: plan.ty, first_node, steps, fan_out, levels });
     });
     // SAFETY: a tile stays within the operands of its lines, and `nodes` has room for `steps` nodes on each level.
     unsafe { launch.run_unchecked() }
 }
 
-fn scan_step(tile: &Tile, own: Value<usize>, (x, out): (AnyArray, AnyArray), exclusive: bool, tree: &Tree) {
+fn scan_step(tile: &Tile, own: Value<usize>, (x, out): (AnyArray, AnyArray), plan: Plan, tree: &Tree) {
     let next = Var::<usize>::new(own);
     repeat(|| {
         let step = next.get();
-        let scanned = ScannedStep::load(tile, x, tile.step(step), exclusive);
-        let (before, missing) = tree.look_back(step, scanned.totals[0]);
+        let scanned = ScannedStep::load(plan, tile, &[x], tile.step(step));
+        let (before, missing) = tree.look_back(step, scanned.totals[0][0]);
         let found_all = missing.eq(step);
         let is_done = found_all & step.eq(own);
-        when(is_done, || scanned.store(tile, out, &[before]));
+        when(is_done, || scanned.store(tile, &[out], vec![vec![before]]));
         break_if(is_done);
         next.set(found_all.select(own, missing));
     });

@@ -1,100 +1,101 @@
-//! Running sums.
+//! Running sums and products.
 
 mod look_back;
 mod step;
+mod typed;
 
-use gpu_core::internal::{Any, Const, Launch, Out, RawTensor};
-use gpu_core::{Backend, Number, Result, Tensor};
+use gpu_core::internal::{AnyArray, Const, Launch, Out, RawTensor};
+use gpu_core::{DType, Result, Value};
 
-use self::step::ScannedStep;
+use self::step::{Plan, ScannedStep};
+pub use self::typed::Scans;
 use crate::collective::StateVar;
 use crate::lines::{Lines, elements_in_registers};
-use crate::reduce::{Over, Pass, Reads, Reducer};
+use crate::reduce::{Over, Pass, Reads, Reducer, total_dtype};
 use crate::registry::Op;
-use crate::types::NUMBERS;
+use crate::types::ALL;
 
-pub(crate) const OPS: &[Op] = &[Op::new(
-    "cumsum(x; dim, [exclusive])",
-    NUMBERS,
-    "Running sums along a dim, each without its own element if `exclusive`. Integers keep their type, and wrap.",
-    |call| {
-        let exclusive = call.optional_parameter("exclusive")?.unwrap_or(false);
-        Ok(vec![cumsum(call.input("x")?, call.parameter("dim")?, exclusive)?])
-    },
-)];
+pub(crate) const OPS: &[Op] = &[
+    Op::new(
+        "cumsum(x; dim, [exclusive])",
+        ALL,
+        "Running sums along a dim, each without its own element if `exclusive`; of integers and bool, as i64.",
+        |call| {
+            let exclusive = call.optional_parameter("exclusive")?.unwrap_or(false);
+            Ok(vec![running_totals(call.input("x")?, call.parameter("dim")?, exclusive)?])
+        },
+    ),
+    Op::new("cumprod(x; dim)", ALL, "Running products along a dim; of integers and bool, as i64.", |call| {
+        Ok(vec![cumprod(call.input("x")?, call.parameter("dim")?)?])
+    }),
+];
 
-/// Running sums along a dim of any length, with the same bits on every run. Integers keep their type, and wrap; `f16`
-/// and `bf16` accumulate in `f32`.
-///
-/// # Example
-///
-/// ```
-/// # use gpu_ops::prelude::*;
-/// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
-/// let counts = Tensor::new(&device, &[3, 1, 0, 2])?;
-/// assert_eq!(counts.cumsum(0)?.to_vec()?, [3, 4, 4, 6]);
-/// assert_eq!(counts.cumsum_exclusive(0)?.to_vec()?, [0, 3, 4, 4]);
-/// # Ok::<(), gpu_ops::Error>(())
-/// ```
-pub trait Scans<B: Backend, T: Number>: crate::sealed::Sealed + Sized {
-    /// The sum of the elements up to and including each. [Example](Self#example)
-    fn cumsum(&self, dim: isize) -> Result<Self>;
-
-    /// The sum of the elements before each. [Example](Self#example)
-    fn cumsum_exclusive(&self, dim: isize) -> Result<Self>;
-}
-
-impl<B: Backend, T: Number> Scans<B, T> for Tensor<B, T> {
-    fn cumsum(&self, dim: isize) -> Result<Self> {
-        Self::from_op("cumsum", || cumsum(self.raw(), dim, false))
-    }
-
-    fn cumsum_exclusive(&self, dim: isize) -> Result<Self> {
-        Self::from_op("cumsum", || cumsum(self.raw(), dim, true))
-    }
-}
-
-/// A new contiguous tensor of the same type and shape.
+/// Running sums in a new contiguous tensor of the same type and shape. Integers wrap.
 pub(crate) fn cumsum(x: &RawTensor, dim: isize, exclusive: bool) -> Result<RawTensor> {
+    scan(x, dim, Reducer::Sum, x.dtype(), exclusive)
+}
+
+/// As [`cumsum`], in `i64` unless they are of floats.
+fn running_totals(x: &RawTensor, dim: isize, exclusive: bool) -> Result<RawTensor> {
+    scan(x, dim, Reducer::Sum, total_dtype(x.dtype()), exclusive)
+}
+
+fn cumprod(x: &RawTensor, dim: isize) -> Result<RawTensor> {
+    scan(x, dim, Reducer::Prod, total_dtype(x.dtype()), false)
+}
+
+fn scan(x: &RawTensor, dim: isize, reducer: Reducer, dtype: DType, exclusive: bool) -> Result<RawTensor> {
     let dims = Over::from(dim).resolve(x.rank())?;
-    let out = x.new_uninitialized(x.dtype(), x.shape())?;
-    if x.is_empty() {
-        return Ok(out);
-    }
-    let (runtime, elements) = (x.runtime(), elements_in_registers(x));
-    let lines = Lines::new(&[x, &out], &dims, runtime.workgroup_size(), elements).cut_for(runtime.info().compute_units);
-    if lines.chunks() == 1 {
-        scan_chunks(&lines, x, &out, None, exclusive)?;
-    } else if let Some(rows) = look_back::rows(x, &out, &dims) {
-        look_back::scan(&rows, x, &out, exclusive)?;
-    } else {
-        let totals = Pass { reducer: Reducer::Sum, inputs: &[x], reads: Reads::Elements(None), dtype: x.dtype() };
-        let carries = cumsum(&totals.run(&lines, None)?[0], dim, true)?;
-        scan_chunks(&lines, x, &out, Some(&carries), exclusive)?;
+    let out = x.new_uninitialized(dtype, x.shape())?;
+    if !x.is_empty() {
+        run(Plan { reducer, ty: dtype.register(), exclusive, of_states: false }, &[x], &[&out], &dims)?;
     }
     Ok(out)
 }
 
-/// Scans each chunk step by step, starting from its element of `carries`, or from 0.
+fn run(plan: Plan, inputs: &[&RawTensor], outputs: &[&RawTensor], dims: &[usize]) -> Result<()> {
+    let (x, out, Plan { reducer, .. }) = (inputs[0], outputs[0], plan);
+    let (runtime, dtype) = (x.runtime(), out.dtype());
+    let elements = if plan.identity().len() == 1 { elements_in_registers(out) } else { 4 };
+    let lines = Lines::new(&[inputs, outputs].concat(), dims, reducer.workgroup_size(runtime, dtype), elements);
+    let lines = lines.cut_for(runtime.info().compute_units);
+    if lines.chunks() == 1 {
+        return scan_chunks(plan, &lines, (inputs, outputs), &[]);
+    }
+    if let Some(rows) = look_back::rows(x, out, dims).filter(|_| reducer == Reducer::Sum) {
+        return look_back::scan(&rows, x, out, plan);
+    }
+    let reads = if plan.of_states { Reads::States } else { Reads::Elements(None) };
+    let totals = Pass { reducer, inputs, reads, dtype }.run(&lines, None)?;
+    let carries: Vec<_> =
+        totals.iter().map(|part| part.new_uninitialized(part.dtype(), part.shape())).collect::<Result<_>>()?;
+    let (totals, carries) = (Vec::from_iter(&totals), Vec::from_iter(&carries));
+    run(Plan { exclusive: true, of_states: true, ..plan }, &totals, &carries, dims)?;
+    scan_chunks(plan, &lines, (inputs, outputs), &carries)
+}
+
+/// Scans each chunk step by step, starting from its state in `carries` if there are any.
 fn scan_chunks(
+    plan: Plan,
     lines: &Lines,
-    x: &RawTensor,
-    out: &RawTensor,
-    carries: Option<&RawTensor>,
-    exclusive: bool,
+    (inputs, outputs): (&[&RawTensor], &[&RawTensor]),
+    carries: &[&RawTensor],
 ) -> Result<()> {
-    let arguments = (lines, x, Out(out), carries.map(|carries| (carries, lines.slots())), Const(exclusive));
-    let launch = Launch::new(x.runtime(), "cumsum", lines.grid(), arguments, |(tile, x, out, carries, exclusive)| {
-        let carries = StateVar::new(match carries {
-            Some((carries, slots)) => tile.slots(&slots).into_iter().map(|slot| carries.load(slot)).collect(),
-            None => vec![Any::number(x.ty(), 0); tile.lines()],
+    let carries = (!carries.is_empty()).then(|| (carries, lines.slots()));
+    let arguments = (lines, inputs, outputs.iter().copied().map(Out).collect::<Vec<_>>(), carries, Const(plan));
+    let launch =
+        Launch::new(inputs[0].runtime(), "scan", lines.grid(), arguments, |(tile, inputs, outputs, carries, plan)| {
+            let state_at = |parts: &[AnyArray], slot: Value<usize>| parts.iter().map(|part| part.load(slot)).collect();
+            let carries = StateVar::new(match carries {
+                Some((parts, slots)) => tile.slots(&slots).into_iter().map(|slot| state_at(&parts, slot)).collect(),
+                None => vec![plan.identity(); tile.lines()],
+            });
+            tile.for_each_step(|step| {
+                let (scanned, before) = (ScannedStep::load(plan, &tile, &inputs, step), carries.get());
+                scanned.store(&tile, &outputs, before.clone());
+                carries.set(plan.merge_lines(before, scanned.totals));
+            });
         });
-        tile.for_each_step(|step| {
-            let (scanned, before) = (ScannedStep::load(&tile, x, step, exclusive), carries.get());
-            scanned.store(&tile, out, &before);
-            carries.set(step::add(before, scanned.totals));
-        });
-    });
-    // SAFETY: a tile stays within the operands of its lines, and `carries` has the shape of their chunks.
+    // SAFETY: a tile stays within the operands of its lines, and `carries` have the shape of their chunks.
     unsafe { launch.run_unchecked() }
 }

@@ -19,7 +19,7 @@ const ELEMENTS: u32 = 16;
 /// How many elements fall in each of `bins` equal parts of `min..=max`, as `i64`.
 pub(crate) fn histogram(x: &RawTensor, bins: usize, min: f64, max: f64) -> Result<RawTensor> {
     require!((1..=MAX_BINS).contains(&bins), "`bins` is {bins}, and must be from 1 to {MAX_BINS}");
-    let binning = Bins::new(x.runtime(), bins as u32, min, max)?;
+    let binning = Bins::new(x, bins as u32, min, max)?;
     count("histogram", x, bins, binning, |(elements, binner): (Elements, Binner)| elements.count(|x, _| binner.bin(x)))
 }
 

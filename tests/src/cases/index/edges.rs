@@ -9,6 +9,8 @@ cases![
     halves_accumulate_in_f32,
     subnormals_add_up,
     a_hot_destination_stays_accurate,
+    sums_of_any_length_stay_accurate,
+    means_and_products_do_not_overflow_on_the_way,
     rows_past_32_bits;
     alone: deterministic_mode_repeats_its_bits,
 ];
@@ -64,6 +66,41 @@ fn a_hot_destination_stays_accurate(device: &Device) -> Result<()> {
         let sums = list(device, &[0.0, 1.0])?.scatter_add(0, &index, &src)?;
         expect_close(&Host::read(sums.raw())?, &Host::reference(F32, &[2], [20_000.0, 1.0]))
     })
+}
+
+/// Added one by one, each of these sums would be off by more than the tolerance.
+fn sums_of_any_length_stay_accurate(device: &Device) -> Result<()> {
+    for (dtype, count, first, term) in [(F32, 8192, 0.0, 0.1), (F32, 2000, 1.0, 5e-8), (F64, 60_000, 1.0, 1e-16)] {
+        if supported(device, &[dtype]).is_empty() {
+            continue;
+        }
+        let (x, src) = (Host::new(dtype, &[1], [first]), Host::new(dtype, &[count], vec![term; count]));
+        let index = AnyTensor::from(Tensor::<i64>::zeros(device, &[count])?);
+        let inputs = [("x", &x.upload(device)?), ("index", &index), ("src", &src.upload(device)?)];
+        let want = Host::reference(dtype, &[1], [first + src.data[0] * count as f64]);
+        on_paths(&[DIRECT, STAGED, &[]], || {
+            expect_close(&run_one(device, "scatter_add", &inputs, &[("dim", &0)])?, &want)
+        })?;
+    }
+    let (index, src) = (Tensor::<i64>::zeros(device, &[8192])?, Tensor::full(device, &[8192, 1], 0.1f32)?);
+    let sum = src.segment_reduce(&index, 1, Reduce::Sum)?.item()?;
+    ensure!((sum / 819.2 - 1.0).abs() < 1e-5, "the sum is {sum}");
+    src.select(0, 5000)?.fill(f32::INFINITY)?;
+    ensure!(src.segment_reduce(&index, 1, Reduce::Sum)?.item()? == f32::INFINITY);
+    Ok(())
+}
+
+fn means_and_products_do_not_overflow_on_the_way(device: &Device) -> Result<()> {
+    fn means<T: gpu_core::Element>(device: &Device, src: [T; 4]) -> Result<Vec<T>> {
+        Ok(list(device, &src)?.segment_reduce(&list(device, &[0i64, 1, 0, 1])?, 2, Reduce::Mean)?.to_vec()?)
+    }
+    ensure!(means(device, [1_700_000_000, i32::MIN, 1_700_000_000, i32::MIN + 1])? == [1_700_000_000, i32::MIN]);
+    ensure!(means(device, [u32::MAX, 1, u32::MAX, 2])? == [u32::MAX, 1]);
+    ensure!(means(device, [i64::MAX, i64::MIN, i64::MAX - 3, i64::MIN + 5])? == [i64::MAX - 2, i64::MIN + 2]);
+    ensure!(means(device, [3e38f32, 1e-37, 3e38, 1e-37])? == [3e38, 1e-37]);
+    let (index, src) = (list(device, &[0i64; 3])?, list(device, &[2f32.powi(100), 2f32.powi(100), 2f32.powi(-90)])?);
+    ensure!(list(device, &[2f32.powi(-110)])?.scatter_reduce(0, &index, &src, Reduce::Prod, true)?.item()? == 1.0);
+    Ok(())
 }
 
 /// Only a GPU with room for the tensor gets the full size. The profiles with 64-bit indices run the same kernels.

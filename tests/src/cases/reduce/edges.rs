@@ -1,4 +1,4 @@
-use gpu_ops::prelude::{BoolReductions, Over, Reductions};
+use gpu_ops::prelude::{BoolReductions, Keep, Over, Reductions};
 
 use super::check;
 use crate::support::*;
@@ -8,7 +8,8 @@ cases![
     the_first_among_equals_wins,
     long_sums_keep_their_digits,
     variance_far_from_zero,
-    integers_are_exact_and_wrap,
+    integers_total_in_i64,
+    norms_of_other_orders,
     truth_values_have_extremes,
     empty_tensors,
     keeps_and_counts_dims,
@@ -21,7 +22,7 @@ const NAN: f64 = f64::NAN;
 fn infinities_and_nan(device: &Device) -> Result<()> {
     let rows = [[1.0, NAN, 3.0, NAN], [-INF; 4], [INF; 4], [2.0, INF, -INF, INF], [-INF, 0.0, -INF, 1.0], [NAN; 4]];
     let x = Host::new(F32, &[6, 4], rows.concat());
-    for op in ["sum", "min", "max", "argmin", "argmax", "logsumexp", "var"] {
+    for op in ["sum", "min", "max", "argmin", "argmax", "logsumexp", "var", "norm", "prod"] {
         check(device, op, (&x, &x.upload(device)?), &[1])?;
     }
     let large = Host::new(F32, &[2, 4], [[1000.0; 4], [-1000.0; 4]].concat());
@@ -63,13 +64,35 @@ fn variance_far_from_zero(device: &Device) -> Result<()> {
     Ok(())
 }
 
-fn integers_are_exact_and_wrap(device: &Device) -> Result<()> {
+fn integers_total_in_i64(device: &Device) -> Result<()> {
     let large = Tensor::from_slice(device, &[3], &[(1i64 << 62) + 1, (1 << 62) + 2, 1 << 62])?;
     ensure!(large.sum(..)?.item()? == (3i64 << 62) + 3);
     ensure!((large.max(..)?.item()?, large.argmin(..)?.item()?) == ((1 << 62) + 2, 2));
     let unsigned = Tensor::from_slice(device, &[3], &[u32::MAX, u32::MAX - 1, 1 << 31 | 1])?;
-    ensure!(unsigned.prod(..)?.item()? == 2 && unsigned.min(..)?.item()? == 1 << 31 | 1);
+    ensure!(unsigned.sum(..)?.item()? == 5 * (1 << 31) - 2 && unsigned.min(..)?.item()? == 1 << 31 | 1);
+    let signed = Tensor::new(device, &[2_000_000_000, 2_000_000_000])?;
+    ensure!((signed.sum(..)?.item()?, signed.prod(..)?.item()?) == (4_000_000_000, 4_000_000_000_000_000_000));
+    let truths = Tensor::new(device, &[true, false, true])?;
+    ensure!((truths.sum(..)?.item()?, truths.prod(..)?.item()?) == (2, 0));
+    ensure!(Tensor::<bool>::zeros(device, &[0])?.sum(..)?.item()? == 0);
+    fn of_floats<T: gpu_core::Float>(x: &Tensor<T>) -> Result<f64> {
+        Ok((x / x.sum(..)?)?.sum(..)?.item()?.to_f64())
+    }
+    fn of_numbers<T: gpu_core::Number>(x: &Tensor<T>) -> Result<String> {
+        Ok(x.sum(..)?.item()?.to_string())
+    }
+    let inferred: f32 = Tensor::new(device, &[1.0, 3.0])?.sum(..)?.item()?;
+    ensure!(of_floats(&Tensor::new(device, &[inferred])?)? == 1.0 && of_numbers(&signed)? == "4000000000");
     Ok(())
+}
+
+fn norms_of_other_orders(device: &Device) -> Result<()> {
+    let x = Tensor::new(device, &[[3.0, -4.0], [0.0, 0.0], [f32::NAN, 1.0]])?;
+    for (p, first) in [(1.0, 7.0), (2.0, 5.0), (INF, 4.0)] {
+        let got = run_one(device, "norm", &[("x", &x.clone().into())], &[("dim", &1), ("p", &p)])?;
+        expect_close(&got, &Host::reference(F32, &[3], [first, 0.0, NAN]))?;
+    }
+    expect_refusal(x.norm_p(.., 3.0), &["norm", "1, 2 or inf"])
 }
 
 fn truth_values_have_extremes(device: &Device) -> Result<()> {
@@ -84,7 +107,7 @@ fn truth_values_have_extremes(device: &Device) -> Result<()> {
 fn empty_tensors(device: &Device) -> Result<()> {
     let x = Host::new(F32, &[0, 3], []);
     let tensor = x.upload(device)?;
-    for op in ["sum", "mean", "prod", "var", "logsumexp"] {
+    for op in ["sum", "mean", "prod", "var", "logsumexp", "norm"] {
         check(device, op, (&x, &tensor), &[0])?;
     }
     for op in ["min", "max", "argmin", "argmax"] {
@@ -101,6 +124,7 @@ fn keeps_and_counts_dims(device: &Device) -> Result<()> {
     let kept = x.sum(Over::from([-1, 0]).keepdim(true))?;
     ensure!(kept.shape() == [1, 1, 1] && kept.item()? == 10.0);
     ensure!(x.sum([])?.to_vec()? == x.to_vec()? && x.sum(1)?.shape() == [2, 2]);
+    ensure!(x.sum(Keep(x.rank() - 1))?.shape() == [2, 1, 1] && x.sum(0usize)?.to_vec()? == [4.0, 6.0]);
     ensure!(x.sum(..)?.sum(-1)?.item()? == 10.0);
     let by_name = run_one(device, "sum", &[("x", &x.into())], &[("dim", &-3), ("keepdim", &true)])?;
     expect_equal(&by_name, &Host::new(F32, &[1, 1, 2], [4.0, 6.0]))

@@ -2,12 +2,13 @@
 
 mod edges;
 mod fused;
+mod range;
 mod shapes;
 mod softmax;
 
 use crate::support::*;
 
-pub const FILES: &[&[Case]] = &[edges::CASES, fused::CASES, shapes::CASES, softmax::CASES];
+pub const FILES: &[&[Case]] = &[edges::CASES, fused::CASES, range::CASES, shapes::CASES, softmax::CASES];
 
 /// For each line along `dims`, the places of its elements in `data`. Both are in row-major order.
 pub fn lines(shape: &[usize], dims: &[usize]) -> Vec<Vec<usize>> {
@@ -36,7 +37,8 @@ pub fn map_lines(x: &Host, dim: usize, change: impl Fn(&[f64]) -> Vec<f64>) -> H
 fn reduced(op: &str, x: &Host, dims: &[usize]) -> Host {
     let shape: Vec<_> = (0..x.shape.len()).filter(|dim| !dims.contains(dim)).map(|dim| x.shape[dim]).collect();
     let reduce = |places: &Vec<usize>| reduce_line(op, &places.iter().map(|&place| x.data[place]).collect::<Vec<_>>());
-    Host::reference(if op.starts_with("arg") { I64 } else { x.dtype }, &shape, lines(&x.shape, dims).iter().map(reduce))
+    let is_long = op.starts_with("arg") || (["sum", "prod"].contains(&op) && !x.dtype.is_float());
+    Host::reference(if is_long { I64 } else { x.dtype }, &shape, lines(&x.shape, dims).iter().map(reduce))
 }
 
 fn reduce_line(op: &str, line: &[f64]) -> f64 {
@@ -54,6 +56,8 @@ fn reduce_line(op: &str, line: &[f64]) -> f64 {
         "argmin" => first_extreme(f64::min) as f64,
         "argmax" => first_extreme(f64::max) as f64,
         "var" => line.iter().map(|x| (x - sum / count).powi(2)).sum::<f64>() / (count - 1.0).max(0.0),
+        "std" => reduce_line("var", line).sqrt(),
+        "norm" => line.iter().map(|x| x * x).sum::<f64>().sqrt(),
         "logsumexp" => line.iter().map(|x| x.exp()).sum::<f64>().ln(),
         "any" => f64::from(sum > 0.0),
         "all" => f64::from(sum == count),

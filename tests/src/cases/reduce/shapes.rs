@@ -13,6 +13,8 @@ const OPS: &[(&str, &[DType])] = &[
     ("max", NUMBERS),
     ("logsumexp", FLOATS),
     ("var", FLOATS),
+    ("std", &[F32]),
+    ("norm", FLOATS),
     ("argmin", NUMBERS),
     ("argmax", NUMBERS),
     ("any", &[Bool]),
@@ -69,7 +71,8 @@ fn random_views_and_dims(device: &Device) -> Result<()> {
 fn long_lines_take_several_passes(device: &Device) -> Result<()> {
     let mut rng = Rng::with_seed(4);
     let shapes: [&[usize]; 2] = [&[9001], &[70, 128]];
-    for (op, dtype) in [("mean", F16), ("var", F32), ("logsumexp", F32), ("argmin", I32), ("any", Bool)] {
+    for (op, dtype) in [("mean", F16), ("var", F32), ("prod", F32), ("logsumexp", F32), ("argmin", I32), ("any", Bool)]
+    {
         for shape in shapes {
             let x = input(&mut rng, op, dtype, shape);
             let run = || check(device, op, (&x, &x.upload(device)?), &[0]);
@@ -85,5 +88,5 @@ fn many_workgroups(device: &Device) -> Result<()> {
     let x = AnyTensor::from_raw(column.upload(device)?.raw().expand(&[rows, width])?);
     let sum = || run_one(device, "sum", &[("x", &x)], &[("dim", &1)]);
     let got = with_knob("lines_workgroup", width, || with_knob("lines_elements", 1, sum))?;
-    expect_equal(&got, &Host::new(I32, &[rows], column.data.iter().map(|row| row * width as f64)))
+    expect_equal(&got, &Host::new(I64, &[rows], column.data.iter().map(|row| row * width as f64)))
 }

@@ -1,4 +1,4 @@
-//! Running sums.
+//! Running sums and products.
 
 use gpu_core::internal::with_knob;
 use gpu_ops::prelude::Scans;
@@ -16,6 +16,8 @@ cases![
     halves_accumulate_in_f32,
     infinities_and_wrapping,
     edge_shapes,
+    integers_total_in_i64,
+    running_products,
 ];
 
 fn check(device: &Device, (x, tensor): (&Host, &AnyTensor), dim: usize, exclusive: bool) -> Result<Host> {
@@ -23,7 +25,8 @@ fn check(device: &Device, (x, tensor): (&Host, &AnyTensor), dim: usize, exclusiv
         let before = std::mem::replace(sum, *sum + x);
         Some(if exclusive { before } else { *sum })
     };
-    let want = map_lines(x, dim, |line| line.iter().scan(0.0, running).collect());
+    let dtype = if x.dtype.is_float() { x.dtype } else { I64 };
+    let want = Host { dtype, ..map_lines(x, dim, |line| line.iter().scan(0.0, running).collect()) };
     let got = run_one(device, "cumsum", &[("x", tensor)], &[("dim", &dim), ("exclusive", &exclusive)])?;
     expect_close(&got, &want).with_context(|| format!("along dim {dim}, exclusive: {exclusive}"))?;
     Ok(got)
@@ -92,4 +95,30 @@ fn edge_shapes(device: &Device) -> Result<()> {
     let scalar = Tensor::from_slice(device, &[], &[3i32])?;
     ensure!((scalar.cumsum(0)?.item()?, scalar.cumsum_exclusive(-1)?.item()?) == (3, 0));
     expect_refusal(scalar.cumsum(1), &["cumsum", "dim 1"])
+}
+
+fn integers_total_in_i64(device: &Device) -> Result<()> {
+    let large = Tensor::new(device, &[2_000_000_000, 2_000_000_000])?;
+    ensure!(large.cumsum(0)?.to_vec()? == [2_000_000_000, 4_000_000_000]);
+    ensure!(large.cumprod(0)?.to_vec()? == [2_000_000_000, 4_000_000_000_000_000_000]);
+    ensure!(Tensor::new(device, &[true, false, true])?.cumsum(0)?.to_vec()? == [1, 1, 2]);
+    Ok(())
+}
+
+/// A stretch of a line may overflow where no prefix does.
+fn running_products(device: &Device) -> Result<()> {
+    let mut rng = Rng::with_seed(5);
+    let mut long = Host::from_fn(F32, &[2, 3000], |at| if at[0] == 0 { 1.0 + (rng.f64() - 0.5) / 64.0 } else { 2.0 });
+    long.data[3003] = 0.0;
+    let wild = Host::new(F32, &[4, 4], [1e-30, 1e30, 1e30, 1e-30].map(|x| [x; 4]).concat());
+    for (x, dim) in [(long, 1), (wild, 0)] {
+        let running = |product: &mut f64, x: &f64| {
+            *product *= x;
+            Some(*product)
+        };
+        let want = map_lines(&x, dim, |line| line.iter().scan(1.0, running).collect());
+        let run = || run_one(device, "cumprod", &[("x", &x.upload(device)?)], &[("dim", &dim)]);
+        expect_close(&with_knob("lines_chunk_steps", 1, run)?, &want)?;
+    }
+    Ok(())
 }

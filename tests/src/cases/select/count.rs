@@ -10,6 +10,7 @@ cases![
     histogram_with_any_number_of_bins,
     histogram_at_the_edges_of_bins,
     histogram_leaves_out_what_has_no_bin,
+    histogram_rounds_its_limits_to_the_type,
     histogram_refuses_bad_bins,
     bincount_of_every_type_and_size,
     bincount_reports_a_value_outside_the_bins,
@@ -22,8 +23,9 @@ fn tally(bins: usize, found: impl Iterator<Item = usize>) -> Host {
 }
 
 fn check(device: &Device, (x, tensor): (&Host, &AnyTensor), bins: usize, min: f64, max: f64) -> Result<()> {
-    let bin = |x: &f64| (((x - min) * bins as f64 / (max - min)) as usize).min(bins - 1);
-    let want = tally(bins, x.data.iter().filter(|&x| (min..=max).contains(x)).map(bin));
+    let limits = Host::new(if x.dtype.is_float() { x.dtype } else { F64 }, &[2], [min, max]).data;
+    let bin = |x: &f64| (((x - limits[0]) * bins as f64 / (limits[1] - limits[0])) as usize).min(bins - 1);
+    let want = tally(bins, x.data.iter().filter(|&x| (limits[0]..=limits[1]).contains(x)).map(bin));
     let got = run_one(device, "histogram", &[("x", tensor)], &[("bins", &bins), ("min", &min), ("max", &max)])?;
     expect_equal(&got, &want).with_context(|| format!("{}{:?} in {bins} bins of {min}..{max}", x.dtype, x.shape))
 }
@@ -47,18 +49,16 @@ fn histogram_with_any_number_of_bins(device: &Device) -> Result<()> {
     [1, 256, 1023, 1024, 8192, 1 << 17].into_iter().try_for_each(counted)
 }
 
-/// Without f64, only ranges for which f32 is exact.
 fn histogram_at_the_edges_of_bins(device: &Device) -> Result<()> {
     let ranges =
         [(49, 0.0, 49.0), (10, 0.0, 1.0), (30, -0.3, 0.9), (7, 1e6, 1e6 + 1.0), (3, -3e38, 3e38), (9, 1e-35, 2e-35)];
-    for (bins, min, max) in ranges.into_iter().take(if device.info().target.f64 { ranges.len() } else { 1 }) {
+    for (bins, min, max) in ranges {
         let edges = || (0..=bins).map(|edge| min + (max - min) * edge as f64 / bins as f64);
         let singles = edges().map(|edge| edge as f32).flat_map(|edge| [edge.next_down(), edge, edge.next_up()]);
         let doubles = edges().flat_map(|edge| [edge.next_down(), edge, edge.next_up()]);
         // Subnormals may count as 0.
         let is_kept = |x: &f64| *x == 0.0 || x.abs() >= f64::from(f32::MIN_POSITIVE);
-        let mut values: Vec<_> = singles.map(f64::from).chain(doubles).filter(is_kept).collect();
-        values.retain(|&x| device.info().target.f64 || x.fract() == 0.0);
+        let values: Vec<_> = singles.map(f64::from).chain(doubles).filter(is_kept).collect();
         for dtype in supported(device, &[F32, F64]) {
             let x = Host::new(dtype, &[values.len()], values.iter().copied());
             check(device, (&x, &x.upload(device)?), bins, min, max)?;
@@ -74,13 +74,26 @@ fn histogram_leaves_out_what_has_no_bin(device: &Device) -> Result<()> {
     Ok(())
 }
 
+fn histogram_rounds_its_limits_to_the_type(device: &Device) -> Result<()> {
+    for dtype in [F32, F16] {
+        let x = Host::new(dtype, &[2], [0.7, 0.8]).upload(device)?;
+        let got = run_one(device, "histogram", &[("x", &x)], &[("bins", &1), ("min", &0.7), ("max", &0.8)])?;
+        expect_equal(&got, &Host::new(I64, &[1], [2.0]))?;
+    }
+    // Integers are not rounded, nor are their limits.
+    let x = Tensor::new(device, &[1 << 24, (1 << 24) + 1, (1 << 24) + 2, (1 << 24) + 3])?;
+    ensure!(x.histogram(2, 16_777_216.5, 16_777_218.5)?.to_vec()? == [1, 1]);
+    Ok(())
+}
+
 fn histogram_refuses_bad_bins(device: &Device) -> Result<()> {
     let x = Tensor::<f32>::zeros(device, &[3])?;
     expect_refusal(x.histogram(0, 0.0, 1.0), &["histogram", "`bins` is 0"])?;
     expect_refusal(x.histogram(usize::MAX, 0.0, 1.0), &["histogram", "to 2147483648"])?;
     expect_refusal(x.histogram(4, 1.0, 1.0), &["histogram", "below `max`"])?;
     expect_refusal(x.histogram(4, f64::NAN, 1.0), &["histogram", "finite"])?;
-    expect_refusal(x.histogram(4, f64::MIN, f64::MAX), &["histogram", "cannot cut"])
+    expect_refusal(x.histogram(4, f64::MIN, f64::MAX), &["histogram", "cannot cut"])?;
+    expect_refusal(x.histogram(4, 1.0, 1.0 + 1e-12), &["histogram", "rounded to f32"])
 }
 
 fn bincount_of_every_type_and_size(device: &Device) -> Result<()> {
