@@ -56,7 +56,7 @@ fn work(numbers: &Tensor<u32>, rounds: usize, seed: u64) -> Result<()> {
         let falling = map(&rising, |i| (len as u32 - 1) - i)?;
         let multiples = (&(&rising * factor)? + &rising)?.gather(0, &falling)?;
         let ones = map((&multiples, &falling), |multiple, i| multiple - i * factor.wrapping_add(1) + 1)?.copy()?;
-        map_into(&total, (&total, &ones.sum(..)?), |total, sum| total + sum)?;
+        map_into(&total, (&total, &ones.sum(..)?), |total, sum| total + sum.cast::<u32>())?;
         expected = expected.wrapping_add(len as u32);
         if round % ROUNDS_PER_READ == 0 || round == rounds {
             ensure!(total.item()? == expected, "a result of seed {seed} is wrong by round {round}");
