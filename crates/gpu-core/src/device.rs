@@ -52,7 +52,8 @@ impl<B: Backend> Device<B> {
     /// Waits for all the work queued so far.
     ///
     /// # Errors
-    /// As any read does, reports a bad index that an op called from this thread has met since its last read or wait.
+    /// Reports, once, a bad index that an op called from this thread has met, unless a read has given this thread the
+    /// error. The values that come from it stay errors to read.
     pub fn wait(&self) -> Result<()> {
         self.runtime.wait()
     }

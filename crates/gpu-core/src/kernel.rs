@@ -45,7 +45,7 @@ pub use gpu_ir::{
 };
 
 pub use crate::launch::Const;
-use crate::launch::{Argument, Binder, Grid, Launch, Out, Tracer};
+use crate::launch::{Apart, Argument, Binder, Grid, Launch, Out, Tensors, Tracer};
 use crate::raw::RawTensor;
 use crate::span::span;
 use crate::{Backend, Device, Element, Result, Tensor, require};
@@ -82,8 +82,8 @@ pub trait Arguments<B>: Argument + sealed::Sealed {}
 
 mod sealed {
     pub trait Sealed {
-        /// Refuses a tensor that a kernel cannot index as a flat array.
-        fn check(&self) -> crate::Result<()> {
+        /// Lists its tensors, and refuses one that a kernel cannot index as a flat array.
+        fn list<'a>(&'a self, _: &mut super::Tensors<'a>) -> crate::Result<()> {
             Ok(())
         }
     }
@@ -93,6 +93,7 @@ mod sealed {
 ///
 /// The kernel captures nothing: all that it needs comes through `arguments`. Out of bounds, a load gives 0 and a
 /// store does nothing, and a race gives unspecified values, so no kernel can touch memory that is not its own.
+/// An input that an [`Output`] overlaps is copied first, so the kernel reads it as it was at the call.
 ///
 /// # Errors
 /// A tensor that is not contiguous or is on another device, a mistake in the kernel, or a limit of the device.
@@ -104,7 +105,7 @@ pub fn launch<B: Backend, A: Arguments<B>>(
     kernel: fn(A::Traced),
 ) -> Result<()> {
     span!(TRACE, "op", name);
-    let run = || Launch::new(device.runtime(), name, workgroups.0, checked(arguments)?, kernel).run();
+    let run = || Launch::new(device.runtime(), name, workgroups.0, prepared(&arguments)?, kernel).run();
     run().map_err(|error| error.in_op(name.to_owned()))
 }
 
@@ -122,13 +123,15 @@ pub unsafe fn launch_unchecked<B: Backend, A: Arguments<B>>(
 ) -> Result<()> {
     span!(TRACE, "op", name);
     let launch =
-        checked(arguments).map(|arguments| Launch::new(device.runtime(), name, workgroups.0, arguments, kernel));
+        prepared(&arguments).map(|arguments| Launch::new(device.runtime(), name, workgroups.0, arguments, kernel));
     // SAFETY: the caller's conditions are the same.
     launch.and_then(|launch| unsafe { launch.run_unchecked() }).map_err(|error| error.in_op(name.to_owned()))
 }
 
-fn checked<A: sealed::Sealed>(arguments: A) -> Result<A> {
-    arguments.check().map(|()| arguments)
+fn prepared<A: sealed::Sealed>(arguments: &A) -> Result<Apart<&A>> {
+    let mut tensors = Tensors::default();
+    arguments.list(&mut tensors)?;
+    Apart::new(arguments, tensors)
 }
 
 impl<B: Backend, T: Element> Tensor<B, T> {
@@ -145,7 +148,7 @@ impl<B: Backend, T: Element> Argument for Tensor<B, T> {
     type Traced = Array<T>;
 
     fn bind(&self, binder: &mut Binder<'_>) {
-        self.raw().bind(binder);
+        binder.input_apart(self.raw());
     }
 
     fn trace(&self, tracer: &mut Tracer) -> Array<T> {
@@ -167,20 +170,22 @@ impl<B: Backend, T: Element> Argument for Output<'_, B, T> {
 
 impl<B: Backend, T: Element> Arguments<B> for &Tensor<B, T> {}
 impl<B: Backend, T: Element> sealed::Sealed for &Tensor<B, T> {
-    fn check(&self) -> Result<()> {
+    fn list<'a>(&'a self, tensors: &mut Tensors<'a>) -> Result<()> {
         require!(
             self.is_contiguous(),
             "a tensor of shape {:?} is a strided view; pass its `contiguous()`",
             self.shape()
         );
+        tensors.inputs.push(self.raw());
         Ok(())
     }
 }
 
 impl<B: Backend, T: Element> Arguments<B> for Output<'_, B, T> {}
 impl<B: Backend, T: Element> sealed::Sealed for Output<'_, B, T> {
-    fn check(&self) -> Result<()> {
+    fn list<'a>(&'a self, tensors: &mut Tensors<'a>) -> Result<()> {
         require!(self.0.is_contiguous(), "an output of shape {:?} is a strided view", self.0.shape());
+        tensors.outputs.push(self.0.raw());
         Ok(())
     }
 }
@@ -190,8 +195,8 @@ impl<C> sealed::Sealed for Const<C> {}
 
 impl<B, A: Arguments<B>> Arguments<B> for Vec<A> {}
 impl<A: sealed::Sealed> sealed::Sealed for Vec<A> {
-    fn check(&self) -> Result<()> {
-        self.iter().try_for_each(A::check)
+    fn list<'a>(&'a self, tensors: &mut Tensors<'a>) -> Result<()> {
+        self.iter().try_for_each(|item| item.list(tensors))
     }
 }
 
@@ -209,9 +214,9 @@ macro_rules! tuples {
         impl<On, $first: Arguments<On>, $($rest: Arguments<On>),*> Arguments<On> for ($first, $($rest,)*) {}
 
         impl<$first: sealed::Sealed, $($rest: sealed::Sealed),*> sealed::Sealed for ($first, $($rest,)*) {
-            fn check(&self) -> Result<()> {
+            fn list<'a>(&'a self, tensors: &mut Tensors<'a>) -> Result<()> {
                 let ($first_value, $($rest_value,)*) = self;
-                $first_value.check()$(.and($rest_value.check()))*
+                $first_value.list(tensors)$(.and($rest_value.list(tensors)))*
             }
         }
         tuples!($($rest $rest_value),*);

@@ -5,8 +5,14 @@ use std::sync::{Arc, Mutex};
 
 use crate::backend::{Binding, Dispatch};
 use crate::error::op;
-use crate::runtime::{Block, Capture, Opaque, Runtime, capture, forbid, lock};
+use crate::runtime::{
+    Access, Block, BoundBlock, Capture, LEDGER_SLOTS, LeftOut, Noted, Opaque, RECORD_BYTES, Runtime, Taint, Work,
+    capture, count_writes, forbid, lock, spread,
+};
 use crate::{Backend, Device, Result};
+
+/// The most slots of the ledger that one replay takes.
+const MOST_RECORDS: usize = LEDGER_SLOTS / 4;
 
 impl<B: Backend> Device<B> {
     /// Runs `body` once, and keeps the work that it queued, to be [replayed](Recording::replay).
@@ -28,18 +34,21 @@ impl<B: Backend> Device<B> {
     /// # Ok::<(), gpu_core::Error>(())
     /// ```
     ///
-    /// All that this thread queues meanwhile is recorded, and nothing else: other threads may go on using the device.
+    /// All that this thread queues meanwhile is recorded, and nothing else. Other threads may go on using the device,
+    /// but not on the closure's behalf: their work on a tensor that it writes is refused, and so is its use of their
+    /// results. A result that they hand past it cannot be read after a replay with new inputs.
     ///
     /// # Errors
     /// Those of `body`, inside which these are refused: reading a tensor, and so the ops whose result's size depends on
-    /// the data; waiting; timestamps; another device; another recording; and more than 2²⁰ kernel launches. What `body`
-    /// has queued runs even if no recording comes of it.
+    /// the data; waiting; timestamps; another device; another recording; and more than 2²⁰ kernel launches. It is also
+    /// an error if other threads queued work and `body` none. What `body` has queued runs even if no recording comes of
+    /// it.
     pub fn record<R>(&self, body: impl FnOnce() -> Result<R>) -> Result<(Recording, R)> {
         op("record", || forbid("another recording"))?;
-        let (captured, result) = capture(self.runtime(), body);
-        let passed_on = captured.fault_record.iter().try_for_each(|record| self.runtime().adopt_fault(record));
+        let runtime = self.runtime();
+        let (captured, (left_out, result)) = capture(runtime, || runtime.watch(body));
         let result = result?;
-        Ok((op("record", || passed_on.and_then(|()| Recording::new(self.runtime(), captured)))?, result))
+        Ok((op("record", || Recording::new(runtime, captured, left_out))?, result))
     }
 }
 
@@ -47,21 +56,52 @@ impl<B: Backend> Device<B> {
 ///
 /// It keeps the memory of every tensor that it uses until it is dropped, which waits for the device.
 pub struct Recording {
-    /// The driver's, unless nothing was queued. The lock keeps a replay and its faults together.
-    commands: Mutex<Option<Box<Opaque>>>,
-    /// One for each launch.
-    programs: Vec<Arc<Opaque>>,
-    fault_record: Option<Arc<Block>>,
-    written: Vec<Arc<Block>>,
-    _blocks: Vec<Arc<Block>>,
+    /// The driver's, unless nothing was queued.
+    commands: Option<Box<Opaque>>,
+    launches: Vec<Noted>,
+    blocks: Vec<BoundBlock>,
+    records: Option<Records>,
+    /// Its lock also keeps replays apart.
+    left_out: Mutex<LeftOut>,
     // Last, since it may close the driver.
     runtime: Arc<Runtime>,
 }
 
+/// Where a recording's kernels report bad indices. Each replay moves the reports to new slots of the ledger.
+struct Records {
+    block: Arc<Block>,
+    count: usize,
+    /// How many checks in a row have one record: 1, unless there are more than [`MOST_RECORDS`].
+    sharing: usize,
+}
+
+impl Records {
+    /// Points the launches that check indices, if there are any, at records of their own.
+    fn new(runtime: &Runtime, Capture { launches, blocks, .. }: &mut Capture) -> Result<Option<Self>> {
+        let checks = launches.iter().filter(|launch| launch.check.is_some()).count();
+        if checks == 0 {
+            return Ok(None);
+        }
+        let sharing = checks.div_ceil(MOST_RECORDS);
+        let count = checks.div_ceil(sharing);
+        let block = runtime.new_records(count)?;
+        // It moves nothing, but a replay then has nothing to compile.
+        runtime.move_faults(&block, count, 0)?;
+        blocks.push(BoundBlock::new(&block, 0, Access::default()));
+        for (number, (check, launch)) in launches.iter_mut().filter_map(|it| Some((it.check?, it))).enumerate() {
+            launch.buffers[check.buffer] = (blocks.len() - 1, count * RECORD_BYTES, Access::default());
+            check.aim(&mut launch.arguments, number / sharing);
+        }
+        Ok(Some(Self { block, count, sharing }))
+    }
+}
+
 impl Recording {
-    fn new(runtime: &Arc<Runtime>, captured: Capture) -> Result<Self> {
-        let Capture { launches, blocks, written, fault_record, .. } = captured;
-        let bind = |&(position, bytes): &(usize, usize)| Binding { memory: &*blocks[position].memory, bytes };
+    fn new(runtime: &Arc<Runtime>, mut captured: Capture, left_out: LeftOut) -> Result<Self> {
+        let records = Records::new(runtime, &mut captured)?;
+        let Capture { launches, blocks, .. } = captured;
+        let bind =
+            |&(position, bytes, _): &(usize, usize, _)| Binding { memory: &*blocks[position].block.memory, bytes };
         let dispatches: Vec<_> = (launches.iter())
             .map(|launch| Dispatch {
                 program: &*launch.program,
@@ -70,32 +110,61 @@ impl Recording {
                 arguments: &launch.arguments,
             })
             .collect();
-        // SAFETY: each was a valid launch whatever its tensors held, and they and the programs are kept.
-        let record = || runtime.with_room(|| unsafe { runtime.driver().record(&dispatches) });
-        let commands = Mutex::new((!launches.is_empty()).then(record).transpose()?);
-        let programs = launches.into_iter().map(|launch| launch.program).collect();
-        let written = written.into_iter().map(|position| blocks[position].clone()).collect();
-        Ok(Self { commands, programs, fault_record, written, _blocks: blocks, runtime: runtime.clone() })
+        let commands = if launches.is_empty() {
+            left_out.require_none().map(|()| None)?
+        } else {
+            // SAFETY: each was a valid launch whatever its tensors held, and they and the programs are kept.
+            Some(runtime.with_room(|| unsafe { runtime.driver().record(&dispatches) })?)
+        };
+        Ok(Self { commands, launches, blocks, records, left_out: Mutex::new(left_out), runtime: runtime.clone() })
     }
 
     /// Queues the recorded work again, from any thread. No other thread's work runs in the middle of it.
     ///
-    /// A bad index that it meets is reported by this thread's next read or wait.
+    /// A bad index that it meets follows the data as any other does, and counts as this thread's.
     pub fn replay(&self) -> Result<()> {
         op("replay", || {
             forbid("a replay")?;
-            let commands = lock(&self.commands);
-            let Some(commands) = &*commands else { return Ok(()) };
-            let runtime = &self.runtime;
-            runtime.require_alive()?;
-            // This may allocate, so it comes while a failure still changes nothing.
-            self.fault_record.iter().try_for_each(|_| runtime.fault_record().map(drop))?;
-            // SAFETY: the memory and the programs are alive, and `drop` waits.
-            runtime.with_room(|| unsafe { runtime.driver().replay(&**commands) })?;
-            self.written.iter().for_each(|block| block.mark_written());
-            let passed_on = self.fault_record.iter().try_for_each(|record| runtime.adopt_fault(record));
-            passed_on.map_err(|error| runtime.lose(&error))
+            let mut left_out = lock(&self.left_out);
+            if let Some(commands) = &self.commands {
+                self.runtime.require_alive()?;
+                self.runtime.watched(&self.blocks, Work::Kernel, || self.queue(&**commands))?;
+            }
+            left_out.spoil_stale();
+            Ok(())
         })
+    }
+
+    fn queue(&self, commands: &Opaque) -> Result<()> {
+        let runtime = &self.runtime;
+        // SAFETY: the memory and the programs are alive, `drop` waits, and the caller holds the lock.
+        let replay = || runtime.with_room(|| unsafe { runtime.driver().replay(commands) });
+        let Some(Records { block, count, sharing }) = &self.records else {
+            replay()?;
+            if count_writes(&self.blocks) {
+                self.spread_faults(|_| None);
+            }
+            return Ok(());
+        };
+        let mut slots = runtime.free_slots(*count)?;
+        let first = slots.next();
+        replay()?;
+        runtime.move_faults(block, *count, first).map_err(|error| runtime.lose(&error))?;
+        let lap = slots.take(*count).clone();
+        drop(slots);
+        count_writes(&self.blocks);
+        self.spread_faults(|number| Some(Taint::of_slot(&lap, first + number / sharing)));
+        Ok(())
+    }
+
+    /// Follows the data through the launches, while the device is busy with them.
+    fn spread_faults(&self, taint_of_check: impl Fn(usize) -> Option<Taint>) {
+        let (history, mut checks) = (|position: usize| &self.blocks[position].block.history, 0..);
+        for Noted { buffers, check, fresh, .. } in &self.launches {
+            fresh.iter().for_each(|&position| history(position).forget_faults());
+            let operands = buffers.iter().map(|(position, _, access)| (history(*position), access));
+            spread(operands, check.and_then(|_| taint_of_check(checks.next()?)));
+        }
     }
 }
 
@@ -108,6 +177,6 @@ impl Drop for Recording {
 
 impl fmt::Debug for Recording {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Recording").field("launches", &self.programs.len()).finish_non_exhaustive()
+        f.debug_struct("Recording").field("launches", &self.launches.len()).finish_non_exhaustive()
     }
 }

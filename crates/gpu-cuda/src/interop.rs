@@ -6,7 +6,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use cudarc::driver::sys;
-use gpu_core::internal::{AddressSpace, Addressed, Placement, RawTensor, Runtime, forbid, op};
+use gpu_core::internal::{AddressSpace, Addressed, Placement, RawTensor, Runtime, op};
 use gpu_core::{Backend, Device, Element, Result, Tensor, require};
 
 use crate::context::{Context, Memory, Stream};
@@ -88,15 +88,17 @@ impl Cuda {
 
     /// The `CUdeviceptr` of a tensor's first element. The others lie at its [`strides`](Tensor::strides) from there.
     ///
-    /// Nothing is waited for. Once the tensor and its views are dropped, later work on the device's stream reuses the
-    /// memory. So keep the tensor until your work is queued on that stream, or has finished on any other.
+    /// It waits only if the elements come from indices that the host has not seen checked. Once the tensor and its
+    /// views are dropped, later work on the device's stream reuses the memory. So keep the tensor until your work is
+    /// queued on that stream, or has finished on any other.
     ///
     /// # Errors
-    /// Inside [`Device::record`], since a replay would leave your work out.
+    /// Inside [`Device::record`], since a replay would leave your work out, and if the elements come from a bad index.
     pub fn lend<B: Backend, T: Element>(tensor: &Tensor<B, T>) -> Result<u64> {
         op("lend", || {
-            forbid("another library's work")?;
-            driver_of(tensor.raw().runtime())?.lend(tensor.raw())
+            let (tensor, driver) = (tensor.raw(), driver_of(tensor.raw().runtime())?);
+            tensor.hand_over()?;
+            driver.lend(tensor).inspect(|&address| tensor.share_at(0, address))
         })
     }
 
@@ -113,7 +115,6 @@ impl Cuda {
     /// # Safety
     /// - The elements can be read and written for as long as `owner` lives, and each `bool` is 0 or 1.
     /// - Other work on them is ordered with the device's.
-    /// - No op writes elements that it also reaches through a tensor that is not a view of this one.
     pub unsafe fn borrow<B: Backend, T: Element>(
         device: &Device<B>,
         address: u64,
@@ -126,6 +127,7 @@ impl Cuda {
             let placement = Placement::new(T::DTYPE, shape, strides, address as usize % 16)?;
             // SAFETY: the caller's conditions are the same.
             unsafe { driver.borrow(device.runtime(), address, placement, Box::new(owner)) }
+                .inspect(|tensor| tensor.share_at(0, address))
         })
     }
 }

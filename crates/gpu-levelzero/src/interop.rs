@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
-use gpu_core::internal::{Placement, RawTensor, Runtime, forbid, op};
+use gpu_core::internal::{Placement, RawTensor, Runtime, op};
 use gpu_core::{Backend, Device, Element, Result, Tensor, refuse, require};
 use level_zero_sys::*;
 
@@ -79,14 +79,17 @@ impl LevelZero {
     }
 
     /// The device address of a tensor's first element, from which its [strides](Tensor::strides) lead to the others.
-    /// It is good in the device's context while the tensor or a view of it lives. This does not wait.
+    /// It is good in the device's context while the tensor or a view of it lives.
     ///
     /// # Errors
-    /// If the tensor is another backend's, or this thread is recording.
+    /// If the tensor is another backend's, if this thread is recording, or if the elements come from a bad index. It
+    /// waits only to learn that.
     pub fn lend<B: Backend, T: Element>(tensor: &Tensor<B, T>) -> Result<*mut c_void> {
         let raw = tensor.raw();
-        op("lend", || context_of(raw.runtime()).and(forbid("another library's work")))?;
-        Ok(raw.memory::<Memory>().at(raw.byte_offset()).cast())
+        op("lend", || context_of(raw.runtime()).and_then(|_| raw.hand_over()))?;
+        let address: *mut c_void = raw.memory::<Memory>().at(raw.byte_offset()).cast();
+        raw.share_at(0, address.addr() as u64);
+        Ok(address)
     }
 
     /// A tensor over the user's memory, with its first element at `address`. Strides count elements, and none means
@@ -99,7 +102,7 @@ impl LevelZero {
     ///
     /// # Safety
     /// The memory stays allocated until `owner` is dropped, and the user's work on it is ordered against ours. A `bool`
-    /// in it is 0 or 1. No op writes elements that it also reaches through a tensor that is not a view of this one.
+    /// in it is 0 or 1.
     pub unsafe fn borrow<B: Backend, T: Element>(
         device: &Device<B>,
         address: *mut c_void,
@@ -119,6 +122,7 @@ impl LevelZero {
             require_room(context, address, skipped, placement.bytes() - skipped)?;
             // SAFETY: the memory is aligned and has the placement's bytes, and the caller vouches for the rest.
             unsafe { RawTensor::borrowed(runtime, Memory::borrowed(start), placement, Box::new(owner)) }
+                .inspect(|tensor| tensor.share_at(0, address.addr() as u64))
         })
     }
 }

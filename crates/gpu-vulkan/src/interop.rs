@@ -124,13 +124,18 @@ impl Vulkan {
     /// dropped, later ops reuse the memory. So keep it until your work is submitted to the same queue, or has finished.
     ///
     /// # Errors
-    /// Inside [`Device::record`], since a replay would leave your work out.
+    /// Inside [`Device::record`], since a replay would leave your work out, and if the elements come from a bad index,
+    /// which it waits to learn.
     pub fn lend<B: Backend, T: Element>(tensor: &Tensor<B, T>) -> Result<BufferOffset> {
         op("lend", || {
             let tensor = tensor.raw();
+            driver_of(tensor.runtime())?;
+            tensor.hand_over()?;
             submit(tensor.runtime())?;
             let Region { buffer, offset, .. } = tensor.memory::<Memory>().region;
-            Ok(BufferOffset::new(buffer.as_raw(), offset + tensor.byte_offset() as u64))
+            let start = BufferOffset::new(buffer.as_raw(), offset + tensor.byte_offset() as u64);
+            tensor.share_at(start.buffer, start.offset);
+            Ok(start)
         })
     }
 
@@ -149,8 +154,7 @@ impl Vulkan {
     /// - It reaches to the first multiple of 4 bytes at or after the end of the last element. Each `bool` is 0 or 1.
     /// - Work on it by the host or another queue is ordered with the device's. For elements of under 4 bytes, that
     ///   goes for the whole words that they lie in.
-    /// - No tensor reaches the same memory through another `VkBuffer`, and no op writes elements that it also reaches
-    ///   through a tensor that is not a view of this one.
+    /// - No tensor reaches the same memory through another `VkBuffer`.
     pub unsafe fn borrow<B: Backend, T: Element>(
         device: &Device<B>,
         start: BufferOffset,
@@ -167,6 +171,7 @@ impl Vulkan {
             let memory = bind(driver, start.buffer, start.offset - skipped, placement.bytes() as u64)?;
             // SAFETY: the memory is aligned, and the caller vouches for its whole words.
             unsafe { RawTensor::borrowed(device.runtime(), memory, placement, Box::new(owner)) }
+                .inspect(|tensor| tensor.share_at(start.buffer, start.offset))
         })
     }
 }

@@ -89,8 +89,8 @@ impl Bench {
         self.device.release_cached_memory().unwrap();
         let usage = self.device.memory_usage();
         let [allocations, recordings] = [Object::Memory, Object::Recording].map(|kind| self.controls.alive(kind));
-        // The thread's record of bad indices stays.
-        assert!(usage.used <= 256 && usage.cached == 0, "{plan:?} leaks {usage:?}");
+        // The ledger of bad indices stays.
+        assert!(usage.used == 0 && usage.cached == 0, "{plan:?} leaks {usage:?}");
         assert!(allocations <= 1 && recordings == 0, "{plan:?} leaks in the driver");
         !is_lost
     }

@@ -1,7 +1,9 @@
 //! What the runtime does for every backend alike, tried on the CPU: failures, memory, threads and several devices.
 
+mod bystanders;
 mod devices;
 mod failures;
+mod faults;
 mod flaky;
 mod memory;
 mod programs;

@@ -99,6 +99,7 @@ fn bad_indices(run: &Run<'_>) -> Result<()> {
         Err(error) if error.kind() == ErrorKind::IndexOutOfRange => run.note(error.op()),
         other => panic!("the bad index is not reported, and the elements are {:?}", other?),
     }
+    run.call(|| picked.fill(1.0))?;
     run.read(&picked)
 }
 

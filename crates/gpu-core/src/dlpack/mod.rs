@@ -58,7 +58,7 @@ impl<B: Backend, T: Element> Tensor<B, T> {
     /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
     /// let ours = Tensor::from_slice(&device, &[2], &[1.0f32, 2.0])?;
     /// let pointer = ours.to_dlpack()?.into_raw();
-    /// // SAFETY: the pointer is used once, and no op has both tensors.
+    /// // SAFETY: the pointer is used once.
     /// let theirs: Tensor<_, f32> = unsafe { Tensor::from_dlpack(&device, DlPack::from_raw(pointer)?) }?;
     /// theirs.fill(7.0)?;
     /// assert_eq!(ours.to_vec()?, [7.0, 7.0]);
@@ -66,7 +66,7 @@ impl<B: Backend, T: Element> Tensor<B, T> {
     /// ```
     ///
     /// # Errors
-    /// [`Unsupported`](ErrorKind::Unsupported) unless the device is CUDA's or the CPU, and those of [`Device::wait`].
+    /// [`Unsupported`](ErrorKind::Unsupported) unless the device is CUDA's or the CPU, and those of a read.
     pub fn to_dlpack(&self) -> Result<DlPack> {
         op("to_dlpack", || export(self.raw()))
     }
@@ -83,8 +83,7 @@ impl<B: Backend, T: Element> Tensor<B, T> {
     /// [`MAX_RANK`] dims, or is not aligned for `T`; and if the device is neither CUDA's nor the CPU.
     ///
     /// # Safety
-    /// - The other library's later work on the elements is ordered with the device's, and each `bool` is 0 or 1.
-    /// - No op writes elements that it also reaches through a tensor that is not a view of this one.
+    /// The other library's later work on the elements is ordered with the device's, and each `bool` is 0 or 1.
     pub unsafe fn from_dlpack(device: &Device<B>, packed: DlPack) -> Result<Self> {
         // SAFETY: the caller's conditions are the same.
         Self::from_op("from_dlpack", || unsafe { import(device.runtime(), packed, Some(T::DTYPE)) })
@@ -141,11 +140,14 @@ impl Drop for Lent {
 
 fn export(tensor: &RawTensor) -> Result<DlPack> {
     let driver = addressed(tensor.runtime())?;
-    tensor.runtime().wait()?;
+    tensor.hand_over()?;
+    tensor.runtime().driver().wait()?;
+    tensor.runtime().require_alive()?;
     let signed = |sizes: &[usize]| sizes.iter().map(|&size| size as i64).collect();
     let lent = Lent { tensor: tensor.clone(), shape: signed(tensor.shape()), strides: signed(tensor.strides()) };
     let (device_type, device_id) = dlpack_device(driver.space());
-    let address = if tensor.is_empty() { 0 } else { driver.lend(tensor)? };
+    let address =
+        if tensor.is_empty() { 0 } else { driver.lend(tensor).inspect(|&address| tensor.share_at(0, address))? };
     let view = View {
         data: ptr::with_exposed_provenance_mut(address as usize),
         device_type,
@@ -182,6 +184,7 @@ unsafe fn import(runtime: &Arc<Runtime>, packed: DlPack, wanted: Option<DType>) 
     driver.wait_for_others()?;
     // SAFETY: `packed` keeps the elements alive, and the caller vouches for the rest.
     let tensor = unsafe { driver.borrow(runtime, address, placement, Box::new(packed)) }?;
+    tensor.share_at(0, address);
     if is_read_only { tensor.copy() } else { Ok(tensor) }
 }
 

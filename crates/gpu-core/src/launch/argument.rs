@@ -1,16 +1,15 @@
 //! What can be passed to a kernel, and what the kernel sees of it.
 
 use std::hash::Hash;
-use std::sync::Arc;
 
 use gpu_ir::internal::{Format, Fragment, argument, buffer};
 use gpu_ir::{Scalar, Value};
 
 use super::Grid;
-use super::bound::{Bound, KeyWriter, place_in};
+use super::bound::{Bound, KeyWriter};
 use crate::internal::{Any, AnyArray};
 use crate::raw::RawTensor;
-use crate::runtime::{Block, Runtime};
+use crate::runtime::{BoundBlock, Role, Runtime};
 use crate::{Error, ErrorKind, Result};
 
 /// From here on, sums of two indices could wrap at 32 bits.
@@ -42,7 +41,9 @@ pub trait Argument {
 /// Collects the arguments of a launch.
 pub struct Binder<'a> {
     pub(super) runtime: &'a Runtime,
-    bound: &'a mut Bound,
+    pub(super) bound: &'a mut Bound,
+    /// See [`Apart`](super::Apart).
+    pub(super) copies: Vec<(usize, RawTensor)>,
     error: Option<Error>,
 }
 
@@ -51,7 +52,7 @@ impl<'a> Binder<'a> {
         bound.scalars.extend([0, grid.groups as u64]);
         bound.wide = runtime.testing.wide || grid.groups.saturating_mul(grid.size as usize) >= WIDE_FROM;
         bound.checked = checked;
-        let mut binder = Self { runtime, bound, error: None };
+        let mut binder = Self { runtime, bound, copies: Vec::new(), error: None };
         binder.compile_in(&(grid.size, checked));
         binder
     }
@@ -65,8 +66,8 @@ impl<'a> Binder<'a> {
         self.error.get_or_insert(error);
     }
 
-    pub(super) fn block(&mut self, block: &Arc<Block>, bytes: usize, format: Format, start: usize, len: usize) {
-        let position = place_in(&mut self.bound.buffers, block, bytes) as u32;
+    pub(super) fn block(&mut self, block: BoundBlock, format: Format, start: usize, len: usize) {
+        let position = block.place_in(&mut self.bound.buffers) as u32;
         self.bound.positions.push(position);
         self.compile_in(&(position, format));
         start.bind(self);
@@ -75,14 +76,7 @@ impl<'a> Binder<'a> {
         }
     }
 
-    /// Notes that the kernel may write the block that was just bound.
-    fn mark_written(&mut self) {
-        if let Some(&position) = self.bound.positions.last() {
-            self.bound.buffers[position as usize].is_written = true;
-        }
-    }
-
-    fn tensor(&mut self, tensor: &RawTensor) {
+    fn tensor(&mut self, tensor: &RawTensor, role: Role) {
         let buffer = tensor.buffer();
         if !std::ptr::eq(&*buffer.runtime, self.runtime) {
             let message = "the tensors are on different devices; move one with `to_device`";
@@ -90,7 +84,7 @@ impl<'a> Binder<'a> {
         }
         let span = tensor.span();
         self.bound.wide |= tensor.len().max(tensor.offset() + span) >= WIDE_FROM;
-        self.block(&buffer.block, buffer.bytes, tensor.dtype().format(), tensor.offset(), span);
+        self.block(BoundBlock::of(tensor, role), tensor.dtype().format(), tensor.offset(), span);
     }
 
     pub(super) fn finish(mut self) -> Result<()> {
@@ -123,7 +117,7 @@ impl Argument for RawTensor {
     type Traced = AnyArray;
 
     fn bind(&self, binder: &mut Binder<'_>) {
-        binder.tensor(self);
+        binder.tensor(self, Role::Read);
     }
 
     fn trace(&self, tracer: &mut Tracer) -> AnyArray {
@@ -139,12 +133,27 @@ impl Argument for Out<'_> {
     type Traced = AnyArray;
 
     fn bind(&self, binder: &mut Binder<'_>) {
-        binder.tensor(self.0);
-        binder.mark_written();
+        binder.tensor(self.0, Role::Update);
     }
 
     fn trace(&self, tracer: &mut Tracer) -> AnyArray {
         tracer.block(self.0.dtype().format(), true)
+    }
+}
+
+/// A tensor of which the kernel writes every element and reads none, so that no earlier fault stays in it.
+#[derive(Clone, Copy, Debug)]
+pub struct Overwritten<'a>(pub &'a RawTensor);
+
+impl Argument for Overwritten<'_> {
+    type Traced = AnyArray;
+
+    fn bind(&self, binder: &mut Binder<'_>) {
+        binder.tensor(self.0, Role::Overwrite);
+    }
+
+    fn trace(&self, tracer: &mut Tracer) -> AnyArray {
+        Out(self.0).trace(tracer)
     }
 }
 

@@ -2,9 +2,8 @@
 
 use std::cell::Cell;
 use std::hash::Hasher;
-use std::sync::Arc;
 
-use crate::runtime::{Block, BoundBlock};
+use crate::runtime::{BoundBlock, Check};
 
 thread_local! {
     static SPARE: Cell<Option<Box<Bound>>> = const { Cell::new(None) };
@@ -15,6 +14,7 @@ pub(super) struct Bound {
     pub key: Vec<u8>,
     pub buffers: Vec<BoundBlock>,
     pub scalars: Vec<u64>,
+    pub check: Option<Check>,
     pub wide: bool,
     pub checked: bool,
     /// For each tensor, its place in `buffers`. Views of one buffer share a parameter, so parameters never alias.
@@ -31,17 +31,10 @@ impl Bound {
         bound.buffers.clear();
         bound.scalars.clear();
         bound.positions.clear();
+        bound.check = None;
         _ = SPARE.try_with(|spare| spare.set(Some(bound)));
         result
     }
-}
-
-/// A block's place among a launch's buffers, to which it is added unless it is there.
-pub(crate) fn place_in(buffers: &mut Vec<BoundBlock>, block: &Arc<Block>, bytes: usize) -> usize {
-    buffers.iter().position(|bound| Arc::ptr_eq(&bound.block, block)).unwrap_or_else(|| {
-        buffers.push(BoundBlock { block: block.clone(), bytes: bytes.next_multiple_of(4), is_written: false });
-        buffers.len() - 1
-    })
 }
 
 /// Keeps the bytes themselves, so that keys are compared and not just their hashes.

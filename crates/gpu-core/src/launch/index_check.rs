@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use gpu_ir::internal::Type;
-use gpu_ir::{Array, Value, when};
+use gpu_ir::{Array, Value, global_id, when};
 
 use super::{Argument, Binder, Grid, Launch, Tracer};
-use crate::Result;
 use crate::internal::Any;
-use crate::runtime::{Block, FAULT_BYTES, Runtime};
+use crate::runtime::{Access, Block, BoundBlock, Check, LEDGER_SLOTS, RECORD_BYTES, Runtime};
+use crate::{Error, ErrorKind, Result};
 
-/// Lets a kernel report a bad index, in the name of this op, at the calling thread's next read or wait.
+const RECORD_WORDS: usize = RECORD_BYTES / size_of::<u32>();
+
+/// Lets a kernel report a bad index, in the name of this op, to all who read what comes of its outputs.
 #[derive(Clone, Copy, Debug)]
 pub struct CheckIndices(pub &'static str);
 
@@ -25,31 +27,40 @@ impl Argument for CheckIndices {
     type Traced = IndexChecker;
 
     fn bind(&self, binder: &mut Binder<'_>) {
-        match binder.runtime.fault_record() {
-            Ok(record) => (Record(&record), binder.runtime.fault_number(self.0)).bind(binder),
-            Err(error) => binder.fail(error),
+        let ledger = match binder.runtime.ledger_block() {
+            Ok(ledger) => ledger,
+            Err(error) => return binder.fail(error),
+        };
+        // A record's start is its first scalar.
+        let argument = binder.bound.scalars.len();
+        Records(ledger, LEDGER_SLOTS).bind(binder);
+        let buffer = binder.bound.positions.last().map_or(0, |&position| position as usize);
+        if binder.bound.check.replace(Check { buffer, argument }).is_some() {
+            binder.fail(Error::new(ErrorKind::Compile, "a kernel has two `CheckIndices`"));
         }
+        binder.runtime.fault_number(self.0).bind(binder);
     }
 
     fn trace(&self, tracer: &mut Tracer) -> IndexChecker {
-        IndexChecker { record: Record::declare(tracer), op: 0u32.trace(tracer) }
+        IndexChecker { record: Records::declare(tracer), op: 0u32.trace(tracer) }
     }
 }
 
-/// A fault record, as a kernel's argument.
-struct Record<'a>(&'a Arc<Block>);
+/// So many fault records, as a kernel's argument.
+struct Records<'a>(&'a Arc<Block>, usize);
 
-impl Record<'_> {
+impl Records<'_> {
     fn declare(tracer: &mut Tracer) -> Array<u32> {
         tracer.block(Type::U32.into(), true).assume()
     }
 }
 
-impl Argument for Record<'_> {
+impl Argument for Records<'_> {
     type Traced = Array<u32>;
 
     fn bind(&self, binder: &mut Binder<'_>) {
-        binder.block(self.0, FAULT_BYTES, Type::U32.into(), 0, FAULT_BYTES / 4);
+        let block = BoundBlock::new(self.0, self.1 * RECORD_BYTES, Access::default());
+        binder.block(block, Type::U32.into(), 0, self.1 * RECORD_WORDS);
     }
 
     fn trace(&self, tracer: &mut Tracer) -> Array<u32> {
@@ -58,14 +69,14 @@ impl Argument for Record<'_> {
 }
 
 impl Runtime {
-    /// Queues the move of a recording's fault into this thread's record, which keeps an earlier one.
-    pub(crate) fn adopt_fault(&self, recordings: &Arc<Block>) -> Result<()> {
-        let own = self.fault_record()?;
-        let records = (Record(recordings), Record(&own));
-        let launch = Launch::new(self, "adopt_fault", Grid { groups: 1, size: 1 }, records, |(from, to)| {
+    /// Queues the move of a recording's faults to the ledger's slots from `first` on, which leaves its records empty.
+    pub(crate) fn move_faults(&self, records: &Arc<Block>, count: usize, first: usize) -> Result<()> {
+        let arguments = (Records(records, count), Records(self.ledger_block()?, LEDGER_SLOTS), first);
+        let grid = Grid { groups: count.div_ceil(32), size: 32 };
+        let launch = Launch::new(self, "move_faults", grid, arguments, |(from, to, first)| {
+            let (from, to) = (from.skip(global_id() * RECORD_WORDS), to.skip((first + global_id()) * RECORD_WORDS));
             when(from.load(0).ne(0), || {
-                let copy_word = |word: usize| to.store(word, from.load(word));
-                when(to.load(0).eq(0), || (0..FAULT_BYTES / 4).for_each(copy_word));
+                (0..RECORD_WORDS).for_each(|word| to.store(word, from.load(word)));
                 from.store(0, 0);
             });
         });
@@ -91,7 +102,7 @@ impl IndexChecker {
         }
     }
 
-    /// Reports an index as bad. The first report since the thread's last read is kept.
+    /// Reports an index as bad. The launch's first report is kept.
     pub fn report(self, index: Any, size: Value<usize>) {
         when(self.record.atomic_compare_exchange(0, 0, self.op).eq(0), || {
             for (word, number) in [(2u32, index.cast::<u64>()), (4, size.cast::<u64>())] {

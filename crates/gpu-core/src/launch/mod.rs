@@ -1,5 +1,6 @@
 //! Running a kernel: looking it up by a small key, building it on first use, and queueing it.
 
+mod apart;
 mod argument;
 mod bound;
 mod divisor;
@@ -12,14 +13,15 @@ use std::sync::{Arc, Weak};
 
 use gpu_ir::internal::{Options, build};
 
+pub(crate) use self::apart::{Apart, Tensors};
+pub(crate) use self::argument::Overwritten;
 pub use self::argument::{Argument, Binder, Closure, Const, Out, Tracer};
 use self::bound::Bound;
-pub(crate) use self::bound::place_in;
 pub use self::divisor::{Divider, Divisor};
 pub use self::index_check::{CheckIndices, IndexChecker};
 pub use self::walk::{Offsets, Walk};
 use crate::Result;
-use crate::runtime::{Opaque, Runtime};
+use crate::runtime::{Call, Opaque, Runtime};
 
 /// How many invocations a launch has. Any number of workgroups will do, 0 included.
 #[derive(Clone, Copy, Debug)]
@@ -137,8 +139,9 @@ impl Site<'_> {
         let mut launch_from = |first: usize| {
             bound.scalars[0] = first as u64;
             let groups = most.min(grid.groups - first) as u32;
+            let (buffers, arguments) = (&*bound.buffers, &*bound.scalars);
             // SAFETY: `bind` and `trace` agree on the parameters, and the caller vouches for the accesses.
-            unsafe { runtime.launch(&program, groups, &bound.buffers, &bound.scalars) }
+            unsafe { runtime.launch(Call { program: &program, groups, buffers, arguments, check: bound.check }) }
         };
         if grid.groups <= most {
             return launch_from(0);

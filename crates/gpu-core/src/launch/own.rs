@@ -6,7 +6,7 @@ use std::hash::Hash;
 use super::bound::KeyWriter;
 use crate::Result;
 use crate::raw::RawTensor;
-use crate::runtime::Runtime;
+use crate::runtime::{BoundBlock, Call, Role, Runtime};
 use crate::span::span;
 
 impl Runtime {
@@ -31,8 +31,9 @@ impl Runtime {
             span!(DEBUG, "compile", kernel = std::any::type_name::<K>());
             Ok(Box::new(self.with_room(compile)?))
         })?;
-        let whole = |(count, tensor): (usize, &&RawTensor)| tensor.buffer().binding(count == tensors.len());
+        let role = |count: usize| if count == tensors.len() { Role::Update } else { Role::Read };
+        let buffers: Vec<_> = (1..).zip(tensors).map(|(count, tensor)| BoundBlock::of(tensor, role(count))).collect();
         // SAFETY: the caller's conditions are the same.
-        unsafe { self.launch(&program, groups, &(1..).zip(tensors).map(whole).collect::<Vec<_>>(), arguments) }
+        unsafe { self.launch(Call { program: &program, groups, buffers: &buffers, arguments, check: None }) }
     }
 }

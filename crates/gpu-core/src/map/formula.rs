@@ -9,9 +9,9 @@ use foldhash::fast::RandomState;
 
 use super::{common_shape, run, trace};
 use crate::internal::Any;
-use crate::launch::{Repeatable, place_in};
+use crate::launch::Repeatable;
 use crate::raw::{Dims, RawTensor, common_dtype};
-use crate::runtime::BoundBlock;
+use crate::runtime::{self, BoundBlock, Role};
 use crate::{DType, Few, Result};
 
 /// A thread that has made this many different calls forgets them all.
@@ -111,7 +111,7 @@ impl Recent {
     }
 
     fn add_tensor(&mut self, tensor: &RawTensor) {
-        let position = place_in(&mut self.buffers, &tensor.buffer().block, tensor.buffer().bytes);
+        let position = BoundBlock::of(tensor, Role::Read).place_in(&mut self.buffers);
         let device = Arc::as_ptr(tensor.runtime()).addr();
         self.key.extend(
             [device, position, tensor.dtype() as usize, tensor.offset(), tensor.rank()].map(|word| word as u64),
@@ -126,10 +126,14 @@ impl Recent {
         // A device's programs go with it, so another that is opened at its address finds none.
         let program = launch.program.upgrade()?;
         Some(call.first.new_uninitialized(call.dtype, shape).and_then(|output| {
-            self.buffers.insert(0, output.buffer().binding(true));
+            self.buffers.insert(0, BoundBlock::of(&output, Role::Overwrite));
+            let (groups, buffers, arguments) = (launch.groups, &*self.buffers, &*launch.scalars);
             // SAFETY: `run` binds the output and then the inputs. These have the device, types, layouts and shared
             // buffers of those that the launch was made for.
-            unsafe { output.runtime().launch(&program, launch.groups, &self.buffers, &launch.scalars) }.map(|()| output)
+            unsafe {
+                output.runtime().launch(runtime::Call { program: &program, groups, buffers, arguments, check: None })
+            }
+            .map(|()| output)
         }))
     }
 

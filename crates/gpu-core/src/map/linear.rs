@@ -4,7 +4,7 @@ use gpu_ir::internal::Fragment;
 use gpu_ir::{Value, branch, for_range, group_id, local_id, when, workgroup_size};
 
 use crate::internal::{Any, AnyArray};
-use crate::launch::{Closure, Const, Grid, Kept, Launch, Offsets, Out, Walk};
+use crate::launch::{Closure, Const, Grid, Kept, Launch, Offsets, Overwritten, Walk};
 use crate::raw::RawTensor;
 use crate::{Few, Result};
 
@@ -64,7 +64,7 @@ pub(super) fn run(
     let plan = Plan::new(&outputs.iter().chain(inputs).copied().collect::<Few<_>>(), walk);
     let size = runtime.workgroup_size();
     let grid = Grid { groups: walk.count().div_ceil((size * plan.width * plan.runs) as usize), size };
-    let outputs: Few<_> = outputs.iter().map(|output| Out(output)).collect();
+    let outputs: Few<_> = outputs.iter().map(|output| Overwritten(output)).collect();
     let arguments = (&*outputs, inputs, walk, walk.count(), closure, Const(plan));
     let launch = Launch::new(runtime, "map", grid, arguments, |(outputs, inputs, offsets, count, closure, plan)| {
         Kernel { outputs, inputs, offsets, closure, plan }.run(count);

@@ -99,9 +99,8 @@ fn run_into(outputs: &[&RawTensor], inputs: &[&RawTensor], closure: &Fragment) -
     run(outputs, &inputs, closure, None)
 }
 
-/// For two views of one buffer.
 fn same_elements(a: &RawTensor, b: &RawTensor) -> bool {
-    (a.offset(), a.shape(), a.strides()) == (b.offset(), b.shape(), b.strides())
+    (a.buffer_id(), a.offset(), a.shape(), a.strides()) == (b.buffer_id(), b.offset(), b.shape(), b.strides())
 }
 
 fn run(outputs: &[&RawTensor], inputs: &[&RawTensor], closure: &Fragment, kept: Kept<'_>) -> Result<()> {

@@ -6,7 +6,7 @@ use gpu_ir::{Value, barrier, for_range, group_id, local_id, when, workgroup_size
 
 use crate::Result;
 use crate::internal::{Any, AnyArray};
-use crate::launch::{Closure, Const, Divisor, Grid, Launch, Out, Walk};
+use crate::launch::{Closure, Const, Divisor, Grid, Launch, Overwritten, Walk};
 use crate::raw::{Dims, RawTensor};
 
 /// In a thinner matrix, the cache already gathers what neighbouring invocations read.
@@ -62,7 +62,7 @@ impl Plan {
         let (down, across) = (rows.div_ceil(tile.side as usize), columns.div_ceil(tile.side as usize));
         let size = (8 * tile.side).min(1 << runtime.target().max_workgroup_size.ilog2());
         let grid = Grid { groups: batches.count() * down * across, size };
-        let arrays = (outputs.iter().map(|output| Out(output)).collect::<Vec<_>>(), inputs);
+        let arrays = (outputs.iter().map(|output| Overwritten(output)).collect::<Vec<_>>(), inputs);
         let layout = (batches, strides, Divisor(down), Divisor(across), rows, columns);
         let arguments = (arrays, layout, closure, Const(tile));
         let launch =

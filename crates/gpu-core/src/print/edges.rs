@@ -16,7 +16,7 @@ pub struct Edges {
 }
 
 impl Edges {
-    /// Waits for the device, but leaves a bad index for a call that can return it.
+    /// Waits for the device. The thread's next wait still reports a bad index that this does.
     pub fn read(tensor: &RawTensor) -> Result<Self> {
         forbid("printing a tensor")?;
         let shown = if tensor.len() > MOST_IN_FULL {

@@ -26,8 +26,8 @@ const GAP: &str = "...";
 /// # Ok::<(), gpu_core::Error>(())
 /// ```
 ///
-/// If the elements cannot be read, the text says why. A bad index is left for this thread's next read or wait to
-/// report. `{:?}` shows only the type, the shape and the device, and never waits.
+/// If the elements cannot be read, as when they come from a bad index, the text is the error.
+/// `{:?}` shows only the type, the shape and the device, and never waits.
 impl<B: Backend, T: Element> fmt::Display for Tensor<B, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         print(self.raw(), f)

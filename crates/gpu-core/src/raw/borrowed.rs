@@ -57,8 +57,8 @@ impl RawTensor {
     ///
     /// # Safety
     /// `M` is the `Memory` of the runtime's driver. It starts at a multiple of 16, and has the placement's bytes:
-    /// rounded up to 4, unless the device has byte and half access. No op writes elements that it also reaches through
-    /// another buffer.
+    /// rounded up to 4, unless the device has byte and half access. If another buffer may reach the same memory,
+    /// the caller [tells where it is](Self::share_at).
     pub unsafe fn borrowed<M: Send + Sync + 'static>(
         runtime: &Arc<Runtime>,
         memory: M,

@@ -173,12 +173,6 @@ impl RawTensor {
         1 << all.trailing_zeros()
     }
 
-    /// Whether two tensors may have an element in common.
-    pub fn may_overlap(&self, other: &Self) -> bool {
-        let ends_after = |a: &Self, b: &Self| !a.is_empty() && a.offset + a.span() > b.offset;
-        Arc::ptr_eq(&self.buffer, &other.buffer) && ends_after(self, other) && ends_after(other, self)
-    }
-
     /// The same for all views of one buffer, and for no other buffer while this one lives.
     pub fn buffer_id(&self) -> usize {
         Arc::as_ptr(&self.buffer).addr()

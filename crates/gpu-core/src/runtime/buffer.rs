@@ -1,9 +1,12 @@
 //! The memory behind a tensor, and copies between it and the host.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Block, BoundBlock, Runtime, capture};
+use super::taint::Fault;
+use super::{Access, Block, BoundBlock, Runtime, Work, capture};
 use crate::Result;
+use crate::raw::RawTensor;
 
 /// The memory that a tensor shares with its views.
 pub(crate) struct Buffer {
@@ -23,15 +26,10 @@ impl Buffer {
         Ok(buffer)
     }
 
-    /// All of it, as a launch takes it.
-    pub fn binding(&self, is_written: bool) -> BoundBlock {
-        BoundBlock { block: self.block.clone(), bytes: self.bytes.next_multiple_of(4), is_written }
-    }
-
     /// Changes whenever a launch, an upload or a replay may have written the buffer.
     #[allow(dead_code)]
     pub fn version(&self) -> u64 {
-        self.block.version()
+        self.block.history.version()
     }
 
     /// Overwrites the buffer from `offset` on. A recording does not repeat this.
@@ -40,26 +38,59 @@ impl Buffer {
         if bytes.is_empty() {
             return Ok(());
         }
-        self.block.mark_written();
-        // SAFETY: the range was just checked.
-        self.runtime.with_room(|| unsafe { self.runtime.driver.upload(&*self.block.memory, offset, bytes) })
+        let access = Access::replacing(offset..offset + bytes.len());
+        self.transfer(access.clone(), || {
+            self.block.history.count_write();
+            // SAFETY: the range was just checked.
+            unsafe { self.runtime.driver.upload(&*self.block.memory, offset, bytes) }
+        })?;
+        self.block.history.receive(&access, None);
+        Ok(())
     }
 
-    /// Waits for the queue, copies from `offset` on, and reports this thread's first bad index.
+    /// Waits for the queue, and copies from `offset` on, unless those bytes come from a fault. With nothing to copy,
+    /// any fault of the buffer counts.
     pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        if bytes.is_empty() {
-            return self.runtime.wait();
-        }
-        self.peek(offset, bytes)?;
-        self.runtime.report_fault()
+        self.download(offset, bytes)?.map_or(Ok(()), |fault| Err(self.runtime.report(&fault)))
     }
 
-    /// As [`read`](Self::read) of at least a byte, but leaves a bad index for a later call to report.
+    /// As [`read`](Self::read), for a caller that cannot return the error: the thread's next wait still reports it.
     pub fn peek(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        self.download(offset, bytes)?.map_or(Ok(()), |fault| Err(fault.error.clone()))
+    }
+
+    /// Refuses what a read would, without the copy.
+    pub(super) fn require_sound(&self, access: Access) -> Result<()> {
+        self.transfer(access.clone(), || Ok(()))?;
+        self.fault_in(access.reads)?.map_or(Ok(()), |fault| Err(self.runtime.report(&fault)))
+    }
+
+    fn download(&self, offset: usize, bytes: &mut [u8]) -> Result<Option<Arc<Fault>>> {
         capture::forbid("reading a tensor on the host")?;
         assert!(offset + bytes.len() <= self.bytes);
-        // SAFETY: the range was just checked.
-        self.runtime.with_room(|| unsafe { self.runtime.driver.download(&*self.block.memory, offset, bytes) })?;
-        self.runtime.require_alive()
+        let (driver, is_empty) = (&self.runtime.driver, bytes.is_empty());
+        let range = if is_empty { 0..self.bytes.max(1) } else { offset..offset + bytes.len() };
+        self.transfer(Access::reading(range.clone()), || {
+            // SAFETY: the range was just checked.
+            if is_empty { driver.wait() } else { unsafe { driver.download(&*self.block.memory, offset, bytes) } }
+        })?;
+        self.runtime.require_alive()?;
+        self.fault_in(range)
+    }
+
+    fn transfer(&self, access: Access, copy: impl FnMut() -> Result<()>) -> Result<()> {
+        let operand = BoundBlock::new(&self.block, self.bytes, access);
+        self.runtime.watched(&[operand], Work::Transfer, || self.runtime.with_room(copy))
+    }
+
+    fn fault_in(&self, bytes: Range<usize>) -> Result<Option<Arc<Fault>>> {
+        self.block.history.taint(&bytes).map_or(Ok(None), |taint| self.runtime.resolve(taint))
+    }
+}
+
+impl RawTensor {
+    /// Lets a test see what an op left after a bad index.
+    pub fn forget_faults(&self) {
+        self.buffer().block.history.forget_faults();
     }
 }

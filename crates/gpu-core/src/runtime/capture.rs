@@ -1,12 +1,12 @@
 //! Noting what one thread queues while it makes a recording. The work also runs, so every tensor is whole at all times.
 
-use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
-use std::mem::ManuallyDrop;
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::mem::{self, ManuallyDrop};
 use std::ptr;
 use std::sync::Arc;
 
-use super::{Block, Call, Opaque, Runtime};
+use super::{Access, Block, BoundBlock, Call, Check, Opaque, Runtime};
 use crate::{Result, require};
 
 /// The most launches of one recording, which a loop that never ends reaches before the host's memory runs out.
@@ -19,15 +19,19 @@ const SEARCH_STEPS: usize = 64;
 thread_local! {
     /// Empty when its thread ends. It is never destroyed, so that ops still work in other thread-locals' destructors.
     static CURRENT: ManuallyDrop<RefCell<Option<Capture>>> = const { ManuallyDrop::new(RefCell::new(None)) };
+    static IS_UNRECORDED: Cell<bool> = const { Cell::new(false) };
 }
 
 /// One launch, with all that it needs to run again.
 pub(crate) struct Noted {
     pub program: Arc<Opaque>,
     pub groups: u32,
-    /// Positions in [`Capture::blocks`], and how many bytes of each are bound.
-    pub buffers: Vec<(usize, usize)>,
+    /// Positions in [`Capture::blocks`], with how many bytes of each are bound, and what is done with them.
+    pub buffers: Vec<(usize, usize, Access)>,
     pub arguments: Vec<u64>,
+    pub check: Option<Check>,
+    /// The blocks that went to new tensors since the launch before.
+    pub fresh: Vec<usize>,
 }
 
 /// Blocks of one capacity, as positions in [`Capture::blocks`].
@@ -42,24 +46,24 @@ struct Temporaries {
 /// What a recording has gathered.
 pub(crate) struct Capture {
     pub launches: Vec<Noted>,
-    /// Each block once. Holding it keeps it from all but this recording.
-    pub blocks: Vec<Arc<Block>>,
-    /// Positions in `blocks`.
-    pub written: HashSet<usize>,
+    /// Each block once, with all that is done to it. Holding it keeps it from all but this recording.
+    pub blocks: Vec<BoundBlock>,
     positions: HashMap<*const Block, usize>,
     /// The blocks that it allocated, by their capacity.
     temporaries: HashMap<usize, Temporaries>,
-    /// Where its kernels report a bad index, since any thread may replay them.
-    pub fault_record: Option<Arc<Block>>,
+    /// For the next launch.
+    fresh: Vec<usize>,
     runtime: *const Runtime,
 }
 
 impl Capture {
-    fn hold(&mut self, block: &Arc<Block>) -> usize {
-        *self.positions.entry(Arc::as_ptr(block)).or_insert_with(|| {
-            self.blocks.push(block.clone());
+    fn hold(&mut self, bound: &BoundBlock) -> usize {
+        let position = *self.positions.entry(Arc::as_ptr(&bound.block)).or_insert_with(|| {
+            self.blocks.push(bound.clone());
             self.blocks.len() - 1
-        })
+        });
+        self.blocks[position].access.add(&bound.access);
+        position
     }
 
     fn require_room(&self, launches: usize) -> Result<()> {
@@ -69,14 +73,15 @@ impl Capture {
     }
 
     /// One of its own temporaries that no tensor has any more.
-    fn spare(&mut self, capacity: usize) -> Option<Arc<Block>> {
+    fn spare(&mut self, capacity: usize) -> Option<usize> {
         let Temporaries { all, spare, requests_since_search } = self.temporaries.get_mut(&capacity)?;
         *requests_since_search += 1;
         if *requests_since_search * SEARCH_STEPS >= all.len() {
-            *spare = all.iter().copied().filter(|&position| Arc::strong_count(&self.blocks[position]) == 1).collect();
+            *spare =
+                all.iter().copied().filter(|&position| Arc::strong_count(&self.blocks[position].block) == 1).collect();
             *requests_since_search = 0;
         }
-        spare.pop().map(|position| self.blocks[position].clone())
+        spare.pop()
     }
 }
 
@@ -99,10 +104,9 @@ pub(crate) fn capture<R>(runtime: &Runtime, body: impl FnOnce() -> R) -> (Captur
     let fresh = Capture {
         launches: Vec::new(),
         blocks: Vec::new(),
-        written: HashSet::new(),
         positions: HashMap::new(),
         temporaries: HashMap::new(),
-        fault_record: None,
+        fresh: Vec::new(),
         runtime,
     };
     let _restore = Restore(switch_to(Some(fresh)));
@@ -110,13 +114,20 @@ pub(crate) fn capture<R>(runtime: &Runtime, body: impl FnOnce() -> R) -> (Captur
     (switch_to(None).expect("whatever sets the capture aside puts it back"), result)
 }
 
-/// Runs work that a recording in progress must not repeat, such as filling a cache.
+/// Runs work that no recording in progress, of any thread, needs to repeat, such as filling a cache.
 pub fn unrecorded<R>(body: impl FnOnce() -> R) -> R {
-    if !is_recording() {
-        return body();
+    struct End(bool);
+    impl Drop for End {
+        fn drop(&mut self) {
+            IS_UNRECORDED.set(self.0);
+        }
     }
-    let _restore = Restore(switch_to(None));
+    let (_end, _restore) = (End(IS_UNRECORDED.replace(true)), Restore(switch_to(None)));
     body()
+}
+
+pub(super) fn is_unrecorded() -> bool {
+    IS_UNRECORDED.get()
 }
 
 /// Gives `None` unless this thread is recording.
@@ -150,40 +161,34 @@ pub(super) fn require_room(launches: usize) -> Result<()> {
 /// A block for a new tensor. A recording reuses its own temporaries, and never gives them back to the pool.
 pub(super) fn take_block(runtime: &Runtime, capacity: usize) -> Result<Arc<Block>> {
     let for_recording = with_capture_of(runtime, |capture| {
-        if let Some(block) = capture.spare(capacity) {
-            return Ok(block);
-        }
-        let block = runtime.take_block(capacity)?;
-        let position = capture.hold(&block);
-        capture.temporaries.entry(capacity).or_default().all.push(position);
-        Ok(block)
+        let position = match capture.spare(capacity) {
+            Some(position) => position,
+            None => {
+                let position = capture.hold(&BoundBlock::new(&runtime.take_block(capacity)?, 0, Access::default()));
+                capture.temporaries.entry(capacity).or_default().all.push(position);
+                position
+            }
+        };
+        capture.fresh.push(position);
+        let block = &capture.blocks[position].block;
+        block.history.forget_faults();
+        Ok(block.clone())
     });
     for_recording.unwrap_or_else(|| runtime.take_block(capacity))
-}
-
-/// The fault record of the recording in progress, if there is one.
-pub(super) fn fault_record(runtime: &Runtime) -> Option<Result<Arc<Block>>> {
-    with_capture_of(runtime, |capture| match &capture.fault_record {
-        Some(record) => Ok(record.clone()),
-        None => Ok(capture.fault_record.insert(runtime.new_fault_record()?).clone()),
-    })
 }
 
 /// Queues a launch by calling `queue`, and notes it if that succeeds while this thread records.
 pub(super) fn note(
     runtime: &Runtime,
-    Call { program, groups, buffers, arguments }: Call<'_>,
+    Call { program, groups, buffers, arguments, check }: Call<'_>,
     queue: impl Fn() -> Result<()>,
 ) -> Result<()> {
     let noted = with_capture_of(runtime, |capture| {
         capture.require_room(1)?;
         queue()?;
-        for bound in buffers.iter().filter(|bound| bound.is_written) {
-            let position = capture.hold(&bound.block);
-            capture.written.insert(position);
-        }
-        let buffers = buffers.iter().map(|bound| (capture.hold(&bound.block), bound.bytes)).collect();
-        capture.launches.push(Noted { program: program.clone(), groups, buffers, arguments: arguments.to_vec() });
+        let buffers = buffers.iter().map(|bound| (capture.hold(bound), bound.bytes, bound.access.clone())).collect();
+        let (program, arguments, fresh) = (program.clone(), arguments.to_vec(), mem::take(&mut capture.fresh));
+        capture.launches.push(Noted { program, groups, buffers, arguments, check, fresh });
         Ok(())
     });
     noted.unwrap_or_else(queue)

@@ -1,10 +1,15 @@
 //! One open device: its driver, and the state that all backends keep in the same way.
 
+mod access;
 mod buffer;
+mod bystanders;
 mod capture;
 mod erased;
-mod faults;
+mod history;
+mod ledger;
 mod pool;
+mod sharing;
+mod taint;
 mod update;
 
 use std::any::Any;
@@ -16,13 +21,17 @@ use foldhash::fast::RandomState;
 use gpu_ir::Target;
 use gpu_ir::code::Kernel;
 
+pub(crate) use self::access::{Access, BoundBlock, Role};
 pub(crate) use self::buffer::Buffer;
-pub(crate) use self::capture::{Capture, capture, is_recording};
+pub(crate) use self::bystanders::{LeftOut, Work};
+pub(crate) use self::capture::{Capture, Noted, capture, is_recording};
 pub use self::capture::{forbid, unrecorded};
 pub(crate) use self::erased::{Bindings, ErasedDriver, Opaque, typed};
-pub(crate) use self::faults::FAULT_BYTES;
+pub(crate) use self::history::{History, count_writes, spread};
+pub(crate) use self::ledger::{LEDGER_SLOTS, RECORD_BYTES};
 pub(crate) use self::pool::Block;
 pub use self::pool::MemoryUsage;
+pub(crate) use self::taint::Taint;
 use crate::backend::{Binding, Driver};
 use crate::{DeviceInfo, Error, Precision, Result, refuse};
 
@@ -47,7 +56,8 @@ type Observer = dyn Fn(&Kernel) -> Result<()> + Send + Sync;
 pub struct Runtime {
     pool: Arc<Mutex<pool::Pool>>,
     releasing: Mutex<()>,
-    faults: Mutex<faults::Faults>,
+    ledger: ledger::Ledger,
+    watches: bystanders::Watches,
     lost: OnceLock<Error>,
     programs: Mutex<HashMap<Vec<u8>, Arc<Opaque>, RandomState>>,
     deterministic: AtomicBool,
@@ -57,22 +67,29 @@ pub struct Runtime {
     driver: Box<dyn ErasedDriver>,
 }
 
-/// A buffer of a launch.
-#[derive(Clone)]
-pub(crate) struct BoundBlock {
-    pub block: Arc<Block>,
-    /// How much of it the kernel may touch.
-    pub bytes: usize,
-    pub is_written: bool,
-}
-
 /// The arguments of [`Runtime::launch`].
 #[derive(Clone, Copy)]
-struct Call<'a> {
-    program: &'a Arc<Opaque>,
-    groups: u32,
-    buffers: &'a [BoundBlock],
-    arguments: &'a [u64],
+pub(crate) struct Call<'a> {
+    pub program: &'a Arc<Opaque>,
+    pub groups: u32,
+    pub buffers: &'a [BoundBlock],
+    pub arguments: &'a [u64],
+    pub check: Option<Check>,
+}
+
+/// The parameters through which a kernel reports a bad index. Its slot is filled in as it is queued.
+#[derive(Clone, Copy)]
+pub(crate) struct Check {
+    /// The position of the ledger among the buffers.
+    pub buffer: usize,
+    /// That of the slot's first word among the arguments.
+    pub argument: usize,
+}
+
+impl Check {
+    pub fn aim(self, arguments: &mut [u64], slot: usize) {
+        arguments[self.argument] = (slot * RECORD_BYTES / size_of::<u32>()) as u64;
+    }
 }
 
 /// No lock is held while a caller's code runs, so what it guards is whole even after a panic.
@@ -86,7 +103,8 @@ impl Runtime {
         Self {
             pool: Arc::default(),
             releasing: Mutex::default(),
-            faults: Mutex::default(),
+            ledger: ledger::Ledger::default(),
+            watches: bystanders::Watches::default(),
             lost: OnceLock::new(),
             programs: Mutex::default(),
             deterministic: AtomicBool::new(false),
@@ -128,11 +146,12 @@ impl Runtime {
         *lock(&self.precision)
     }
 
-    /// Waits for the queue, and reports this thread's first bad index.
+    /// Waits for the queue, and reports this thread's first bad index, unless a read has.
     pub fn wait(&self) -> Result<()> {
         forbid("waiting for the device")?;
         self.driver.wait()?;
-        self.report_fault()
+        self.require_alive()?;
+        self.report_own_fault()
     }
 
     /// The driver, which must be that of the backend with this title.
@@ -198,24 +217,35 @@ impl Runtime {
     ///
     /// # Safety
     /// As for [`Driver::launch`].
-    pub(crate) unsafe fn launch(
-        &self,
-        program: &Arc<Opaque>,
-        groups: u32,
-        buffers: &[BoundBlock],
-        arguments: &[u64],
-    ) -> Result<()> {
+    pub(crate) unsafe fn launch(&self, call: Call<'_>) -> Result<()> {
         self.require_alive()?;
-        let call = Call { program, groups, buffers, arguments };
         if update::hold_back(self, call) {
             return Ok(());
         }
+        // SAFETY: the caller's conditions are the same.
+        self.watched(call.buffers, Work::Kernel, || capture::note(self, call, || unsafe { self.queue(call) }))
+    }
+
+    unsafe fn queue(&self, Call { program, groups, buffers, arguments, check }: Call<'_>) -> Result<()> {
         let bindings: Bindings<_> =
             buffers.iter().map(|bound| Binding { memory: &*bound.block.memory, bytes: bound.bytes }).collect();
-        // SAFETY: the caller's conditions are the same.
-        let queue = || self.with_room(|| unsafe { self.driver.launch(&**program, groups, &bindings, arguments) });
-        capture::note(self, call, queue)?;
-        buffers.iter().filter(|bound| bound.is_written).for_each(|bound| bound.block.mark_written());
+        let launch = |arguments: &[u64]| {
+            // SAFETY: the caller's conditions are the same, and a slot lies within the ledger.
+            self.with_room(|| unsafe { self.driver.launch(&**program, groups, &bindings, arguments) })
+        };
+        let taint = match check {
+            None => launch(arguments).map(|()| None)?,
+            Some(check) => {
+                let (mut slots, mut arguments) = (self.free_slots(1)?, arguments.to_vec());
+                let slot = slots.next();
+                check.aim(&mut arguments, slot);
+                launch(&arguments)?;
+                Some(Taint::of_slot(slots.take(1), slot))
+            }
+        };
+        if count_writes(buffers) || taint.is_some() {
+            spread(buffers.iter().map(|bound| (&bound.block.history, &bound.access)), taint);
+        }
         Ok(())
     }
 }

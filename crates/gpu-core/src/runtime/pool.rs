@@ -3,12 +3,12 @@
 use std::any::Any;
 use std::collections::HashMap;
 use std::mem;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use foldhash::fast::RandomState;
 
-use super::{Opaque, Runtime, lock};
+use super::sharing::Place;
+use super::{History, Opaque, Runtime, lock};
 use crate::{DeviceKind, Error, ErrorKind, Result};
 
 const SMALLEST_BLOCK: usize = 256;
@@ -25,11 +25,11 @@ const HOARD: u64 = 4;
 ///
 /// It counts whole blocks, of 256 bytes or more. One is usually at most an eighth larger than its tensor, and at worst
 /// a half.
-/// Borrowed memory and the driver's own are not counted.
+/// Borrowed memory, the driver's own and the 128 KiB in which kernels report bad indices are not counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MemoryUsage {
-    /// Held by tensors and recordings, and 256 bytes for each thread that is checking indices.
+    /// Held by tensors and recordings.
     pub used: u64,
     /// Free, and kept for the next tensors.
     pub cached: u64,
@@ -41,12 +41,16 @@ pub struct MemoryUsage {
 pub(crate) struct Block {
     pub memory: Box<Opaque>,
     pub capacity: usize,
-    version: AtomicU64,
+    pub history: History,
+    /// Set once another library has the memory too.
+    pub(super) place: OnceLock<Place>,
     source: Source,
 }
 
 enum Source {
     Pool(Arc<Mutex<Pool>>),
+    /// For as long as the device is open.
+    Driver,
     /// Dropping the owner lets it free the memory.
     Lender {
         _owner: Box<dyn Any + Send + Sync>,
@@ -61,16 +65,7 @@ impl Block {
     }
 
     fn new(memory: Box<Opaque>, capacity: usize, source: Source) -> Self {
-        Self { memory, capacity, version: AtomicU64::new(0), source }
-    }
-
-    pub fn version(&self) -> u64 {
-        self.version.load(Ordering::Relaxed)
-    }
-
-    pub fn mark_written(&self) {
-        // Threads that race here still change the number, which is all that it promises.
-        self.version.store(self.version() + 1, Ordering::Relaxed);
+        Self { memory, capacity, history: History::default(), place: OnceLock::new(), source }
     }
 }
 
@@ -78,6 +73,7 @@ impl Drop for Block {
     fn drop(&mut self) {
         match &self.source {
             Source::Pool(pool) => lock(pool).keep(mem::replace(&mut self.memory, Box::new(())), self.capacity),
+            Source::Driver => {}
             // A wait that fails leaves nothing in flight either.
             Source::Lender { runtime, .. } => _ = runtime.driver.wait(),
         }
@@ -159,6 +155,11 @@ impl Runtime {
             None => (self.allocate(capacity)?, capacity),
         };
         Ok(Arc::new(Block::new(memory, capacity, Source::Pool(self.pool.clone()))))
+    }
+
+    /// A block for the runtime's own use, which waits for the device before dropping it.
+    pub(super) fn unpooled_block(&self, capacity: usize) -> Result<Block> {
+        Ok(Block::new(self.with_room(|| self.driver.allocate(capacity))?, capacity, Source::Driver))
     }
 
     fn allocate(&self, capacity: usize) -> Result<Box<Opaque>> {

@@ -5,7 +5,7 @@ use std::mem::ManuallyDrop;
 use std::ptr;
 use std::sync::Arc;
 
-use super::{BoundBlock, Call, Opaque, Runtime, capture};
+use super::{BoundBlock, Call, Check, LEDGER_SLOTS, Opaque, Runtime, capture};
 use crate::{Error, ErrorKind, Result};
 
 thread_local! {
@@ -24,6 +24,7 @@ struct HeldBack {
     groups: u32,
     buffers: Vec<BoundBlock>,
     arguments: Vec<u64>,
+    check: Option<Check>,
 }
 
 fn switch_to(update: Option<Update>) -> Option<Update> {
@@ -51,9 +52,14 @@ impl Runtime {
         body()?;
         let launches = switch_to(None).map_or_else(Vec::new, |update| update.launches);
         capture::require_room(launches.len())?;
-        launches.iter().enumerate().try_for_each(|(queued, HeldBack { program, groups, buffers, arguments })| {
+        launches.iter().try_for_each(|launch| self.require_unwatched(&launch.buffers))?;
+        let checks = launches.iter().filter(|launch| launch.check.is_some()).count();
+        if checks > 0 {
+            drop(self.free_slots(checks.min(LEDGER_SLOTS))?);
+        }
+        launches.iter().enumerate().try_for_each(|(queued, HeldBack { program, groups, buffers, arguments, check })| {
             // SAFETY: these were given to `launch`, in this order.
-            let launched = unsafe { self.launch(program, *groups, buffers, arguments) };
+            let launched = unsafe { self.launch(Call { program, groups: *groups, buffers, arguments, check: *check }) };
             launched.map_err(|error| if queued == 0 { error } else { self.lose(&error) })
         })
     }
@@ -70,12 +76,12 @@ impl Runtime {
 }
 
 /// Keeps a launch for later, and tells so, if this thread is in [`Runtime::all_or_nothing`].
-pub(super) fn hold_back(runtime: &Runtime, Call { program, groups, buffers, arguments }: Call<'_>) -> bool {
+pub(super) fn hold_back(runtime: &Runtime, Call { program, groups, buffers, arguments, check }: Call<'_>) -> bool {
     CURRENT.with(|current| {
         let mut current = current.borrow_mut();
         let Some(update) = current.as_mut().filter(|update| ptr::eq(update.runtime, runtime)) else { return false };
         let (program, buffers, arguments) = (program.clone(), buffers.to_vec(), arguments.to_vec());
-        update.launches.push(HeldBack { program, groups, buffers, arguments });
+        update.launches.push(HeldBack { program, groups, buffers, arguments, check });
         true
     })
 }

@@ -70,7 +70,7 @@ impl<B: Backend, T: Element> Tensor<B, T> {
     /// Waits for the device, and gives the elements in row-major order. [Example](Self#reading-and-copying)
     ///
     /// # Errors
-    /// Reports a bad index that an op called from this thread has met since its last read or wait.
+    /// If the elements were computed from a bad index, on any thread.
     pub fn to_vec(&self) -> Result<Vec<T>> {
         self.raw.to_vec()
     }

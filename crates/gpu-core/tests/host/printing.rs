@@ -1,6 +1,6 @@
 //! The expected texts are those of NumPy 2.5, which has no bf16.
 
-use gpu_core::internal::{CheckIndices, Grid, Launch};
+use gpu_core::internal::{CheckIndices, Grid, Launch, Out};
 use gpu_core::{AnyTensor, Element, ErrorKind, Result, Tensor, bf16, f16};
 use gpu_cpu::Cpu;
 
@@ -76,14 +76,14 @@ fn a_failed_read_is_told_in_the_text() -> Result<()> {
 }
 
 #[test]
-fn a_bad_index_outlasts_printing() -> Result<()> {
+fn a_bad_index_is_printed_and_left_for_a_wait() -> Result<()> {
     let x = counting(&[2]);
-    let (device, arguments) = (x.device(), (x.raw(), 1usize, CheckIndices("probe")));
+    let (device, arguments) = (x.device(), (Out(x.raw()), 1usize, CheckIndices("probe")));
     Launch::new(device.runtime(), "probe", Grid { groups: 1, size: 1 }, arguments, |(indices, size, checker)| {
         _ = checker.check(indices.load(1), size);
     })
     .run()?;
-    assert_eq!(x.to_string(), "[0 1]");
-    assert_eq!(x.to_vec().unwrap_err().kind(), ErrorKind::IndexOutOfRange);
+    assert!(x.to_string().ends_with("cannot be read: probe: index 1 is out of range for size 1>"));
+    assert_eq!(device.wait().unwrap_err().kind(), ErrorKind::IndexOutOfRange);
     Ok(())
 }

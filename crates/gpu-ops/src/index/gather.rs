@@ -27,15 +27,17 @@ pub(crate) fn index_select(x: &RawTensor, dim: isize, index: &RawTensor) -> Resu
     let dim = slices.dim(dim)?;
     let out = read("index_select", &slices, dim, &spread(index, slices.shape(), dim)?)?;
     if out.is_empty() {
-        report_bad("index_select", index, slices.shape()[dim])?;
+        report_bad("index_select", index, slices.shape()[dim], &out)?;
     }
     if x.rank() == 0 && out.len() == 1 { out.reshape(&[]) } else { Ok(out) }
 }
 
-/// Checks a list of indices into empty slices, which no other kernel will look at.
-pub(super) fn report_bad(op: &'static str, index: &RawTensor, size: usize) -> Result<()> {
+/// Checks a list of indices into empty slices, which no other kernel will look at, for the empty result `out`.
+pub(super) fn report_bad(op: &'static str, index: &RawTensor, size: usize, out: &RawTensor) -> Result<()> {
     let stand_in = RawTensor::zeros(index.runtime(), DType::U32, &[])?.expand(&[size])?;
-    read(op, &stand_in, 0, &at_least_1d(index)?).map(drop)
+    let checked = read(op, &stand_in, 0, &at_least_1d(index)?)?;
+    // A bad index follows the data from a launch's inputs to its outputs.
+    Launch::new(out.runtime(), "pass_on", Grid { groups: 1, size: 1 }, (&checked, Out(out)), |_| {}).run()
 }
 
 fn read(op: &'static str, x: &RawTensor, dim: usize, index: &RawTensor) -> Result<RawTensor> {

@@ -161,12 +161,13 @@ pub(crate) fn segment_reduce(src: &RawTensor, index: &RawTensor, segments: usize
     let (shape, ids) = (src.shape(), index.shape());
     let matches = ids.len() == 1 && shape.first() == ids.first();
     require!(matches, "`index` has shape {ids:?}, and must have one element for each row of `src`, of shape {shape:?}");
+    let (rows, update) = (spread(index, shape, 0)?, Update::Reduce { reduce, include_self: false });
+    let out = Scatter { op: "segment_reduce", dim: 0, index: &rows, src: RawOperand::Tensor(src), update }
+        .onto_zeros(src.dtype(), &shape.with(0, segments))?;
     if src.is_empty() {
-        report_bad("segment_reduce", index, segments)?;
+        report_bad("segment_reduce", index, segments, &out)?;
     }
-    let (index, update) = (spread(index, shape, 0)?, Update::Reduce { reduce, include_self: false });
-    Scatter { op: "segment_reduce", dim: 0, index: &index, src: RawOperand::Tensor(src), update }
-        .onto_zeros(src.dtype(), &shape.with(0, segments))
+    Ok(out)
 }
 
 pub(super) fn tensor_of(operand: RawOperand<'_>) -> Option<&RawTensor> {

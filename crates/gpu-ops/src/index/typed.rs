@@ -11,7 +11,7 @@ use crate::Reduce;
 /// The formulas are for `dim` 1 of a matrix. In `gather` and the scatters, `index` has the rank of this tensor, and may
 /// be smaller than it in the other dims, and smaller than `src` in any.
 ///
-/// An index that is negative or too large is skipped, and this thread's next read or wait returns an error that names
+/// An index that is negative or too large is skipped, and reading what comes of the result is an error that names
 /// it. The `_in_place` forms refuse an expanded view, and read `index` and `src` as they were before the call.
 ///
 /// # Example

@@ -5,11 +5,12 @@ use super::*;
 
 cases![bad_indices_are_skipped_and_reported, narrow_bad_indices, nothing_to_index, empty_rows, shapes_and_types];
 
-/// The next read names the op and the index, and the one after it finds `want`.
+/// A read names the op and the index, and the memory holds `want`.
 fn expect_skipped(out: Tensor<f32>, op: &str, bad: i64, want: &[f32]) -> Result<()> {
     let first = out.to_vec();
     ensure!(first.as_ref().is_err_and(|error| error.kind() == ErrorKind::IndexOutOfRange), "{op} gave {first:?}");
     expect_refusal(first, &[&format!("{op}: index {bad} ")])?;
+    out.raw().forget_faults();
     let got = out.to_vec()?;
     ensure!(got == want, "{op} left {got:?}, want {want:?}");
     Ok(())
@@ -49,16 +50,17 @@ fn nothing_to_index(device: &Device) -> Result<()> {
     expect_skipped(empty.gather(0, &index)?, "gather", 0, &[0.0])?;
     let sums = index.segment_reduce(&index, 0, Reduce::Sum)?;
     ensure!(sums.is_empty());
-    expect_refusal(index.to_vec(), &["segment_reduce: index 0 "])
+    expect_refusal(sums.to_vec(), &["segment_reduce: index 0 "])
 }
 
 fn empty_rows(device: &Device) -> Result<()> {
     let (rows, index) = (Tensor::<f32>::zeros(device, &[2, 0])?, list(device, &[1i64, 2])?);
-    ensure!(rows.index_select(0, &index)?.shape() == [2, 0]);
-    expect_refusal(index.to_vec(), &["index_select: index 2 "])?;
-    ensure!(rows.segment_reduce(&index, 2, Reduce::Sum)?.shape() == [2, 0]);
-    expect_refusal(index.to_vec(), &["segment_reduce: index 2 "])?;
-    ensure!(rows.segment_reduce(&index, 3, Reduce::Sum)?.shape() == [3, 0] && index.to_vec()? == [1, 2]);
+    let (picked, sums) = (rows.index_select(0, &index)?, rows.segment_reduce(&index, 2, Reduce::Sum)?);
+    ensure!(picked.shape() == [2, 0] && sums.shape() == [2, 0]);
+    expect_refusal(picked.to_vec(), &["index_select: index 2 "])?;
+    expect_refusal(sums.to_vec(), &["segment_reduce: index 2 "])?;
+    let sums = rows.segment_reduce(&index, 3, Reduce::Sum)?;
+    ensure!(sums.shape() == [3, 0] && sums.to_vec()?.is_empty());
     Ok(())
 }
 

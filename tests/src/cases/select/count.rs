@@ -111,6 +111,8 @@ fn bincount_reports_a_value_outside_the_bins(device: &Device) -> Result<()> {
     for (bad, bins) in [(7i64, 7), (-1, 7), (1 << 32, 20_000), (0, 0)] {
         let counts = Tensor::from_slice(device, &[3], &[0, bad, 0])?.bincount(bins)?;
         expect_refusal(device.wait(), &["bincount", &bad.to_string()])?;
+        expect_refusal(counts.to_vec(), &["bincount", &bad.to_string()])?;
+        counts.raw().forget_faults();
         ensure!(counts.to_vec()?.iter().sum::<i64>() == if bins == 0 { 0 } else { 2 });
     }
     Ok(())

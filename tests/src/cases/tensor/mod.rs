@@ -1,5 +1,6 @@
 //! Tensors, their views, `map`, and the runtime under them.
 
+mod faults;
 mod map;
 mod queue;
 mod recording;
@@ -7,4 +8,4 @@ mod runtime;
 mod views;
 
 pub const FILES: &[&[crate::support::Case]] =
-    &[map::CASES, queue::CASES, recording::CASES, runtime::CASES, views::CASES];
+    &[faults::CASES, map::CASES, queue::CASES, recording::CASES, runtime::CASES, views::CASES];

@@ -1,7 +1,7 @@
 use std::thread;
 
 use gpu_core::{Backend, ErrorKind, f16, map_into};
-use gpu_ops::prelude::{Csr, Generator, Indexing, Matmul, Optimizer, Sgd};
+use gpu_ops::prelude::{Csr, Generator, Matmul, Optimizer, Sgd};
 
 use crate::support::*;
 
@@ -12,7 +12,6 @@ cases![
     random_state_and_step_counts_advance,
     products_are_recorded,
     a_matrix_fills_its_caches_outside_the_recording,
-    a_bad_index_reaches_the_thread_that_replays,
     only_its_own_thread_is_recorded,
     refuses_what_a_replay_cannot_repeat;
     alone: a_recording_owns_its_memory
@@ -25,7 +24,7 @@ fn a_replay_sees_new_inputs(device: &Device) -> Result<()> {
     input.copy_from_slice(&[0, -1, 10])?;
     recording.replay()?;
     ensure!(output.to_vec()? == [0, -701, 7010]);
-    Ok(device.record(|| Ok(()))?.0.replay()?)
+    Ok(())
 }
 
 fn replays_run_in_order_with_other_work(device: &Device) -> Result<()> {
@@ -99,19 +98,6 @@ fn a_matrix_fills_its_caches_outside_the_recording(device: &Device) -> Result<()
     Ok(())
 }
 
-fn a_bad_index_reaches_the_thread_that_replays(device: &Device) -> Result<()> {
-    let (x, index) = (Tensor::from_slice(device, &[2], &[7, 8])?, Tensor::from_slice(device, &[1], &[2i64])?);
-    let (recording, picked) = device.record(|| x.gather(0, &index))?;
-    expect_refusal(device.wait(), &["gather", "index 2"])?;
-    index.copy_from_slice(&[5])?;
-    let replay = || recording.replay().and_then(|()| picked.to_vec());
-    let elsewhere = thread::scope(|scope| scope.spawn(replay).join().expect("no thread panics"));
-    expect_refusal(elsewhere, &["gather", "index 5"])?;
-    index.copy_from_slice(&[1])?;
-    ensure!(replay()? == [8]);
-    Ok(())
-}
-
 fn only_its_own_thread_is_recorded(device: &Device) -> Result<()> {
     let (own, other) = (Tensor::<i32>::zeros(device, &[1])?, Tensor::<i32>::zeros(device, &[1])?);
     let count = |x: &Tensor<i32>| map_into(x, x, |x| x + 1);
@@ -142,6 +128,7 @@ fn refuses_what_a_replay_cannot_repeat(device: &Device) -> Result<()> {
 
 fn a_recording_owns_its_memory(device: &Device) -> Result<()> {
     const LEN: usize = 1 << 10;
+    device.record(|| Ok(()))?.0.replay()?;
     let input = Tensor::full(device, &[LEN], 3)?;
     let (recording, output) = device.record(|| (0..20).try_fold(input.clone(), |x, _| &x + &input))?;
     drop(input);

@@ -1,15 +1,14 @@
 use std::thread;
 
-use gpu_core::internal::{CheckIndices, Grid, Launch, Out};
-use gpu_core::{Backend, ErrorKind, map};
-use gpu_ir::global_id;
+use gpu_core::kernel::{Array, Output, Value, Workgroups, global_id, launch, launch_unchecked, when};
+use gpu_core::{Backend, map};
 
 use crate::support::*;
 
 cases![
     large_transfers_arrive_whole,
     threads_share_a_device,
-    a_bad_index_reaches_only_its_caller,
+    a_kernel_reads_its_inputs_as_they_were,
     survives_a_huge_allocation,
     refuses_tensors_of_two_devices,
     tensors_move_between_backends,
@@ -39,21 +38,28 @@ fn threads_share_a_device(device: &Device) -> Result<()> {
     })
 }
 
-fn a_bad_index_reaches_only_its_caller(device: &Device) -> Result<()> {
-    let (indices, out) =
-        (Tensor::from_slice(device, &[3], &[2i64, -(1 << 40), 0])?, Tensor::<i64>::zeros(device, &[3])?);
-    let arguments = (indices.raw(), Out(out.raw()), 5usize, CheckIndices("probe"));
-    Launch::new(device.runtime(), "probe", Grid { groups: 1, size: 3 }, arguments, |(indices, out, size, checker)| {
-        let (_, index) = checker.check(indices.load(global_id()), size);
-        out.store(global_id(), index.cast::<i64>().erase());
-    })
-    .run()?;
-    let elsewhere = thread::scope(|scope| scope.spawn(|| out.to_vec()).join().expect("no thread panics"));
-    ensure!(elsewhere? == [2, 0, 0]);
-    let error = device.wait().err().context("the caller's wait gave no error")?;
-    ensure!(error.kind() == ErrorKind::IndexOutOfRange);
-    ensure!(error.to_string() == "probe: index -1099511627776 is out of range for size 5", "{error}");
-    ensure!(out.to_vec()? == [2, 0, 0]);
+fn a_kernel_reads_its_inputs_as_they_were(device: &Device) -> Result<()> {
+    const LEN: usize = 3000;
+    fn reverse((from, to, len): (Array<i32>, Array<i32>, Value<usize>)) {
+        when(global_id().lt(len), || to.store(global_id(), from.load(len - 1 - global_id())));
+    }
+    for (shift, is_checked) in [(0, true), (5, true), (5, false)] {
+        let x = Tensor::<i32>::arange(device, LEN + shift)?;
+        let (from, to, workgroups) = (x.slice(0, shift..)?, x.slice(0, ..LEN)?, Workgroups::covering(LEN, 64));
+        if is_checked {
+            launch(device, "reverse", workgroups, (&from, Output(&to), LEN), reverse)?;
+        } else {
+            // SAFETY: both tensors have `LEN` elements.
+            unsafe { launch_unchecked(device, "reverse", workgroups, (&from, Output(&to), LEN), reverse)? };
+        }
+        ensure!(to.to_vec()?.into_iter().eq((shift as i32..(LEN + shift) as i32).rev()), "shifted by {shift}");
+    }
+    // One tensor is both, deep in the arguments.
+    let x = Tensor::new(device, &[1, 2, 3])?;
+    launch(device, "rotate", Workgroups::new(1, 1), (vec![Output(&x)], (vec![&x],)), |(to, (from,))| {
+        (0..3usize).for_each(|at| to[0].store((at + 1) % 3, from[0].load(at)));
+    })?;
+    ensure!(x.to_vec()? == [3, 1, 2]);
     Ok(())
 }
 
