@@ -6,6 +6,7 @@ use gpu_core::internal::RawTensor;
 use gpu_core::{AnyTensor, Backend, DType, Device, Result, refuse, require};
 
 use crate::Shader;
+use crate::elementwise::Indexing;
 use crate::lower::{WIDE_FUNCTIONS, WIDE_MARK};
 use crate::source::{Source, is_word_character};
 use crate::values::list;
@@ -25,6 +26,10 @@ type FromShapes<T> = Box<dyn Fn(&[&[usize]]) -> T + Send + Sync>;
 /// In the body, inputs and outputs are flat arrays, parameters are scalars, and `i` is a `u32` that counts through
 /// the longest output. The iterations run in parallel. Outputs start as zeros; out of bounds, a read gives zero and a
 /// write does nothing.
+///
+/// An input that is read as `name[i]` must reach as far as the outputs, or running the op is an error. Where those are
+/// shaped like the first input, it has that shape too, or is broadcast to it. Neither holds of an input whose
+/// `arrayLength` the body asks for.
 ///
 /// ```
 /// # use gpu_core::{DType, Device, Tensor};
@@ -112,7 +117,12 @@ impl Loop {
             Ok(shader)
         };
         let shader = compile().map_err(|error: gpu_core::Error| error.in_op(self.name.clone()))?;
-        Ok(LoopOp { declared: self, shader })
+        let is_body = |function: &&naga::Function| function.name == Some(format!("{PREFIX}body"));
+        let body = shader.module.functions.iter().map(|(_, function)| function).find(is_body);
+        let indexing = |name: &String| body.map(|body| Indexing::of(&shader.module, body, name)).unwrap_or_default();
+        let (inputs, outputs) =
+            (self.inputs.iter().map(indexing).collect(), self.output_names().map(indexing).collect());
+        Ok(LoopOp { declared: self, shader, inputs, outputs })
     }
 
     fn output_names(&self) -> impl Iterator<Item = &String> {
@@ -179,6 +189,11 @@ impl Loop {
     }
 }
 
+/// Whether an entry point is that of a loop.
+pub fn is_loop(entry: &naga::EntryPoint) -> bool {
+    entry.name.starts_with(PREFIX)
+}
+
 fn is_identifier(name: &str) -> bool {
     let starts_well = name.starts_with(|c: char| !c.is_numeric()) && !name.starts_with("__") && name != "_";
     starts_well && name.chars().all(is_word_character)
@@ -195,6 +210,8 @@ impl fmt::Debug for Loop {
 pub struct LoopOp {
     declared: Loop,
     shader: Shader,
+    inputs: Vec<Indexing>,
+    outputs: Vec<Indexing>,
 }
 
 impl LoopOp {
@@ -228,7 +245,8 @@ impl LoopOp {
             let (given, dtype) = (input.dtype(), declared.dtype);
             require!(given == dtype, "`{name}` holds {given}, and the op computes in {dtype}; convert it with `cast`");
         }
-        let shapes: Vec<_> = in_order("input", &declared.inputs, inputs)?.into_iter().map(AnyTensor::shape).collect();
+        let inputs = in_order("input", &declared.inputs, inputs)?;
+        let shapes: Vec<_> = inputs.iter().map(|input| input.shape()).collect();
         let outputs = declared.outputs.iter().map(|(_, shape)| {
             let shape = shape.as_ref().map_or_else(|| shapes[0].to_vec(), |shape| shape(&shapes));
             RawTensor::zeros(device.runtime(), declared.dtype, &shape).map(AnyTensor::from_raw)
@@ -236,12 +254,23 @@ impl LoopOp {
         let outputs: Vec<_> = outputs.collect::<Result<_>>()?;
         let longest = || outputs.iter().map(|output| output.raw().len()).max().unwrap_or(0);
         let count = declared.iterations.as_ref().map_or_else(longest, |count| count(&shapes));
+        let follows_first = declared.iterations.is_none() && declared.outputs.iter().all(|(_, shape)| shape.is_none());
+        let outputs_at_i = outputs.iter().zip(&self.outputs).filter(|(_, indexing)| indexing.at_i);
+        let reach = outputs_at_i.map(|(output, _)| output.raw().len()).fold(count, usize::min);
+        let inputs = declared.inputs.iter().zip(inputs).zip(&self.inputs).map(|((name, input), indexing)| {
+            if follows_first {
+                indexing.fit_to_first(name, input.raw(), shapes[0])
+            } else {
+                indexing.require_length(name, input.raw(), reach)
+            }
+        });
+        let inputs: Vec<_> = inputs.map(|input| input.map(AnyTensor::from_raw)).collect::<Result<_>>()?;
         let Ok(count) = u32::try_from(count) else { refuse!("{count} iterations are more than `i` can count") };
 
         let count_name = format!("{PREFIX}count");
         let dispatch = self.shader.dispatch(device, [count.div_ceil(WORKGROUP_SIZE), 1, 1]).set(&count_name, count);
         let dispatch = parameters.iter().fold(dispatch, |dispatch, (name, text)| dispatch.set(name, text));
-        let tensors = inputs.iter().copied().chain(declared.output_names().map(String::as_str).zip(&outputs));
+        let tensors = declared.inputs.iter().zip(&inputs).chain(declared.output_names().zip(&outputs));
         tensors.fold(dispatch, |dispatch, (name, tensor)| dispatch.bind_any(name, tensor)).run()?;
         Ok(outputs)
     }
@@ -249,7 +278,8 @@ impl LoopOp {
 
 /// What is given for each declared name.
 fn in_order<T: Copy>(what: &str, declared: &[String], given: &[(&str, T)]) -> Result<Vec<T>> {
-    for (name, _) in given {
+    for (position, (name, _)) in given.iter().enumerate() {
+        require!(given[..position].iter().all(|(other, _)| other != name), "the {what} `{name}` is given twice");
         require!(
             declared.iter().any(|known| known == name),
             "there is no {what} `{name}`; the op has {}",

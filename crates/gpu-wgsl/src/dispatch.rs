@@ -45,7 +45,8 @@ impl<'a, B: Backend> Dispatch<'a, B> {
     }
 
     /// Binds a tensor to the buffer or push constant of this name. Its elements, in row-major order, are the
-    /// variable's bytes in WGSL's layout, padding included. A `read_write` buffer is changed in place.
+    /// variable's bytes in WGSL's layout, padding included. A `read_write` buffer is changed in place. One
+    /// that is only read holds what it did at the call, though it shares memory with one that is written.
     pub fn bind<T: gpu_core::Element>(mut self, name: &'a str, tensor: &'a Tensor<B, T>) -> Self {
         self.request.tensors.push((name, tensor.raw()));
         self
@@ -95,21 +96,26 @@ impl<'a> Request<'a> {
         self.check_tensor_names(shader, runtime)?;
         let values = self.values_by_path(shader)?;
         let program = shader.program(self.entry, &overrides(shader, &values)?)?;
+        program.plan.lanes.check(&program, runtime.target().subgroup_size)?;
         let given = program.resources.iter().map(|resource| self.given(&program, resource, &values));
         let given: Vec<_> = given.collect::<Result<_>>()?;
         let [x, y, z] = self.groups.map(|count| count as usize);
         let Some(groups) = x.checked_mul(y).and_then(|plane| plane.checked_mul(z)).filter(|&all| all <= 1 << 40) else {
             refuse!("{x} by {y} by {z} workgroups are past the limit of 2⁴⁰")
         };
-        let staged = program.resources.iter().zip(&given).map(|(resource, given)| given.stage(resource, runtime));
+        let written = written(&program, &given)?;
+        let staged = program.resources.iter().zip(&given);
+        let staged = staged.map(|(resource, given)| given.stage(resource, &written, runtime));
         let staged: Vec<_> = staged.collect::<Result<_>>()?;
 
-        let supplies = staged
-            .iter()
-            .map(|staged| (staged.buffer.as_ref().map(|(tensor, len)| (Out(tensor), *len)), &staged.arguments));
+        let supplies = program.resources.iter().zip(&staged).map(|(resource, Staged { buffer, arguments })| {
+            let is_out = program.writes(resource.variable) || resource.layout.has_atomics;
+            let (input, output) = if is_out { (None, buffer.as_ref()) } else { (buffer.as_ref(), None) };
+            (input, output.map(|(tensor, len)| (Out(tensor), *len)), arguments)
+        });
         let rows = (groups > x).then(|| (Divisor(x), (z > 1).then_some(Divisor(y))));
         let tables = (!program.tables.is_empty()).then(|| upload(runtime, &program.tables)).transpose()?;
-        let buffers = (supplies.collect::<Vec<_>>(), tables.as_ref().map(Out));
+        let buffers = (supplies.collect::<Vec<_>>(), tables.as_ref());
         let arguments = (Const(program.clone()), buffers, self.groups.to_vec(), rows);
         let grid = Grid { groups, size: program.invocations() };
         let launch = Launch::new(
@@ -118,18 +124,19 @@ impl<'a> Request<'a> {
             grid,
             arguments,
             |(program, (supplies, tables), counts, rows)| {
-                let supplies = supplies.into_iter().map(|(buffer, arguments)| Supply { buffer, arguments }).collect();
-                lower::build(&program, supplies, tables, &lower::Groups::new(&counts, rows));
+                let supplies = supplies.into_iter();
+                let supplies =
+                    supplies.map(|(input, output, arguments)| Supply { buffer: input.or(output), arguments });
+                lower::build(&program, supplies.collect(), tables, &lower::Groups::new(&counts, rows));
             },
         );
         // SAFETY: the lowered code checks each index, against lengths that the tensors were found to have. Their
         // starts are aligned, and vector accesses are only made where the layout aligns them.
         unsafe { launch.run_unchecked()? };
 
-        for ((resource, given), staged) in program.resources.iter().zip(given).zip(staged) {
-            if let (Given::Tensor(tensor, _), Some((copy, _))) = (given, staged.buffer)
-                && is_writable(&program.module.global_variables[resource.variable])
-                && !binds_directly(tensor)
+        for (resource, staged) in program.resources.iter().zip(staged) {
+            if let Some((_, tensor)) = written.iter().find(|&&(name, _)| name == resource.name)
+                && let Some((copy, _)) = staged.buffer.filter(|_| !binds_directly(tensor))
             {
                 tensor.copy_from(&copy)?;
             }
@@ -189,14 +196,47 @@ impl<'a> Request<'a> {
     }
 }
 
+/// The buffers that the shader writes, by name. If two shared an element, one of its values would be lost.
+fn written<'a>(program: &'a Program, given: &[Given<'a>]) -> Result<Vec<(&'a str, &'a RawTensor)>> {
+    let mut written: Vec<(&str, &RawTensor)> = Vec::new();
+    for (Resource { name, variable, .. }, given) in program.resources.iter().zip(given) {
+        if let Given::Tensor(tensor, _) = *given
+            && program.writes(*variable)
+        {
+            if let Some((other, _)) = written.iter().find(|(_, other)| may_share_elements(tensor, other)) {
+                refuse!("`{other}` and `{name}` are both written, and their tensors overlap; bind a copy to one")
+            }
+            written.push((name, tensor));
+        }
+    }
+    Ok(written)
+}
+
+/// Views that interleave, as a matrix's columns do, share none: each keeps to its own part of every period.
+fn may_share_elements(a: &RawTensor, b: &RawTensor) -> bool {
+    let part = |view: &RawTensor, period: usize| {
+        let steps = view.shape().iter().zip(view.strides().iter()).filter(|&(_, stride)| stride % period != 0);
+        let first = view.offset() % period;
+        first..first + steps.map(|(size, stride)| (size - 1) * stride).sum::<usize>() + 1
+    };
+    let separates = |&period: &usize| {
+        let (a, b) = (part(a, period), part(b, period));
+        a.end.max(b.end) <= period && (a.end <= b.start || b.end <= a.start)
+    };
+    a.may_overlap(b) && !a.strides().iter().filter(|&&stride| stride > 0).any(separates)
+}
+
 impl Given<'_> {
-    fn stage(&self, resource: &Resource, runtime: &Runtime) -> Result<Staged> {
+    fn stage(&self, resource: &Resource, written: &[(&str, &RawTensor)], runtime: &Runtime) -> Result<Staged> {
+        let is_overwritten = |tensor: &RawTensor| {
+            written.iter().any(|&(name, other)| name != resource.name && may_share_elements(tensor, other))
+        };
         let buffer = match self {
             Self::Values(numbers) if resource.fits_arguments => {
                 return Ok(Staged { buffer: None, arguments: numbers.clone() });
             }
             Self::Values(numbers) => (upload(runtime, &to_bytes(&resource.layout, numbers))?, 0),
-            Self::Tensor(tensor, len) if binds_directly(tensor) => ((*tensor).clone(), *len),
+            Self::Tensor(tensor, len) if binds_directly(tensor) && !is_overwritten(tensor) => ((*tensor).clone(), *len),
             Self::Tensor(tensor, len) => (tensor.copy()?, *len),
         };
         Ok(Staged { buffer: Some(buffer), ..Staged::default() })

@@ -8,6 +8,7 @@
 
 mod body;
 mod dispatch;
+mod elementwise;
 mod layout;
 mod limits;
 mod lower;

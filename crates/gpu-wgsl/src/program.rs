@@ -2,12 +2,11 @@
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use naga::back::PipelineConstants;
 use naga::back::pipeline_constants::process_overrides;
 use naga::compact::{KeepUnused, compact};
-use naga::valid::ModuleInfo;
+use naga::valid::{GlobalUse, ModuleInfo};
 use naga::{AddressSpace, Block, EntryPoint, Expression, Function, GlobalVariable, Handle, Module, Span, Statement};
 
 use crate::layout::{Layout, Layouts};
@@ -18,8 +17,18 @@ use crate::source::{Mistake, is_passed, is_stand_in, is_uniform, validate};
 /// The most scalars that travel as kernel arguments, which leaves room for those of the buffers and the grid.
 const ARGUMENT_SCALARS: u32 = 96;
 
+/// What a program is made from. One that is made again finds its kernels still on the devices.
+#[derive(Clone, PartialEq, Hash)]
+pub struct Variant {
+    pub shader: u64,
+    /// A position among the module's entry points.
+    pub entry: usize,
+    /// The bits of those that are set.
+    pub overrides: Vec<(Handle<naga::Override>, u64)>,
+}
+
 pub struct Program {
-    id: u64,
+    pub variant: Variant,
     /// Holds only what the entry point uses.
     pub module: Module,
     pub info: ModuleInfo,
@@ -41,7 +50,7 @@ pub struct Resource {
 
 impl Hash for Program {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.id.hash(state);
+        self.variant.hash(state);
     }
 }
 
@@ -62,15 +71,12 @@ pub fn is_writable(variable: &GlobalVariable) -> bool {
 }
 
 impl Program {
-    /// `entry` is a position among the module's entry points.
-    pub fn new(module: &Module, entry: usize, overrides: &[(Handle<naga::Override>, f64)]) -> Result<Self, Mistake> {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let (module, info) = specialize(module, entry, overrides)?;
+    pub fn new(module: &Module, variant: Variant) -> Result<Self, Mistake> {
+        let (module, info) = specialize(module, &variant)?;
         check_inlined_size(&module)?;
         let layouts = Layouts::new(&module)?;
         let resources = resources(&module, &layouts)?;
-        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        let mut program = Self { id, module, info, layouts, resources, plan: Plan::default(), tables: Vec::new() };
+        let mut program = Self { variant, module, info, layouts, resources, plan: Plan::default(), tables: Vec::new() };
         (program.plan, program.tables) = lower::plan(&program)?;
         Ok(program)
     }
@@ -88,6 +94,14 @@ impl Program {
         self.module.functions.iter().map(|(_, function)| function).chain([&self.entry().function])
     }
 
+    /// Whether the code may write a buffer, itself or through a pointer that it passes on.
+    pub fn writes(&self, variable: Handle<GlobalVariable>) -> bool {
+        let (variables, uses) = (&self.module.global_variables, self.info.get_entry_point(0));
+        let is_written = |handle: Handle<GlobalVariable>| uses[handle].intersects(GlobalUse::WRITE | GlobalUse::ATOMIC);
+        let may_point_there = |other: &GlobalVariable| is_stand_in(other) && other.space == variables[variable].space;
+        is_written(variable) || variables.iter().any(|(handle, other)| may_point_there(other) && is_written(handle))
+    }
+
     /// Whether the code may read this member of a variable that is a struct.
     pub fn reads_member(&self, variable: Handle<GlobalVariable>, member: usize) -> bool {
         self.functions().any(|function| {
@@ -101,19 +115,15 @@ impl Program {
     }
 }
 
-fn specialize(
-    whole: &Module,
-    entry: usize,
-    overrides: &[(Handle<naga::Override>, f64)],
-) -> Result<(Module, ModuleInfo), Mistake> {
+fn specialize(whole: &Module, Variant { entry, overrides, .. }: &Variant) -> Result<(Module, ModuleInfo), Mistake> {
     let mut module = whole.clone();
-    module.entry_points = vec![module.entry_points.swap_remove(entry)];
+    module.entry_points = vec![module.entry_points.swap_remove(*entry)];
     compact(&mut module, KeepUnused::No);
     let mut constants = PipelineConstants::default();
     for (handle, used) in module.overrides.iter() {
         let name = used.name.clone().unwrap_or_default();
         match overrides.iter().find(|&&(given, _)| whole.overrides[given].name == used.name) {
-            Some(&(_, value)) => _ = constants.insert(used.id.map_or(name, |id| id.to_string()), value),
+            Some(&(_, bits)) => _ = constants.insert(used.id.map_or(name, |id| id.to_string()), f64::from_bits(bits)),
             None if used.init.is_some() => {}
             None => {
                 return Err(Mistake::new(

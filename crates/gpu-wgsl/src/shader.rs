@@ -1,7 +1,7 @@
 //! A parsed shader, and the programs made from it.
 
-use std::collections::HashMap;
 use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use gpu_core::internal::{RawTensor, lock};
@@ -10,12 +10,12 @@ use naga::{Handle, Module, Override, ShaderStage};
 
 use crate::Dispatch;
 use crate::layout::Layouts;
-use crate::program::{Program, is_writable, takes_tensor, takes_values};
+use crate::program::{Program, Variant, is_writable, takes_tensor, takes_values};
 use crate::source::{Mistake, Source};
 use crate::values::{fields, list};
 
-/// An entry point's position, and the bits of the overrides that are set.
-type Variant = (usize, Vec<(Handle<Override>, u64)>);
+/// Each holds a copy of the module, and an override that keeps changing would make ever more.
+const KEPT_PROGRAMS: usize = 64;
 
 /// A WGSL module with compute entry points, for any device.
 ///
@@ -45,7 +45,9 @@ pub struct Shader {
     pub(crate) module: Module,
     /// All that can be set: the overrides, and the fields of the variables that take values.
     pub(crate) settable: Vec<String>,
-    programs: Mutex<HashMap<Variant, Arc<Program>>>,
+    id: u64,
+    /// The one that was used last comes last.
+    programs: Mutex<Vec<Arc<Program>>>,
 }
 
 impl Shader {
@@ -58,12 +60,13 @@ impl Shader {
     }
 
     pub(crate) fn from_source(source: Source) -> Result<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (module, settable) = source.compile(|| {
             let module = source.parse()?;
             let settable = settable(&module)?;
             Ok((module, settable))
         })?;
-        Ok(Self { source, module, settable, programs: Mutex::default() })
+        Ok(Self { source, module, settable, id: NEXT_ID.fetch_add(1, Ordering::Relaxed), programs: Mutex::default() })
     }
 
     /// The names of the compute entry points.
@@ -126,16 +129,19 @@ impl Shader {
     }
 
     pub(crate) fn program(&self, entry: Option<&str>, overrides: &[(Handle<Override>, f64)]) -> Result<Arc<Program>> {
-        let entry = self.find_entry(entry)?;
-        let variant = (entry, overrides.iter().map(|&(handle, value)| (handle, value.to_bits())).collect());
-        let mut programs = lock(&self.programs);
-        if let Some(program) = programs.get(&variant) {
-            return Ok(program.clone());
-        }
-        let build = |module: &Module| Program::new(module, entry, overrides);
+        let overrides = overrides.iter().map(|&(handle, value)| (handle, value.to_bits())).collect();
+        let variant = Variant { shader: self.id, entry: self.find_entry(entry)?, overrides };
+        let build = |module: &Module| Program::new(module, variant.clone());
         let build = || build(&self.module).or_else(|mistake| build(&self.source.parse_around(mistake)?));
-        let program = Arc::new(self.source.compile(build)?);
-        programs.insert(variant, program.clone());
+        let mut programs = lock(&self.programs);
+        let program = match programs.iter().rposition(|program| program.variant == variant) {
+            Some(position) => programs.remove(position),
+            None => Arc::new(self.source.compile(build)?),
+        };
+        if programs.len() == KEPT_PROGRAMS {
+            programs.remove(0);
+        }
+        programs.push(program.clone());
         Ok(program)
     }
 }
@@ -156,5 +162,24 @@ fn settable(module: &Module) -> Result<Vec<String>, Mistake> {
 impl fmt::Debug for Shader {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Shader").field("entry_points", &self.entry_points().collect::<Vec<_>>()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_programs_in_recent_use_are_kept() {
+        let shader = Shader::new("override n = 0; @compute @workgroup_size(1) fn main() { _ = n; }").unwrap();
+        let (handle, _) = shader.module.overrides.iter().next().unwrap();
+        let program = |n: usize| Arc::downgrade(&shader.program(None, &[(handle, n as f64)]).unwrap());
+        let (steady, once) = (program(0), program(1));
+        for n in 2..2 * KEPT_PROGRAMS {
+            program(n);
+            program(0);
+        }
+        assert!(steady.upgrade().is_some() && once.upgrade().is_none());
+        assert_eq!(lock(&shader.programs).len(), KEPT_PROGRAMS);
     }
 }

@@ -67,16 +67,23 @@ pub fn parse_override(name: &str, text: &str, scalar: Scalar) -> Result<f64> {
         _ => bits as f64,
     };
     require!(value.is_finite(), "the override `{name}` is {text:?}, and must be finite");
+    let is_exact = scalar.kind == ScalarKind::Float || parse_integer(text.trim()) == Some(value as i128);
+    require!(is_exact, "the override `{name}` is {text:?}, past the 53 bits that one holds; use a uniform");
     Ok(value)
 }
 
 fn parse_scalar(name: &str, text: &str, scalar: Scalar) -> Result<Any> {
     let (text, ty) = (text.trim(), register(scalar));
     let number = match scalar.kind {
-        ScalarKind::Float if scalar == Scalar::F16 => {
-            text.parse().ok().map(|x| Any::number(ty, f16::from_f64(x).to_f64()))
+        ScalarKind::Float => {
+            let rounded = match scalar {
+                Scalar::F16 => text.parse().map(|x| f16::from_f64(x).to_f64()),
+                Scalar::F32 => text.parse::<f32>().map(f64::from),
+                _ => text.parse(),
+            };
+            let has_digits = text.contains(|c: char| c.is_ascii_digit());
+            rounded.ok().filter(|x| x.is_finite() || !has_digits).map(|x| Any::number(ty, x))
         }
-        ScalarKind::Float => text.parse::<f64>().ok().map(|x| Any::number(ty, x)),
         kind => {
             let bits = if kind == ScalarKind::Bool { 1 } else { scalar.width * 8 };
             let range = if kind == ScalarKind::Sint { -1 << (bits - 1)..1 << (bits - 1) } else { 0..1 << bits };

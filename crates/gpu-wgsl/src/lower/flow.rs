@@ -1,7 +1,7 @@
 //! Branches, loops and calls.
 //!
 //! The IR can leave only its innermost loop. So what is left from within a branch on the device (an iteration, a
-//! `switch`, a function, an unrolled loop) becomes a loop that runs once, and a jump across several sets a flag that
+//! `switch`, a long chain of `else if`s, a function, an unrolled loop) becomes a loop that runs once, and a jump across several sets a flag that
 //! each of them passes on.
 
 use std::cell::RefCell;
@@ -27,6 +27,9 @@ const UNROLLED_SIZE: usize = 8192;
 /// The most work spent on trying.
 const UNROLLING_STEPS: usize = 200_000;
 
+/// The most `else if`s that nest as they are written.
+const SHORT_CHAIN: usize = 8;
+
 /// What a jump can leave.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Exit {
@@ -35,6 +38,7 @@ pub enum Exit {
     Loop,
     Iteration,
     Switch,
+    Chain,
 }
 
 /// How some code ends.
@@ -67,6 +71,22 @@ pub struct Loop<'a> {
     pub break_if: Option<Handle<Expression>>,
 }
 
+/// The parts of an `if` statement.
+#[derive(Clone, Copy)]
+pub struct Link<'a> {
+    pub condition: Handle<Expression>,
+    pub accept: &'a Block,
+    pub reject: &'a Block,
+}
+
+impl Link<'_> {
+    /// The `if` that the `else` ends in.
+    fn next(&self) -> Option<Self> {
+        let Statement::If { condition, accept, reject } = self.reject.last()? else { return None };
+        Some(Self { condition: *condition, accept, reject })
+    }
+}
+
 impl<'a> Lowering<'a> {
     /// A jump out of the innermost scope of one of these kinds.
     pub(super) fn leave(&self, kinds: &[Exit]) -> Flow {
@@ -80,7 +100,7 @@ impl<'a> Lowering<'a> {
                 "with calls inlined, branches and loops are nested more than {CONTROL_NESTING} deep"
             ));
         }
-        self.spend(1 + self.registers.count() / 32)?;
+        self.spend(1 + self.registers.count() / 1024)?;
         self.control_depth += 1;
         let flow = body(self)?;
         self.control_depth -= 1;
@@ -186,6 +206,32 @@ impl<'a> Lowering<'a> {
         );
         let after = shared.into_inner().1?;
         Ok(self.resume(after))
+    }
+
+    /// An `if` with its `else if`s. In a long chain they follow one another, and each arm jumps to the end.
+    pub(super) fn chain(&mut self, site: Site, first: Link<'a>) -> Result<Flow> {
+        let links = || std::iter::successors(Some(first), Link::next);
+        if links().nth(SHORT_CHAIN).is_none() {
+            let condition = self.number(first.condition)?;
+            return self.branch(condition, |this| this.block(first.accept), |this| this.block(first.reject));
+        }
+        self.scope(Exit::Chain, site, |this| {
+            let mut flow = Flow::Next;
+            for link in links() {
+                let condition = this.number(link.condition)?;
+                let arm = |this: &mut Self| {
+                    this.block(link.accept).map(|end| if end == Flow::Next { this.leave(&[Exit::Chain]) } else { end })
+                };
+                flow = this.branch(condition, arm, |_| Ok(Flow::Next))?;
+                if flow == Flow::Next {
+                    flow = this.statements(link.reject, 0..link.reject.len() - usize::from(link.next().is_some()))?;
+                }
+                if flow != Flow::Next {
+                    break;
+                }
+            }
+            Ok(flow)
+        })
     }
 
     /// WGSL falls through only from one selector of an arm to the next.

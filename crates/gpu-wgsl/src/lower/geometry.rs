@@ -32,7 +32,10 @@ pub fn call(function: F, operands: &[&[Number]], rows: usize) -> Option<Vec<Numb
 }
 
 fn dot(a: &[Number], b: &[Number]) -> Number {
-    a.iter().zip(b).skip(1).fold(a[0] * b[0], |sum, (&a, &b)| sum + a * b)
+    let first = a[0] * b[0];
+    // Squares cannot cancel, so all of them are fused.
+    let are_squares = first.ty().is_float() && a.iter().zip(b).all(|(a, b)| a.get().is(b.get()));
+    a.iter().zip(b).skip(1).fold(if are_squares { first.get().into() } else { first }, |sum, (&a, &b)| sum + a * b)
 }
 
 fn length(vector: &[Number]) -> Number {

@@ -3,7 +3,7 @@
 use gpu_core::internal::{Any, Divider};
 use gpu_ir::internal::Type;
 use gpu_ir::{Value, group_id, local_id, subgroup};
-use naga::{Binding, BuiltIn, TypeInner};
+use naga::{Binding, BuiltIn, FunctionArgument, TypeInner};
 
 use super::Item;
 use super::number::Number;
@@ -31,16 +31,27 @@ impl Groups {
 /// The entry point's arguments, which are built-in values and structs of them.
 pub fn arguments(program: &Program, groups: &Groups) -> Vec<Item> {
     let items = program.entry().function.arguments.iter().map(|argument| {
-        let bindings = match &program.module.types[argument.ty].inner {
-            TypeInner::Struct { members, .. } => members.iter().map(|member| &member.binding).collect(),
-            _ => vec![&argument.binding],
-        };
-        Item::Numbers(bindings.into_iter().flat_map(|binding| built_in(binding, program, groups)).collect())
+        Item::Numbers(built_ins_of(argument, program).flat_map(|which| built_in(which, program, groups)).collect())
     });
     items.collect()
 }
 
-fn built_in(binding: &Option<Binding>, program: &Program, groups: &Groups) -> Vec<Number> {
+/// The built-in values that the entry point takes.
+pub fn built_ins(program: &Program) -> impl Iterator<Item = BuiltIn> {
+    program.entry().function.arguments.iter().flat_map(|argument| built_ins_of(argument, program))
+}
+
+fn built_ins_of<'a>(argument: &'a FunctionArgument, program: &'a Program) -> impl Iterator<Item = BuiltIn> {
+    let bindings = match &program.module.types[argument.ty].inner {
+        TypeInner::Struct { members, .. } => members.iter().map(|member| &member.binding).collect(),
+        _ => vec![&argument.binding],
+    };
+    bindings
+        .into_iter()
+        .filter_map(|binding| if let Some(Binding::BuiltIn(which)) = binding { Some(*which) } else { None })
+}
+
+fn built_in(which: BuiltIn, program: &Program, groups: &Groups) -> Vec<Number> {
     let (size, invocations) = (program.entry().workgroup_size, program.invocations());
     let index = Number::from(local_id()).at_most(invocations - 1);
     let local = |dim: usize| {
@@ -48,8 +59,7 @@ fn built_in(binding: &Option<Binding>, program: &Program, groups: &Groups) -> Ve
         if size[dim] == 1 { Number::index(0) } else { index / Number::index(stride) % Number::index(size[dim]) }
     };
     let of_device = |number: u32| vec![Number::opaque(Any::number(Type::U32, number))];
-    let Some(Binding::BuiltIn(built_in)) = binding else { return Vec::new() };
-    match built_in {
+    match which {
         BuiltIn::LocalInvocationIndex => vec![index],
         BuiltIn::LocalInvocationId => (0..3).map(local).collect(),
         BuiltIn::GlobalInvocationId => {

@@ -52,6 +52,16 @@ enum Item {
     Pointer(Rc<Pointer>),
 }
 
+impl Item {
+    /// What a name holds: the same number at each use, so never a product that an addition fuses with.
+    fn rounded(self) -> Self {
+        match self {
+            Self::Numbers(numbers) => Self::Numbers(numbers.iter().map(|number| number.rounded()).collect()),
+            pointer => pointer,
+        }
+    }
+}
+
 /// What a kernel receives for one of the program's resources.
 pub struct Supply {
     /// With the length of its runtime-sized array.
@@ -197,8 +207,11 @@ impl<'a> Lowering<'a> {
     fn entry_point(&mut self, supplies: Vec<Supply>, groups: &Groups) -> Result<()> {
         gpu_ir::subgroup::allow_partial();
         reuse_results();
-        // WGSL asks no more of f32, but the math library would mend f64 results too that need no mending.
-        if self.program.module.types.iter().all(|(_, ty)| ty.inner.scalar() != Some(naga::Scalar::F64)) {
+        // WGSL asks no more of f32, but the math library would mend f64 results too that need no mending. A loop's
+        // body divides as the other ops do.
+        if !crate::body::is_loop(self.program.entry())
+            && self.program.module.types.iter().all(|(_, ty)| ty.inner.scalar() != Some(naga::Scalar::F64))
+        {
             allow_rough_division();
         }
         self.declare_globals(supplies)?;

@@ -24,6 +24,8 @@ enum Form {
     Offset(Any, u32),
     /// Two floats whose product a following addition fuses with.
     Product(Any, Any),
+    /// Such a product once it is rounded, or its negation. No other is fused with it, or equal ones would not cancel.
+    Rounded(Any),
 }
 
 impl<T: gpu_ir::Kind> From<Value<T>> for Number {
@@ -66,10 +68,19 @@ impl Number {
 
     pub fn get(self) -> Any {
         match self.form {
-            Form::Plain(value) => value,
+            Form::Plain(value) | Form::Rounded(value) => value,
             Form::Offset(base, offset) => base + offset,
             Form::Product(a, b) => a * b,
         }
+    }
+
+    /// The same number, which nothing fuses with.
+    pub fn rounded(self) -> Self {
+        if self.is_product() { Self { form: Form::Rounded(self.get()), ..self } } else { self }
+    }
+
+    fn is_product(self) -> bool {
+        matches!(self.form, Form::Product(..) | Form::Rounded(_))
     }
 
     pub fn condition(self) -> Value<bool> {
@@ -78,7 +89,7 @@ impl Number {
 
     fn operands(self) -> [Any; 2] {
         match self.form {
-            Form::Plain(a) | Form::Offset(a, _) => [a, a],
+            Form::Plain(a) | Form::Rounded(a) | Form::Offset(a, _) => [a, a],
             Form::Product(a, b) => [a, b],
         }
     }
@@ -94,7 +105,7 @@ impl Number {
     /// Whether two numbers are sure to be the same.
     pub fn is(self, other: Self) -> bool {
         match (self.form, other.form) {
-            (Form::Plain(a), Form::Plain(b)) => a.is(b),
+            (Form::Plain(a), Form::Plain(b)) | (Form::Rounded(a), Form::Rounded(b)) => a.is(b),
             (Form::Offset(a, x), Form::Offset(b, y)) => a.is(b) && x == y,
             _ => false,
         }
@@ -288,8 +299,8 @@ impl Add for Number {
 
     fn add(self, other: Self) -> Self {
         match (self.form, other.form) {
-            (_, Form::Product(a, b)) => a.fma(b, self.get()).into(),
-            (Form::Product(a, b), _) => a.fma(b, other.get()).into(),
+            (_, Form::Product(a, b)) if !self.is_product() => a.fma(b, self.get()).into(),
+            (Form::Product(a, b), _) if !other.is_product() => a.fma(b, other.get()).into(),
             _ if self.is_word() => {
                 let ((a, x), (b, y)) = (self.terms(), other.terms());
                 let base = a.into_iter().chain(b).reduce(|a, b| a + b);
@@ -304,24 +315,20 @@ impl Neg for Number {
     type Output = Self;
 
     fn neg(self) -> Self {
-        match (self.form, self.known()) {
-            (Form::Product(a, b), _) => Self { form: Form::Product(-a, b), ..self },
-            (_, Some(bits)) => Self::whole(self.ty(), bits.wrapping_neg()),
-            _ => (-self.get()).into(),
+        match self.known() {
+            Some(bits) => Self::whole(self.ty(), bits.wrapping_neg()),
+            None if self.is_product() => Self { form: Form::Rounded(-self.get()), ..self },
+            None => (-self.get()).into(),
         }
     }
 }
 
+/// Never fused: a difference is where a product meets its own rounded value.
 impl Sub for Number {
     type Output = Self;
 
     fn sub(self, other: Self) -> Self {
-        let is_product = |number: Self| matches!(number.form, Form::Product(..));
-        if is_product(self) || is_product(other) || other.known().is_some() {
-            self + -other
-        } else {
-            (self.get() - other.get()).into()
-        }
+        if other.known().is_some() { self + -other } else { (self.get() - other.get()).into() }
     }
 }
 
@@ -372,8 +379,6 @@ impl Rem for Number {
             Some(divisor) => {
                 Self::from(self.cast(Type::U32).get() % divisor).at_most(self.max.min(divisor - 1)).cast(self.ty())
             }
-            // This is WGSL's definition, and far cheaper than the exact remainder.
-            None if self.ty().is_float() => self - other * (self / other).get().trunc().into(),
             None => (self.get() % other.get()).into(),
         }
     }

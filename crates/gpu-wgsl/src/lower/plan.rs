@@ -33,6 +33,7 @@ pub struct Plan {
     /// Makes every choice, for a shader that is too large or intricate otherwise.
     pub cautious: bool,
     pub changed: bool,
+    pub lanes: super::subgroups::Lanes,
     /// Whether this is the pass for a device. What it builds may be larger, so it does not judge loops again.
     pub is_final: bool,
 }

@@ -1,21 +1,43 @@
 //! Variables whose scalars are each a variable of the IR, and what they are known to hold.
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use gpu_ir::Var;
 use gpu_ir::internal::Dyn;
 
 use super::number::Number;
 
+/// Each branch copies and compares what is known, so that is kept in pages which are shared until they change.
+const PAGE: usize = 32;
+
 /// What each scalar holds at one point of the code, where that is known.
 #[derive(Clone, Default)]
-pub struct Knowledge(Vec<Option<Number>>);
+pub struct Knowledge(Vec<Rc<[Option<Number>; PAGE]>>);
 
 impl Knowledge {
     /// What holds where two paths meet, of which either may never get there.
     pub fn join(a: Option<Self>, b: Option<Self>) -> Option<Self> {
-        let (Some(a), Some(b)) = (&a, &b) else { return a.or(b) };
-        Some(Self(a.0.iter().zip(&b.0).map(|(&a, &b)| a.filter(|&a| b.is_some_and(|b| a.is(b)))).collect()))
+        let (mut a, b) = match (a, b) {
+            (Some(a), Some(b)) => (a, b),
+            (a, b) => return a.or(b),
+        };
+        a.0.truncate(b.0.len());
+        for (a, b) in a.0.iter_mut().zip(&b.0).filter(|(a, b)| !Rc::ptr_eq(a, b)) {
+            for (a, b) in Rc::make_mut(a).iter_mut().zip(&**b) {
+                *a = a.filter(|&a| b.is_some_and(|b| a.is(b)));
+            }
+        }
+        Some(a)
+    }
+
+    fn get(&self, cell: usize) -> Option<Number> {
+        self.0.get(cell / PAGE)?[cell % PAGE]
+    }
+
+    fn set(&mut self, cell: usize, number: Option<Number>) {
+        self.0.resize_with(self.0.len().max(cell / PAGE + 1), Rc::default);
+        Rc::make_mut(&mut self.0[cell / PAGE])[cell % PAGE] = number;
     }
 }
 
@@ -32,30 +54,34 @@ impl Registers {
 
     pub fn allocate(&mut self, initial: &[Number]) -> Range<usize> {
         let first = self.count();
-        self.cells.extend(initial.iter().map(|number| Var::new(number.get())));
-        self.known.0.extend(initial.iter().copied().map(Some));
+        for number in initial {
+            self.known.set(self.count(), Some(number.rounded()));
+            self.cells.push(Var::new(number.get()));
+        }
         first..self.count()
     }
 
     /// Frees all but the first `count`.
     pub fn truncate(&mut self, count: usize) {
         self.cells.truncate(count);
-        self.known.0.truncate(count);
+        self.known.0.truncate(count.div_ceil(PAGE));
     }
 
     pub fn get(&mut self, cell: usize) -> Number {
-        let known = self.known.0[cell].filter(|number| number.is_in_scope());
-        *self.known.0[cell].insert(known.unwrap_or_else(|| self.cells[cell].get().into()))
+        self.known.get(cell).filter(|number| number.is_in_scope()).unwrap_or_else(|| {
+            let number = self.cells[cell].get().into();
+            self.known.set(cell, Some(number));
+            number
+        })
     }
 
     pub fn set(&mut self, cell: usize, number: Number) {
-        let value = number.get();
-        self.cells[cell].set(value);
-        self.known.0[cell] = Some(if number.ty().is_float() { value.into() } else { number });
+        self.cells[cell].set(number.get());
+        self.known.set(cell, Some(number.rounded()));
     }
 
     pub fn forget(&mut self, cells: Range<usize>) {
-        self.known.0[cells].fill(None);
+        cells.for_each(|cell| self.known.set(cell, None));
     }
 
     pub fn knowledge(&self) -> Knowledge {
@@ -64,6 +90,5 @@ impl Registers {
 
     pub fn assume(&mut self, knowledge: Knowledge) {
         self.known = knowledge;
-        self.known.0.resize(self.cells.len(), None);
     }
 }

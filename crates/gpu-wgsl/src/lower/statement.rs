@@ -6,11 +6,12 @@ use gpu_ir::{barrier, storage_barrier, subgroup};
 use naga::{AtomicFunction, Barrier, Block, Expression, Handle, Statement};
 
 use super::access::Root;
-use super::flow::{Exit, Flow, Loop};
+use super::flow::{Exit, Flow, Link, Loop};
 use super::number::Number;
 use super::plan::Site;
 use super::{Item, Lowering, Numbers, Result, builtins};
 use crate::limits::BLOCK_NESTING;
+use crate::source::SUBGROUP_SIZE;
 
 impl<'a> Lowering<'a> {
     pub(super) fn block(&mut self, block: &'a Block) -> Result<Flow> {
@@ -41,10 +42,7 @@ impl<'a> Lowering<'a> {
         let site = Site::of(statement);
         match *statement {
             Statement::Block(ref block) => self.block(block),
-            Statement::If { condition, ref accept, ref reject } => {
-                let condition = self.number(condition)?;
-                self.branch(condition, |this| this.block(accept), |this| this.block(reject))
-            }
+            Statement::If { condition, ref accept, ref reject } => self.chain(site, Link { condition, accept, reject }),
             Statement::Switch { selector, ref cases } => {
                 let selector = self.number(selector)?;
                 self.switch(site, selector, cases)
@@ -68,9 +66,15 @@ impl<'a> Lowering<'a> {
                 self.define(result, numbers.into());
                 Ok(Flow::Next)
             }
+            Statement::Call { function, ref arguments, .. }
+                if self.program.module.functions[function].name.as_deref() == Some(SUBGROUP_SIZE) =>
+            {
+                self.fix_subgroup_size(arguments[0]).map(|()| Flow::Next)
+            }
             Statement::Call { function, ref arguments, result } => {
                 self.pass_pointers(&self.program.module.functions[function], arguments)?;
-                let arguments = arguments.iter().map(|&argument| self.item(argument)).collect::<Result<_>>()?;
+                let arguments = arguments.iter().map(|&argument| self.item(argument).map(Item::rounded));
+                let arguments = arguments.collect::<Result<_>>()?;
                 let (flow, returned) = self.call(function, arguments)?;
                 if let Some(result) = result {
                     self.frame.items[result.index()] = returned;
@@ -86,7 +90,9 @@ impl<'a> Lowering<'a> {
         match *statement {
             Statement::Emit(ref range) => {
                 for handle in range.clone() {
-                    self.frame.items[handle.index()] = Some(self.evaluate(handle)?);
+                    let item = self.evaluate(handle)?;
+                    let is_named = self.frame.function.named_expressions.contains_key(&handle);
+                    self.frame.items[handle.index()] = Some(if is_named { item.rounded() } else { item });
                 }
             }
             Statement::Store { pointer, value } => {

@@ -1,17 +1,64 @@
 //! Subgroup operations, which in WGSL cover whichever lanes reach them.
 
 use gpu_core::internal::Any;
+use gpu_core::{Error, ErrorKind};
 use gpu_ir::internal::{Dyn, Type};
 use gpu_ir::subgroup::{self, ballot, lane, shuffle, shuffle_up, shuffle_xor};
 use gpu_ir::{Value, Var, branch, for_range, target};
 use naga::{
-    CollectiveOperation as Span, Direction, Expression, GatherMode, Handle, Statement, SubgroupOperation as Op,
+    BuiltIn, CollectiveOperation as Span, Direction, Expression, GatherMode, Handle, Statement, SubgroupOperation as Op,
 };
 
 use super::number::Number;
-use super::{Lowering, Numbers, Result};
+use super::{Lowering, Numbers, Result, grid};
+use crate::program::Program;
+use crate::source::Mistake;
+
+/// WGSL promises subgroups of at least this many lanes.
+const QUAD: u32 = 4;
+
+/// What a shader asks of a device's subgroups.
+#[derive(Clone, Copy, Default)]
+pub struct Lanes {
+    /// Whether it has any subgroup operation.
+    are_used: bool,
+    /// How many its quad operations need, and its shuffles.
+    for_quads: u32,
+    for_shuffles: u32,
+    /// Its `@subgroup_size`.
+    fixed: Option<u32>,
+}
+
+impl Lanes {
+    /// Refuses a device whose subgroups would give other values than the shader was written for.
+    pub fn check(self, program: &Program, size: u32) -> gpu_core::Result<()> {
+        let takes = |wanted: &[BuiltIn]| grid::built_ins(program).any(|built_in| wanted.contains(&built_in));
+        let adapts = takes(&[BuiltIn::SubgroupSize, BuiltIn::NumSubgroups]);
+        let depends = self.are_used || adapts || takes(&[BuiltIn::SubgroupId, BuiltIn::SubgroupInvocationId]);
+        let need = match self.fixed {
+            Some(fixed) if fixed != size && depends => format!("`@subgroup_size` asks for subgroups of {fixed}"),
+            _ if size < self.for_quads => format!("quad operations need subgroups of at least {QUAD}"),
+            _ if size < self.for_shuffles && !adapts => {
+                format!("the shader's shuffles need subgroups of at least {}", self.for_shuffles)
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::new(ErrorKind::Unsupported, format!("{need}, and this device's have {size}")))
+    }
+}
 
 impl Lowering<'_> {
+    /// Notes the entry point's `@subgroup_size`.
+    pub(super) fn fix_subgroup_size(&mut self, size: Handle<Expression>) -> Result<()> {
+        let width = self.program.entry().workgroup_size[0];
+        let size = self.number(size)?.known().filter(|&size| size.is_power_of_two() && width.is_multiple_of(size));
+        if size.is_none() {
+            return self.mistake("`@subgroup_size` must be a power of two that divides the workgroup's size in x");
+        }
+        self.plan.lanes.fixed = size;
+        Ok(())
+    }
+
     /// The expression that a statement defines, and its value.
     pub(super) fn subgroup_operation(&mut self, statement: &Statement) -> Result<(Handle<Expression>, Numbers)> {
         let (result, values): (_, Vec<Any>) = match *statement {
@@ -30,13 +77,22 @@ impl Lowering<'_> {
             }
             _ => return self.unsupported(),
         };
+        self.plan.lanes.are_used = true;
         self.tally.size += 32 * values.len();
         self.spend(32 * values.len())?;
         Ok((result, values.into_iter().map(Number::opaque).collect()))
     }
 
     fn source_lane(&mut self, mode: GatherMode) -> Result<Value<u32>> {
-        let mut amount = |operand| self.number(operand).map(|number| number.get().cast::<u32>());
+        if matches!(mode, GatherMode::QuadBroadcast(_) | GatherMode::QuadSwap(_)) {
+            self.plan.lanes.for_quads = QUAD;
+        }
+        let mut amount = |operand| {
+            let amount = self.number(operand)?;
+            let needed = amount.known().map_or(QUAD, |lane| lane.saturating_add(1));
+            self.plan.lanes.for_shuffles = self.plan.lanes.for_shuffles.max(needed);
+            Ok::<_, Mistake>(amount.get().cast::<u32>())
+        };
         Ok(match mode {
             GatherMode::BroadcastFirst => match ballot(true.into())[..] {
                 [low, high] => low.eq(0).select(high.trailing_zeros() + 32, low.trailing_zeros()),

@@ -2,10 +2,13 @@
 
 mod adapt;
 mod alignment;
+mod constant;
+mod folding;
 mod lets;
 mod mistake;
 mod probes;
 mod respell;
+mod scopes;
 mod screening;
 mod tokens;
 mod vectors;
@@ -16,6 +19,7 @@ use naga::{Expression, Function, Module, Span, Statement};
 
 pub use self::adapt::{is_passed, is_stand_in, is_uniform, passed_pointer};
 pub use self::mistake::Mistake;
+pub use self::respell::SUBGROUP_SIZE;
 use self::respell::respell;
 use self::screening::{check_expansion, check_nesting};
 pub use self::tokens::is_word_character;
@@ -31,9 +35,9 @@ const ELECT: &str = "\nfn subgroupElect() -> bool { return subgroupExclusiveAdd(
 /// A whole module's text, of which one stretch is the user's.
 pub struct Source {
     text: String,
-    /// The user's text as they wrote it, and how it was changed for `text`.
+    /// The user's text as they wrote it, and the two rounds of changes that made `text` of it.
     original: String,
-    edits: Edits,
+    edits: [Edits; 2],
     start: usize,
 }
 
@@ -49,13 +53,18 @@ impl Source {
             |(offset, message): (usize, String)| Error::new(ErrorKind::Compile, locate(user, offset, &message));
         let tokens = Tokens::new(user).map_err(refusal)?;
         check_nesting(&tokens).and_then(|()| check_expansion(&tokens)).map_err(refusal)?;
+        let (values, structs) = on_large_stack(|| folding::fold(&tokens, before.is_empty()))?;
+        let folded = values.apply(user);
+        let tokens = Tokens::new(&folded).map_err(refusal)?;
         let (words, edits) = (&tokens.words, respell(&tokens));
         let lacks_elect =
             words.contains(&"subgroupElect") && !words.windows(2).any(|pair| pair == ["fn", "subgroupElect"]);
         let elect = if lacks_elect { ELECT } else { "" };
-        let text =
-            format!("{ENABLE_F64}{before}{}\n{after}{elect}{}", edits.apply(user), alignment::constants(&tokens));
-        Ok(Self { text, original: user.into(), edits, start: ENABLE_F64.len() + before.len() })
+        let sizing = words.windows(2).any(|pair| pair == ["@", "subgroup_size"]);
+        let sizing = if sizing { format!("\nfn {SUBGROUP_SIZE}(size: u32) {{}}") } else { String::new() };
+        let (respelled, attributes) = (edits.apply(&folded), alignment::constants(&tokens));
+        let text = format!("{ENABLE_F64}{before}{respelled}\n{after}{elect}{sizing}{structs}{attributes}");
+        Ok(Self { text, original: user.into(), edits: [values, edits], start: ENABLE_F64.len() + before.len() })
     }
 
     pub fn parse(&self) -> Result<Module, Mistake> {
@@ -84,7 +93,7 @@ impl Source {
     /// A mistake's places, counted from the start of the user's text as they wrote it.
     fn offsets(&self, mistake: &Mistake) -> impl Iterator<Item = usize> {
         let offsets = mistake.spans.iter().filter_map(|span| span.to_range()?.start.checked_sub(self.start));
-        offsets.map(|offset| self.edits.origin(offset))
+        offsets.map(|offset| self.edits.iter().rfold(offset, |offset, edits| edits.origin(offset)))
     }
 
     /// The mistake, at its first place within the user's text. One that shows only later is put at the text's end.
@@ -96,17 +105,21 @@ impl Source {
         Error::new(ErrorKind::Compile, message)
     }
 
-    /// Runs work that recurses on the source, on a stack that the limits cannot exhaust.
+    /// Runs a step of the compiler, and explains its mistake.
     pub fn compile<T: Send>(&self, work: impl FnOnce() -> Result<T, Mistake> + Send) -> Result<T> {
-        const STACK_BYTES: usize = 256 << 20;
-        let failure = |message: String| Error::new(ErrorKind::Compile, message);
-        std::thread::scope(|scope| {
-            let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
-            let thread = thread.map_err(|error| failure(format!("cannot start the WGSL compiler: {error}")))?;
-            let outcome = thread.join().map_err(|_| failure("the WGSL compiler panicked on this shader".into()))?;
-            outcome.map_err(|mistake| self.explain(&mistake))
-        })
+        on_large_stack(work)?.map_err(|mistake| self.explain(&mistake))
     }
+}
+
+/// Runs work that recurses on the source, on a stack that the limits cannot exhaust.
+fn on_large_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
+    const STACK_BYTES: usize = 256 << 20;
+    let failure = |message: String| Error::new(ErrorKind::Compile, message);
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        let thread = thread.map_err(|error| failure(format!("cannot start the WGSL compiler: {error}")))?;
+        thread.join().map_err(|_| failure("the WGSL compiler panicked on this shader".into()))
+    })
 }
 
 fn parse_and_validate(text: &str) -> Result<Module, Mistake> {

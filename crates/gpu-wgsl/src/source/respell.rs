@@ -5,11 +5,15 @@ use super::vectors;
 
 /// The variables that hold the parts of a long array are named this, a number, an underscore and the array's name.
 pub const PART_PREFIX: &str = "gpu_wgsl_part";
+/// An entry point with a `@subgroup_size` starts by passing it to the function of this name.
+pub const SUBGROUP_SIZE: &str = "gpu_wgsl_subgroup_size";
 /// naga takes one more in a constructor.
 const PART_LENGTH: usize = 2046;
 /// Extensions that are always on here.
-const BUILT_IN: [&str; 7] = [
+const BUILT_IN: [&str; 9] = [
     "subgroups",
+    "subgroup_size_control",
+    "chromium_experimental_subgroup_size_control",
     "subgroups_f16",
     "chromium_experimental_subgroups",
     "chromium_experimental_push_constant",
@@ -32,6 +36,13 @@ pub fn respell(tokens: &Tokens<'_>) -> Edits {
     for declaration in outermost.split_inclusive(|&at| matches!(tokens.words[at], ";" | "{")) {
         let (first, last) = (declaration[0], declaration[declaration.len() - 1]);
         match tokens.words[first] {
+            _ if tokens.words[last] == "{" => {
+                if let Some(&at) = declaration.iter().find(|&&at| tokens.has(at, &["@", "subgroup_size", "("])) {
+                    let size = &tokens.text[tokens.bytes(at + 2, closers[at + 2])];
+                    edits.push((tokens.bytes(at, closers[at + 2]), " ".into()));
+                    edits.push((tokens.bytes(last, last), format!("{{ {SUBGROUP_SIZE}(u32{size});")));
+                }
+            }
             _ if tokens.words[last] != ";" => {}
             // Nothing is diagnosed, and a feature that is missing is reported where it is used.
             "requires" | "diagnostic" => edits.push((tokens.bytes(first, last), String::new())),

@@ -7,27 +7,28 @@ use super::tokens::{Refusal, Tokens, is_word_character};
 use crate::limits::{BRACKET_NESTING, CHAIN_LENGTH, COPIED_TOKENS, EXPANDED_TOKENS};
 
 pub fn check_nesting(Tokens { text, words, starts }: &Tokens<'_>) -> Result<(), Refusal> {
-    // Each open bracket's place, and the length of the chain that led to it.
-    let mut open: Vec<(usize, usize)> = Vec::new();
-    let (mut chain, mut previous) = (0, "");
+    // Each open bracket's place, the length of the chain that led to it, and the `else`s among that.
+    let mut open: Vec<(usize, usize, usize)> = Vec::new();
+    let (mut chain, mut elses, mut previous) = (0, 0, "");
     for (&at, &word) in starts.iter().zip(words) {
-        let outer_chain = open.last().map_or(0, |&(_, chain)| chain);
+        let outer_chain = open.last().map_or(0, |&(_, chain, _)| chain);
         match word {
-            "(" | "[" | "{" => open.push((at, chain)),
+            "(" | "[" | "{" => open.push((at, chain, std::mem::take(&mut elses))),
             ")" | "]" | "}" => match open.pop() {
-                Some((start, before))
+                Some((start, before, elses_before))
                     if matches!((&text[start..=start], word), ("(", ")") | ("[", "]") | ("{", "}")) =>
                 {
-                    chain = before + usize::from(word == "]");
+                    (chain, elses) = (before + usize::from(word == "]"), elses_before);
                 }
-                Some((start, _)) => {
+                Some((start, ..)) => {
                     return Err((at, format!("this `{word}` comes while a `{}` is open", &text[start..=start])));
                 }
                 None => return Err((at, format!("this `{word}` closes nothing"))),
             },
-            _ if previous == "}" && word != "else" => chain = outer_chain,
-            "," | ";" => chain = outer_chain,
-            _ if word == "else" || !word.starts_with(is_word_character) => chain += 1,
+            // The conditions before it are no part of its chain.
+            "else" => (chain, elses) = (outer_chain + elses + 1, elses + 1),
+            _ if previous == "}" || matches!(word, "," | ";") => (chain, elses) = (outer_chain, 0),
+            _ if !word.starts_with(is_word_character) => chain += 1,
             _ => {}
         }
         if open.len() > BRACKET_NESTING {
@@ -38,7 +39,7 @@ pub fn check_nesting(Tokens { text, words, starts }: &Tokens<'_>) -> Result<(), 
         }
         previous = word;
     }
-    open.pop().map_or(Ok(()), |(at, _)| Err((at, format!("this `{}` is never closed", &text[at..=at]))))
+    open.pop().map_or(Ok(()), |(at, ..)| Err((at, format!("this `{}` is never closed", &text[at..=at]))))
 }
 
 /// naga writes out each constant array or struct wherever it is named, so a few that each name the next twice would

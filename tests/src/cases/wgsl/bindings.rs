@@ -4,7 +4,7 @@ use super::*;
 
 cases![
     views_are_bound_and_written_back, values_of_any_size, tensors_stand_in_for_values, dispatches_are_recorded,
-    mistakes_launch_nothing; alone: only_overrides_compile_anew
+    inputs_are_read_as_they_were, written_buffers_share_no_element, mistakes_launch_nothing; alone: only_overrides_compile_anew
 ];
 
 const SCALE: &str = "struct Settings { factor: f32, count: u32, unused: u32 }
@@ -91,6 +91,40 @@ fn dispatches_are_recorded(device: &Device) -> Result<()> {
     Ok(())
 }
 
+fn inputs_are_read_as_they_were(device: &Device) -> Result<()> {
+    let shader = Shader::new(
+        "@group(0) @binding(0) var<storage, read> input: array<u32>;
+        @group(0) @binding(1) var<storage, read_write> unwritten: array<u32>;
+        @group(0) @binding(2) var<uniform> first: u32;
+        @group(0) @binding(3) var<storage, read_write> out: array<u32>;
+        @compute @workgroup_size(1) fn main() {
+            for (var i = 0u; i < 4; i++) { out[i] = input[3 - i] + 10 * unwritten[3 - i] + 100 * first; }
+        }",
+    )?;
+    let x = Tensor::from_slice(device, &[8], &[1u32, 2, 3, 4, 5, 6, 7, 8])?;
+    let (head, shifted) = (x.slice(0, 0..4)?, x.slice(0, 1..5)?);
+    let dispatch = shader.dispatch(device, [1, 1, 1]).bind("input", &x).bind("unwritten", &shifted);
+    dispatch.bind("first", &head).bind("out", &head).run()?;
+    ensure!(x.to_vec()? == [154, 143, 132, 121, 5, 6, 7, 8], "got {x}");
+    Ok(())
+}
+
+fn written_buffers_share_no_element(device: &Device) -> Result<()> {
+    let shader = Shader::new(
+        "@group(0) @binding(0) var<storage, read_write> a: array<u32>;
+        @group(0) @binding(1) var<storage, read_write> b: array<u32>;
+        fn put(to: ptr<storage, array<u32>, read_write>, i: u32) { to[i] = 2; }
+        @compute @workgroup_size(4) fn main(@builtin(local_invocation_index) i: u32) { a[i] = 1; put(&b, i); }",
+    )?;
+    let x = Tensor::<u32>::zeros(device, &[2, 3])?;
+    let run = |a: &Tensor<u32>, b: &Tensor<u32>| shader.dispatch(device, [1, 1, 1]).bind("a", a).bind("b", b).run();
+    expect_refusal(run(&x, &x), &["`a` and `b`", "overlap"])?;
+    expect_refusal(run(&x.slice(1, 0..2)?, &x.slice(1, 1..3)?), &["overlap"])?;
+    run(&x.slice(1, 0..2)?, &x.slice(1, 2..3)?)?;
+    ensure!(x.to_vec()? == [1, 1, 2, 1, 1, 2], "got {x}");
+    Ok(())
+}
+
 fn mistakes_launch_nothing(device: &Device) -> Result<()> {
     let (shader, data) = (Shader::new(SCALE)?, Tensor::full(device, &[4], 1f32)?);
     let (odd, integers) = (data.slice(0, 0..3)?, Tensor::<i32>::zeros(device, &[4])?);
@@ -106,6 +140,7 @@ fn mistakes_launch_nothing(device: &Device) -> Result<()> {
         (bound().set("settings.count", 1), "set twice"),
         (bound().set("cont", 1), "no value `cont`"),
         (bound().set("unused", -1), "not a value of u32"),
+        (bound().set("shift", "1e39"), "not a value of f32"),
         (bound().set("unused", "1,2"), "takes 1 values"),
         (bound().entry("main"), "no compute entry point `main`"),
         (bound().entry("sample"), "5:27: `picture` is a texture"),

@@ -4,7 +4,14 @@ use std::fmt::Write;
 
 use super::*;
 
-cases![random_programs, pointers_and_private_variables, short_circuits, a_long_switch, subgroups_cover_active_lanes];
+cases![
+    random_programs,
+    pointers_and_private_variables,
+    short_circuits,
+    a_long_switch,
+    a_long_else_if_chain,
+    subgroups_cover_active_lanes
+];
 
 /// A statement over the variables `v[0..3]`, the lane and the innermost loop's counter `k`.
 enum Statement {
@@ -168,6 +175,34 @@ fn a_long_switch(device: &Device) -> Result<()> {
     let source =
         format!("fn each(i: u32) -> u32 {{ switch -3 * i32(i) {{ case 7, default {{ return 1u; }} {cases} }} }}");
     expect_lanes(device, &source, |i| if (1..=50).contains(&i) { 9 * i * i } else { 1 })
+}
+
+/// The conditions overlap and have effects, and some arms jump.
+fn a_long_else_if_chain(device: &Device) -> Result<()> {
+    let link = |n: u32| {
+        let arm = ["break;", "continue;", "return tests;"].get(n as usize % 7).unwrap_or(&"sum += tests;");
+        format!("if tested(3 * i) <= {n} && i + 1 - 1 >= 0 || i >= 1000 {{ {arm} }} else ")
+    };
+    let source = format!(
+        "var<private> tests = 0u;
+        fn tested(x: u32) -> u32 {{ tests++; return x; }}
+        fn each(i: u32) -> u32 {{
+            var sum = 0u;
+            for (var turn = 0u; turn <= i % 2; turn++) {{ {} {{ sum += 7; }} sum += 1000; }}
+            return sum + 100000 * tests;
+        }}",
+        (0..150).map(link).collect::<String>()
+    );
+    expect_lanes(device, &source, |i| {
+        let (turns, tests) = (1 + i % 2, (3 * i + 1).min(150));
+        match 3 * i % 7 {
+            _ if 3 * i >= 150 => turns * (1007 + 100_000 * tests),
+            0 => 100_000 * tests,
+            1 => turns * 100_000 * tests,
+            2 => tests,
+            _ => (1..=turns).map(|turn| turn * tests + 1000 + 100_000 * tests).sum(),
+        }
+    })
 }
 
 fn subgroups_cover_active_lanes(device: &Device) -> Result<()> {

@@ -5,7 +5,6 @@ use super::*;
 cases![
     pointers_to_shared_memory,
     directives_and_endless_functions,
-    lanes_named_by_plain_integers,
     long_tables,
     constant_vectors_in_vectors,
     a_let_is_no_constant,
@@ -51,16 +50,6 @@ fn directives_and_endless_functions(device: &Device) -> Result<()> {
             out[0] = 1;
         }";
     expect_lanes(device, source, |i| if i % 2 == 0 { f64::from(i).sqrt().ceil() as u32 } else { 99 })
-}
-
-fn lanes_named_by_plain_integers(device: &Device) -> Result<()> {
-    let source = "const THIRD: i32 = 2;
-        fn each(i: u32) -> u32 {
-            return subgroupShuffleXor(i, 1) + 64 * subgroupShuffle(i, i32(i & 1)) + 4096 * quadBroadcast(i, THIRD);
-        }";
-    let width = device.info().target.subgroup_size;
-    let lane = |i: u32, from: u32| i / width * width + from % width;
-    expect_lanes(device, source, |i| lane(i, i ^ 1) + 64 * lane(i, i & 1) + 4096 * lane(i, i & !3 | 2))
 }
 
 /// Together they are more than private memory holds. One is written, and so must be copied after all.

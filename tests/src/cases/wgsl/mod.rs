@@ -3,9 +3,11 @@
 mod bindings;
 mod bodies;
 mod builtins;
+mod constants;
 mod control;
 mod dialects;
 mod kernels;
+mod lanes;
 mod memory;
 mod refusals;
 mod samples;
@@ -18,6 +20,8 @@ pub const FILES: &[&[Case]] = &[
     samples::CASES,
     control::CASES,
     builtins::CASES,
+    constants::CASES,
+    lanes::CASES,
     memory::CASES,
     dialects::CASES,
     bindings::CASES,
