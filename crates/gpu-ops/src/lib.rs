@@ -85,7 +85,7 @@ pub use gpu_core::{bf16, f16};
 
 pub use crate::dense::{Distances, Matmul, ProductInputs};
 pub use crate::elementwise::{Arithmetic, Comparisons, FloatFunctions, Logic};
-pub use crate::index::Indexing;
+pub use crate::index::{Indexing, Repeats};
 pub use crate::random::{Dropout, DropoutMask, Generator};
 pub use crate::reduce::{BoolReductions, Keep, LazyMap, Over, Reductions, Softmax, lazy_map};
 pub use crate::reduce_kind::Reduce;

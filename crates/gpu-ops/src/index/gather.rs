@@ -1,7 +1,7 @@
 //! Reading the elements that indices name.
 
-use gpu_core::internal::{Any, AnyArray, CheckIndices, Const, Grid, Launch, Out, RawTensor};
-use gpu_core::{DType, Result};
+use gpu_core::internal::{Any, AnyArray, CheckIndices, Const, Dims, Grid, Launch, Out, RawTensor};
+use gpu_core::{DType, Result, require};
 use gpu_ir::Value;
 
 use super::guard::{Guard, Pick};
@@ -23,11 +23,23 @@ pub(crate) fn gather(x: &RawTensor, dim: isize, index: &RawTensor) -> Result<Raw
 
 /// The slices of `x` along `dim` that a list names, in a new tensor.
 pub(crate) fn index_select(x: &RawTensor, dim: isize, index: &RawTensor) -> Result<RawTensor> {
+    select_slices("index_select", x, dim, index)
+}
+
+/// The rows of a matrix that `index` names, in its shape and with one more dim.
+pub(crate) fn embedding(weight: &RawTensor, index: &RawTensor) -> Result<RawTensor> {
+    require!(weight.rank() == 2, "`weight` has shape {:?}, and must be [count, width]", weight.shape());
+    let shape = Dims::shape(&[&index.shape()[..], &weight.shape()[1..]].concat())?;
+    select_slices("embedding", weight, 0, &index.flatten()?)?.reshape(&shape)
+}
+
+/// [`index_select`], which reports a bad index under the name `op`.
+pub(super) fn select_slices(op: &'static str, x: &RawTensor, dim: isize, index: &RawTensor) -> Result<RawTensor> {
     let slices = at_least_1d(x)?;
     let dim = slices.dim(dim)?;
-    let out = read("index_select", &slices, dim, &spread(index, slices.shape(), dim)?)?;
+    let out = read(op, &slices, dim, &spread(index, slices.shape(), dim)?)?;
     if out.is_empty() {
-        report_bad("index_select", index, slices.shape()[dim], &out)?;
+        report_bad(op, index, slices.shape()[dim], &out)?;
     }
     if x.rank() == 0 && out.len() == 1 { out.reshape(&[]) } else { Ok(out) }
 }

@@ -3,6 +3,7 @@
 mod atomic;
 mod gather;
 mod guard;
+mod repeat;
 mod runs;
 mod scatter;
 mod shapes;
@@ -14,9 +15,9 @@ mod update;
 use gpu_core::Result;
 use gpu_core::internal::{RawOperand, RawTensor};
 
-pub(crate) use self::gather::{gather, index_select};
-pub(crate) use self::scatter::{Scatter, segment_reduce};
-pub use self::typed::Indexing;
+pub(crate) use self::gather::{embedding, gather, index_select};
+pub(crate) use self::scatter::{Scatter, index_add, segment_reduce};
+pub use self::typed::{Indexing, Repeats};
 pub(crate) use self::update::Update;
 use crate::registry::{Call, Op};
 use crate::types::{ALL, INDICES};
@@ -30,6 +31,19 @@ pub(crate) const OPS: &[Op] = &[
     ),
     Op::new("index_select(x, index; dim)", ALL, "The slices along a dim that a list of indices names.", |call| {
         Ok(vec![index_select(call.input("x")?, call.parameter("dim")?, index(call)?)?])
+    }),
+    Op::new("embedding(weight, index)", ALL, "The rows of `weight` that `index` names, in its shape.", |call| {
+        Ok(vec![embedding(call.input("weight")?, index(call)?)?])
+    }),
+    Op::new("repeat_interleave(x, repeats; dim)", ALL, "Slice `i` along a dim, `repeats[i]` times.", |call| {
+        Ok(vec![repeat::repeat_interleave(
+            call.input("x")?,
+            call.input_of("repeats", INDICES)?,
+            call.parameter("dim")?,
+        )?])
+    }),
+    Op::new("index_add(x, index, src; dim)", ALL, "`x`, with slice `i` of `src` added to slice `index[i]`.", |call| {
+        Ok(vec![index_add(call.input("x")?, call.parameter("dim")?, index(call)?, call.input("src")?)?])
     }),
     Op::new(
         "scatter(x, index, src; dim)",

@@ -170,6 +170,21 @@ pub(crate) fn segment_reduce(src: &RawTensor, index: &RawTensor, segments: usize
     Ok(out)
 }
 
+/// A new tensor: `x`, with slice `i` of `src` along `dim` added to slice `index[i]`.
+pub(crate) fn index_add(x: &RawTensor, dim: isize, index: &RawTensor, src: &RawTensor) -> Result<RawTensor> {
+    let (whole, src) = (at_least_1d(x)?, at_least_1d(src)?);
+    let along = whole.dim(dim)?;
+    let spread = spread(index, whole.shape(), along)?;
+    let (shape, wanted) = (src.shape(), spread.shape());
+    require!(shape == wanted, "`src` has shape {shape:?}, and must be {wanted:?}: a slice of `x` for each index");
+    let out =
+        Scatter { op: "index_add", dim, index: &spread, src: RawOperand::Tensor(&src), update: Update::ADD }.onto(x)?;
+    if src.is_empty() {
+        report_bad("index_add", index, whole.shape()[along], &out)?;
+    }
+    Ok(out)
+}
+
 pub(super) fn tensor_of(operand: RawOperand<'_>) -> Option<&RawTensor> {
     match operand {
         RawOperand::Tensor(tensor) => Some(tensor),

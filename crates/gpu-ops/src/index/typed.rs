@@ -1,9 +1,10 @@
 //! The indexing ops as methods of a typed tensor.
 
-use gpu_core::internal::{RawOperand, op};
+use gpu_core::internal::{RawOperand, RawTensor, op};
 use gpu_core::{Backend, Element, Index, Result, Tensor, Value};
 
-use super::{Scatter, Update, gather, index_select, segment_reduce};
+use super::repeat::{repeat_each, repeat_interleave};
+use super::{Scatter, Update, embedding, gather, index_add, index_select, segment_reduce};
 use crate::Reduce;
 
 /// Reading and writing the elements that a tensor of `i64`, `i32` or `u32` indices names.
@@ -23,6 +24,10 @@ use crate::Reduce;
 /// let rows = Tensor::new(&device, &[1, 1, 0])?;
 /// assert_eq!(x.index_select(0, &rows)?.to_vec()?, [3, 4, 3, 4, 1, 2]);
 /// assert_eq!(x.gather(1, &rows.unsqueeze(1)?)?.to_vec()?, [2, 4, 5]);
+/// assert_eq!(x.embedding(&rows.unsqueeze(0)?)?.shape(), [1, 3, 2]);
+/// assert_eq!(x.repeat_interleave(&rows, 0)?.to_vec()?, [1, 2, 3, 4]);
+/// assert_eq!(rows.repeat_interleave(2, 0)?.to_vec()?, [1, 1, 1, 1, 0, 0]);
+/// assert_eq!(x.index_add(0, &rows, &x)?.to_vec()?, [6, 8, 7, 10, 5, 6]);
 /// assert_eq!(x.segment_reduce(&rows, 3, Reduce::Sum)?.to_vec()?, [5, 6, 4, 6, 0, 0]);
 ///
 /// let y = Tensor::new(&device, &[10, 20, 30])?;
@@ -46,6 +51,16 @@ pub trait Indexing<B: Backend, T: Element>: crate::sealed::Sealed + Sized {
 
     /// `out[i][j] = self[i][index[j]]`, for a list of indices. [Example](Self#example)
     fn index_select<I: Index>(&self, dim: isize, index: &Tensor<B, I>) -> Result<Self>;
+
+    /// The rows of this matrix that `index` names, in its shape and with one more dim. [Example](Self#example)
+    fn embedding<I: Index>(&self, index: &Tensor<B, I>) -> Result<Self>;
+
+    /// Each slice along `dim`, repeated: by one count, or by a tensor with a count for each, which waits for the
+    /// device. [Example](Self#example)
+    fn repeat_interleave(&self, repeats: impl Repeats<B>, dim: isize) -> Result<Self>;
+
+    /// A copy with `out[i][index[j]] += src[i][j]`, for a list of indices. [Example](Self#example)
+    fn index_add<I: Index>(&self, dim: isize, index: &Tensor<B, I>, src: &Self) -> Result<Self>;
 
     /// A copy with `out[i][index[i][j]] = src[i][j]`. Of duplicates one wins: the last, in deterministic mode.
     /// [Example](Self#example)
@@ -101,6 +116,18 @@ impl<B: Backend, T: Element> Indexing<B, T> for Tensor<B, T> {
         Self::from_op("index_select", || index_select(self.raw(), dim, index.raw()))
     }
 
+    fn embedding<I: Index>(&self, index: &Tensor<B, I>) -> Result<Self> {
+        Self::from_op("embedding", || embedding(self.raw(), index.raw()))
+    }
+
+    fn repeat_interleave(&self, repeats: impl Repeats<B>, dim: isize) -> Result<Self> {
+        Self::from_op("repeat_interleave", || repeats.repeat(self.raw(), dim))
+    }
+
+    fn index_add<I: Index>(&self, dim: isize, index: &Tensor<B, I>, src: &Self) -> Result<Self> {
+        Self::from_op("index_add", || index_add(self.raw(), dim, index.raw(), src.raw()))
+    }
+
     fn scatter<I: Index>(&self, dim: isize, index: &Tensor<B, I>, src: &Self) -> Result<Self> {
         onto(self, of_tensor("scatter", dim, index, src, Update::Assign))
     }
@@ -149,6 +176,29 @@ impl<B: Backend, T: Element> Indexing<B, T> for Tensor<B, T> {
 
     fn segment_reduce<I: Index>(&self, index: &Tensor<B, I>, segments: usize, reduce: Reduce) -> Result<Self> {
         Self::from_op("segment_reduce", || segment_reduce(self.raw(), index.raw(), segments, reduce))
+    }
+}
+
+/// How often [`Indexing::repeat_interleave`] repeats: a `usize`, or a reference to a tensor of counts.
+pub trait Repeats<B>: sealed::Repeat {}
+
+mod sealed {
+    pub trait Repeat {
+        fn repeat(self, x: &super::RawTensor, dim: isize) -> super::Result<super::RawTensor>;
+    }
+}
+
+impl<B> Repeats<B> for usize {}
+impl sealed::Repeat for usize {
+    fn repeat(self, x: &RawTensor, dim: isize) -> Result<RawTensor> {
+        repeat_each(x, self, dim)
+    }
+}
+
+impl<B: Backend, I: Index> Repeats<B> for &Tensor<B, I> {}
+impl<B: Backend, I: Index> sealed::Repeat for &Tensor<B, I> {
+    fn repeat(self, x: &RawTensor, dim: isize) -> Result<RawTensor> {
+        repeat_interleave(x, self.raw(), dim)
     }
 }
 

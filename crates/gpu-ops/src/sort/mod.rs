@@ -28,6 +28,10 @@ pub(crate) const OPS: &[Op] = &[
             Ok(<[_; 2]>::from(sort(call.input("x")?, call.parameter("dim")?, descending)?).into())
         },
     ),
+    Op::new("argsort(x; dim, [descending])", ALL, "The indices of `sort`.", |call| {
+        let descending = call.optional_parameter("descending")?.unwrap_or(false);
+        Ok(vec![sort(call.input("x")?, call.parameter("dim")?, descending)?.1])
+    }),
     Op::new(
         "topk(x; k, dim, [largest]) -> values, indices",
         ALL,
@@ -39,8 +43,8 @@ pub(crate) const OPS: &[Op] = &[
     ),
 ];
 
-/// Sorting along a dim of up to 2³¹ elements. Each method gives the values, and the index along the dim that each came
-/// from. Equal elements keep their order, `-0.0` equals `0.0`, and NaN is the largest.
+/// Sorting along a dim of up to 2³¹ elements. Most methods give the values, and the index along the dim that each
+/// came from. Equal elements keep their order, `-0.0` equals `0.0`, and NaN is the largest.
 ///
 /// # Example
 ///
@@ -51,6 +55,8 @@ pub(crate) const OPS: &[Op] = &[
 /// let (values, indices) = x.sort(0)?;
 /// assert_eq!((values.to_vec()?, indices.to_vec()?), (vec![-1, 2, 2, 7], vec![1, 0, 3, 2]));
 /// assert_eq!(x.sort_descending(0)?.1.to_vec()?, [2, 0, 3, 1]);
+/// assert_eq!(x.argsort(0)?.to_vec()?, [1, 0, 3, 2]);
+/// assert_eq!(x.argsort_descending(0)?.to_vec()?, [2, 0, 3, 1]);
 /// assert_eq!(x.topk(2, 0)?.0.to_vec()?, [7, 2]);
 /// assert_eq!(x.topk_smallest(2, 0)?.0.to_vec()?, [-1, 2]);
 /// # Ok::<(), gpu_ops::Error>(())
@@ -61,6 +67,12 @@ pub trait Sorting<B: Backend, T: Element>: crate::sealed::Sealed + Sized {
 
     /// From the largest to the smallest. [Example](Self#example)
     fn sort_descending(&self, dim: isize) -> Result<(Self, Tensor<B, i64>)>;
+
+    /// The indices of [`sort`](Self::sort). [Example](Self#example)
+    fn argsort(&self, dim: isize) -> Result<Tensor<B, i64>>;
+
+    /// The indices of [`sort_descending`](Self::sort_descending). [Example](Self#example)
+    fn argsort_descending(&self, dim: isize) -> Result<Tensor<B, i64>>;
 
     /// The first `k` of [`sort_descending`](Self::sort_descending), without sorting the rest. [Example](Self#example)
     fn topk(&self, k: usize, dim: isize) -> Result<(Self, Tensor<B, i64>)>;
@@ -76,6 +88,14 @@ impl<B: Backend, T: Element> Sorting<B, T> for Tensor<B, T> {
 
     fn sort_descending(&self, dim: isize) -> Result<(Self, Tensor<B, i64>)> {
         typed("sort", || sort(self.raw(), dim, true))
+    }
+
+    fn argsort(&self, dim: isize) -> Result<Tensor<B, i64>> {
+        Tensor::from_op("argsort", || Ok(sort(self.raw(), dim, false)?.1))
+    }
+
+    fn argsort_descending(&self, dim: isize) -> Result<Tensor<B, i64>> {
+        Tensor::from_op("argsort", || Ok(sort(self.raw(), dim, true)?.1))
     }
 
     fn topk(&self, k: usize, dim: isize) -> Result<(Self, Tensor<B, i64>)> {

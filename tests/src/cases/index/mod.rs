@@ -4,12 +4,13 @@ mod edges;
 mod gather;
 mod refusals;
 mod scatter;
+mod slices;
 
 use gpu_ops::Reduce;
 
 use crate::support::*;
 
-pub const FILES: &[&[Case]] = &[gather::CASES, scatter::CASES, edges::CASES, refusals::CASES];
+pub const FILES: &[&[Case]] = &[gather::CASES, scatter::CASES, slices::CASES, edges::CASES, refusals::CASES];
 
 const INDICES: [DType; 3] = [I64, I32, U32];
 const REDUCES: [Reduce; 5] = [Reduce::Sum, Reduce::Mean, Reduce::Prod, Reduce::Min, Reduce::Max];

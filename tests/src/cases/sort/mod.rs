@@ -17,6 +17,7 @@ cases![
     tiles_in_several_blocks,
     special_floats_keep_their_bits,
     integers_at_their_limits,
+    argsort_is_stable,
     topk_of_views,
     topk_through_groups,
     topk_with_more_candidates_than_a_workgroup_holds,
@@ -58,6 +59,16 @@ fn check(
 
 fn check_rows(device: &Device, x: &Host, k: Option<usize>, descending: bool) -> Result<()> {
     check(device, (x, &x.upload(device)?), k, 1, descending)
+}
+
+fn argsort_is_stable(device: &Device) -> Result<()> {
+    let x = awkward(&mut Rng::with_seed(9), F32, &[3, 50]);
+    let tensor = x.upload(device)?;
+    [false, true].into_iter().try_for_each(|descending| {
+        let want = map_lines(&x, 1, |line| stable_order(line, descending).into_iter().map(|at| at as f64).collect());
+        let got = run_one(device, "argsort", &[("x", &tensor)], &[("dim", &1), ("descending", &descending)])?;
+        expect_equal(&got, &Host { dtype: I64, ..want })
+    })
 }
 
 /// Values that differ in all their bits, among many ties, NaNs and infinities.
