@@ -52,12 +52,12 @@ struct Layout {
 }
 
 impl Layout {
-    fn new(operands: &[&RawTensor], leader: usize, starts: &Walk, along: &Walk) -> Self {
+    fn new(operands: &[&RawTensor], leader: usize, starts: &Walk, along: &Walk, may_cross: bool) -> Self {
         let inner_stride = |walk: &Walk| match walk.strides(leader).last() {
             Some(&stride) if stride > 0 && walk.count() > 1 => stride,
             _ => usize::MAX,
         };
-        let across = inner_stride(starts) < inner_stride(along);
+        let across = may_cross && inner_stride(starts) < inner_stride(along);
         let (walk, other) = if across { (starts, along) } else { (along, starts) };
         let inner = walk.shape().len() - 1;
         let access = |operand: usize, width: u32| {
@@ -122,6 +122,15 @@ pub(crate) struct Lines {
 impl Lines {
     /// Lines along `dims`, each a single chunk. An invocation takes up to about `elements` in a step.
     pub fn new(operands: &[&RawTensor], dims: &[usize], workgroup: u32, elements: u32) -> Self {
+        Self::planned(operands, dims, workgroup, elements, true)
+    }
+
+    /// As [`new`](Self::new), but a team holds one line however memory lies.
+    pub fn one_by_one(operands: &[&RawTensor], dims: &[usize], workgroup: u32, elements: u32) -> Self {
+        Self::planned(operands, dims, workgroup, elements, false)
+    }
+
+    fn planned(operands: &[&RawTensor], dims: &[usize], workgroup: u32, elements: u32, may_cross: bool) -> Self {
         let shape = *operands[0].shape();
         // The operand with the most to read decides the order.
         let distinct = |operand: &RawTensor| -> usize {
@@ -137,7 +146,7 @@ impl Lines {
         let (kept_dims, line_dims) = (in_memory_order(false), in_memory_order(true));
         let strides = || operands.iter().map(|operand| operand.strides());
         let (starts, along) = (walk(&shape, &kept_dims, strides()), walk(&shape, &line_dims, strides()));
-        let layout = Layout::new(operands, leader, &starts, &along);
+        let layout = Layout::new(operands, leader, &starts, &along, may_cross);
         let workgroup = knob("lines_workgroup").map_or(workgroup, |size| size as u32);
         let elements = knob("lines_elements").map_or(elements, |count| count as u32);
         let teams = Teams::new(&layout, &starts, along.count(), workgroup, elements);
@@ -177,6 +186,11 @@ impl Lines {
         Grid { groups: self.line_groups() * self.chunks(), size: self.teams.workgroup }
     }
 
+    /// For uncut lines, and a kernel that [takes turns](Tile::for_each_turn): about `groups`, if there are more.
+    pub fn grid_of(&self, groups: usize) -> Grid {
+        Grid { groups: self.line_groups().min(groups).max(self.line_groups().div_ceil(MAX_STEPS)), ..self.grid() }
+    }
+
     /// The shape of a tensor with an element for each chunk of each line.
     pub fn chunks_shape(&self) -> Dims {
         let shape = self.line_dims.iter().fold(self.shape, |shape, &dim| shape.with(dim, 1));
@@ -200,7 +214,7 @@ impl Lines {
         (self.teams.size * self.teams.runs * self.layout.run_length()) as usize
     }
 
-    fn lines_per_group(&self) -> usize {
+    pub fn lines_per_group(&self) -> usize {
         (self.teams.workgroup / self.teams.size * self.layout.lines()) as usize
     }
 
@@ -254,11 +268,20 @@ impl Argument for Lines {
     fn trace(&self, tracer: &mut Tracer) -> Tile {
         let (starts, along, count, length, chunk_length, line_groups, (layout, teams)) = self.arguments().trace(tracer);
         let (chunk, line_group) = line_groups.div_rem(gpu_ir::group_id());
-        let line = (line_group * (teams.workgroup / teams.size) + teams.own_number()) * layout.lines();
-        // A team past the last line repeats it, so that it needs no branch around its loads and barriers.
-        let first_line = line.min(count - layout.lines());
-        let line_starts = starts.at(first_line);
-        let has_lines = line.lt(count);
-        Tile { starts, along, length, chunk_length, layout, teams, chunk, first_line, line_starts, has_lines }
+        let (first_line, line_starts, has_lines) = (0.into(), Vec::new(), false.into());
+        let tile = Tile {
+            starts,
+            along,
+            count,
+            length,
+            chunk_length,
+            layout,
+            teams,
+            chunk,
+            first_line,
+            line_starts,
+            has_lines,
+        };
+        tile.moved_to(line_group)
     }
 }

@@ -1,16 +1,19 @@
 //! An invocation's share of some [`Lines`](super::Lines), inside a kernel.
 
 use gpu_core::internal::{Any, AnyArray, Offsets};
-use gpu_ir::{Value, branch, for_range, local_id, subgroup, when};
+use gpu_ir::{Value, branch, for_range, group_count, group_id, local_id, subgroup, when};
 
 use super::{Access, Layout, Teams};
 use crate::collective::{StateVar, Team};
 
 /// Loads give, and stores take, a `Vec` for each line that the team holds, with this invocation's elements of it in
 /// order. Every access stays within its operand and is aligned.
+#[derive(Clone)]
 pub(crate) struct Tile {
     pub(super) starts: Offsets,
     pub(super) along: Offsets,
+    /// The number of lines.
+    pub(super) count: Value<usize>,
     pub(super) length: Value<usize>,
     pub(super) chunk_length: Value<usize>,
     pub(super) layout: Layout,
@@ -84,6 +87,22 @@ impl Teams {
 }
 
 impl Tile {
+    /// The share that this invocation has of the lines of another workgroup.
+    pub(super) fn moved_to(&self, line_group: Value<usize>) -> Self {
+        let (teams, lines) = (self.teams, self.layout.lines());
+        let line = (line_group * (teams.workgroup / teams.size) + teams.own_number()) * lines;
+        // A team past the last line repeats it, so that it needs no branch around its loads and barriers.
+        let first_line = line.min(self.count - lines);
+        Self { first_line, line_starts: self.starts.at(first_line), has_lines: line.lt(self.count), ..self.clone() }
+    }
+
+    /// Loops over the lines that fall to this workgroup in a [smaller grid](super::Lines::grid_of).
+    pub fn for_each_turn(&self, body: impl FnOnce(&Self)) {
+        let lines_per_group = self.teams.workgroup / self.teams.size * self.layout.lines();
+        let line_groups = (self.count - 1) / lines_per_group + 1;
+        for_range(group_id(), line_groups, group_count(), |line_group| body(&self.moved_to(line_group)));
+    }
+
     pub fn team(&self) -> Team {
         Team::interleaved(self.teams.size, self.teams.spacing)
     }

@@ -14,6 +14,7 @@ use gpu_ir::internal::Fragment;
 
 pub use self::over::{Keep, Over};
 pub(crate) use self::pass::{Pass, Reads};
+pub(crate) use self::range::Unit;
 pub(crate) use self::reducer::{Extreme, Reducer};
 pub(crate) use self::softmax::{SoftmaxOutput, softmax};
 pub(crate) use self::table::OPS;

@@ -14,7 +14,7 @@ fn layout(ty: Type) -> (u32, i32) {
 
 /// A power of two that is normal, as is its inverse. Scaling by one rounds nothing.
 #[derive(Clone, Copy)]
-pub(super) struct Unit(pub Any);
+pub(crate) struct Unit(pub Any);
 
 impl Unit {
     pub fn least(ty: Type) -> Self {
