@@ -39,6 +39,15 @@ impl<T: Kind> Var<T> {
         Self { node: apply(Op::NewVariable, &[value.into().node]), kind: PhantomData }
     }
 
+    /// The variable itself, in the place of a value, which only [`of`](Self::of) may take.
+    pub(crate) fn handle(self) -> Value<T> {
+        Value::new(self.node)
+    }
+
+    pub(crate) fn of(handle: Value<T>) -> Self {
+        Self { node: handle.node, kind: PhantomData }
+    }
+
     /// The value at this point.
     pub fn get(self) -> Value<T> {
         Value::new(apply(Op::Get, &[self.node]))

@@ -28,6 +28,7 @@ mod node;
 mod op;
 mod operators;
 mod rewrite;
+mod slope;
 pub mod subgroup;
 mod target;
 mod value;
@@ -46,10 +47,11 @@ pub mod internal {
     pub use crate::builder::{BuildError, Options, build, fail};
     pub use crate::code::Type;
     pub use crate::control::{exit, hoisted, in_loop, leave_loop};
-    pub use crate::fragment::Fragment;
+    pub use crate::fragment::{Backward, Fragment, Gradient, Read};
     pub use crate::grid::{allow_rough_division, argument, hint_product, hint_resident_groups, reuse_results};
     pub use crate::kind::{Dyn, Format};
     pub use crate::math::pair::Pair;
     pub use crate::math::roots::rough_rsqrt;
-    pub use crate::value::call;
+    pub use crate::slope::{Slope, relu as relu_slope, sigmoid as sigmoid_slope, tanh as tanh_slope};
+    pub use crate::value::{call, call_with_slopes};
 }

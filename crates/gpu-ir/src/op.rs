@@ -6,9 +6,10 @@ use crate::code::{Binary, Compare, Type, Unary};
 use crate::kind::Dyn;
 use crate::node::Node;
 use crate::rewrite::rewrite;
+use crate::slope::Slopes;
 
 /// A library function of up to three values of one type, to that type.
-pub(crate) type Function = fn(&[Value<Dyn>]) -> Value<Dyn>;
+pub type Function = fn(&[Value<Dyn>]) -> Value<Dyn>;
 
 /// A step that a closure records and a kernel rewrites for its target.
 #[derive(Clone, Copy, Debug, Hash)]
@@ -21,7 +22,8 @@ pub(crate) enum Op {
     Cast(Type),
     CastInRange(Type),
     Bitcast(Type),
-    Call(Function),
+    /// A library function, and its derivative if it has one.
+    Call(Function, Option<Slopes>),
     NewVariable,
     Get,
     Set,

@@ -20,7 +20,7 @@ pub(crate) fn rewrite(op: Op, inputs: &[Node], ty: Type) -> Node {
         Op::Cast(_) if inputs[0].ty.is_float() && ty.is_integer() => saturate(input(0), ty),
         Op::Cast(_) | Op::CastInRange(_) => convert(input(0), ty),
         Op::Bitcast(_) => bitcast(input(0), ty),
-        Op::Call(function) => function(&(0..inputs.len()).map(input).collect::<Vec<_>>()),
+        Op::Call(function, _) => function(&(0..inputs.len()).map(input).collect::<Vec<_>>()),
         Op::Get => match with_builder(|builder| builder.variable(inputs[0])) {
             Some(variable) => Any::new(emit(ty, [], |[]| Expression::Get(variable))),
             None => Any::new(Node::nothing(ty)),

@@ -6,7 +6,8 @@ use crate::builder::with_builder;
 use crate::code::{Binary, Compare, Type, Unary};
 use crate::kind::{Dyn, FloatKind, Format, IntegerKind, IntoValue, Kind, NumberKind, Scalar};
 use crate::node::{Node, Source};
-use crate::op::{Op, apply};
+use crate::op::{Function, Op, apply};
+use crate::slope::{self, Slope, Slopes};
 
 /// One invocation's value of type `T`, known only when the kernel runs.
 ///
@@ -36,10 +37,16 @@ impl<T: Scalar> From<T> for Value<T> {
 }
 
 /// Calls a library function of up to three values. A traced closure records it as one step, so the function's own
-/// constants stay compiled in and tracing stays quick.
-pub fn call<T: Kind, const N: usize>(function: fn(&[Value<Dyn>]) -> Value<Dyn>, inputs: [Value<T>; N]) -> Value<T> {
+/// constants stay compiled in and tracing stays quick. Differentiating it is an error.
+pub fn call<T: Kind, const N: usize>(function: Function, inputs: [Value<T>; N]) -> Value<T> {
     const { assert!(N >= 1 && N <= 3) };
-    Value::new(apply(Op::Call(function), &inputs.map(|input| input.node)))
+    Value::new(apply(Op::Call(function, None), &inputs.map(|input| input.node)))
+}
+
+/// [`call`], with the function's derivative: that of its meaning, and not of the polynomial that computes it.
+pub fn call_with_slopes<T: Kind, const N: usize>(function: Function, slopes: Slopes, inputs: [Value<T>; N]) -> Value<T> {
+    const { assert!(N >= 1 && N <= 3) };
+    Value::new(apply(Op::Call(function, Some(slopes)), &inputs.map(|input| input.node)))
 }
 
 impl<T: Kind> Value<T> {
@@ -162,10 +169,12 @@ impl<T: Kind> Value<T> {
     /// What storing the value in this format and loading it again would give.
     pub fn round_to(self, format: Format) -> Value<Dyn> {
         let value = self.cast_to(format.register());
-        match format {
-            Format::F16 | Format::Bf16 => Value::decode(value.encode(format), format),
-            _ => value,
-        }
+        let round: Function = match format {
+            Format::F16 => |x| x[0].encode(Format::F16).decode(Format::F16),
+            Format::Bf16 => |x| x[0].encode(Format::Bf16).decode(Format::Bf16),
+            _ => return value,
+        };
+        call_with_slopes(round, |_, _, _| Some(Slope::ONE), [value])
     }
 }
 
@@ -223,25 +232,24 @@ impl<T: NumberKind> Value<T> {
 
     /// The smaller value, or NaN if either is.
     pub fn minimum(self, other: impl IntoValue<T>) -> Self {
-        let other = self.like(other);
-        if self.ty().is_float() { (self.lt(other) | self.is_nan()).select(self, other) } else { self.min(other) }
+        let least: Function = |x| (x[0].lt(x[1]) | x[0].is_nan()).select(x[0], x[1]);
+        if self.ty().is_float() { call_with_slopes(least, slope::minimum, [self, self.like(other)]) } else { self.min(other) }
     }
 
     /// The larger value, or NaN if either is.
     pub fn maximum(self, other: impl IntoValue<T>) -> Self {
-        let other = self.like(other);
-        if self.ty().is_float() { (self.gt(other) | self.is_nan()).select(self, other) } else { self.max(other) }
+        let most: Function = |x| (x[0].gt(x[1]) | x[0].is_nan()).select(x[0], x[1]);
+        if self.ty().is_float() { call_with_slopes(most, slope::maximum, [self, self.like(other)]) } else { self.max(other) }
     }
 
     /// `self.maximum(low).minimum(high)`: NaN stays NaN.
     pub fn clamp(self, low: impl IntoValue<T>, high: impl IntoValue<T>) -> Self {
-        self.maximum(low).minimum(high)
+        call_with_slopes(|x| x[0].maximum(x[1]).minimum(x[2]), slope::clamp, [self, self.like(low), self.like(high)])
     }
 
     /// `self.maximum(0)`.
     pub fn relu(self) -> Self {
-        let zero = self.constant(0);
-        self.lt(zero).select(zero, self)
+        call_with_slopes(|x| x[0].lt(0).select(x[0].like(0), x[0]), |_, y, _| Some(slope::relu(y)), [self])
     }
 
     /// `self * self`.
@@ -287,6 +295,11 @@ impl<T: FloatKind> Value<T> {
         Self::new(apply(Op::Fma, &[self.node, factor.into_node(self.ty()), addend.into_node(self.ty())]))
     }
 
+    /// The same value, through which no gradient passes.
+    pub fn detach(self) -> Self {
+        call_with_slopes(|x| x[0], |_, _, _| None, [self])
+    }
+
     /// The square root.
     pub fn sqrt(self) -> Self {
         self.unary(Unary::Sqrt)
@@ -309,7 +322,7 @@ impl<T: FloatKind> Value<T> {
             let (bits, sign_bit) = (|i: usize| inputs[i].bitcast_to(ty.unsigned()), 1u64 << (ty.bytes() * 8 - 1));
             (bits(0) & (sign_bit - 1) | bits(1) & sign_bit).bitcast_to(ty)
         };
-        call(copy, [self, self.like(sign)])
+        call_with_slopes(copy, slope::copysign, [self, self.like(sign)])
     }
 }
 

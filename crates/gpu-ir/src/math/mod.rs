@@ -16,14 +16,29 @@ pub(crate) mod roots;
 mod tables;
 mod trig;
 
+use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LOG2_E, LOG10_E};
+
 use crate::kind::{FloatKind, IntoValue, NumberKind};
-use crate::value::{Value, call};
+use crate::op::Function;
+use crate::slope::{self, Slope};
+use crate::value::{Value, call_with_slopes};
+
+/// The derivative of a function of one value, from its input and its result.
+macro_rules! unary {
+    (|$x:pat_param, $y:pat_param| $slope:expr) => {
+        |inputs, $y, _| {
+            let $x = inputs[0];
+            Some(Slope::from($slope))
+        }
+    };
+}
 
 macro_rules! functions {
-    ($($(#[$doc:meta])* $module:ident::$name:ident($($other:ident)?);)*) => {$(
+    ($($(#[$doc:meta])* $module:ident::$name:ident($($other:ident)?) => $slopes:expr;)*) => {$(
         $(#[$doc])*
         pub fn $name(self $(, $other: impl IntoValue<T>)?) -> Self {
-            call(|inputs| functions!(@call $module::$name, inputs $(, $other)?), [self $(, self.like($other))?])
+            let function: Function = |inputs| functions!(@call $module::$name, inputs $(, $other)?);
+            call_with_slopes(function, $slopes, [self $(, self.like($other))?])
         }
     )*};
     (@call $function:path, $inputs:ident) => { float::checked($inputs[0], $function) };
@@ -35,62 +50,62 @@ macro_rules! functions {
 impl<T: FloatKind> Value<T> {
     functions! {
         /// e to this power.
-        exponential::exp();
+        exponential::exp() => unary!(|_, y| y);
         /// 2 to this power.
-        exponential::exp2();
+        exponential::exp2() => unary!(|_, y| y * LN_2);
         /// `exp(self) - 1`, accurate near zero too.
-        exponential::expm1();
+        exponential::expm1() => unary!(|x, _| x.exp());
         /// The hyperbolic sine.
-        exponential::sinh();
+        exponential::sinh() => unary!(|x, _| x.cosh());
         /// The hyperbolic cosine.
-        exponential::cosh();
+        exponential::cosh() => unary!(|x, _| x.sinh());
         /// The hyperbolic tangent.
-        exponential::tanh();
+        exponential::tanh() => unary!(|_, y| slope::tanh(y));
         /// The natural logarithm.
-        logarithm::log();
+        logarithm::log() => unary!(|x, _| 1 / x);
         /// The logarithm to base 2.
-        logarithm::log2();
+        logarithm::log2() => unary!(|x, _| LOG2_E / x);
         /// The logarithm to base 10.
-        logarithm::log10();
+        logarithm::log10() => unary!(|x, _| LOG10_E / x);
         /// `log(1 + self)`, accurate near zero too.
-        logarithm::log1p();
+        logarithm::log1p() => unary!(|x, _| 1 / (x + 1));
         /// This value to a power. A negative value has only whole powers; others give NaN.
-        logarithm::pow(exponent);
+        logarithm::pow(exponent) => slope::pow;
         /// The sine of an angle in radians.
-        trig::sin();
+        trig::sin() => unary!(|x, _| x.cos());
         /// The cosine of an angle in radians.
-        trig::cos();
+        trig::cos() => unary!(|x, _| -x.sin());
         /// The tangent of an angle in radians.
-        trig::tan();
+        trig::tan() => unary!(|_, y| y.fma(y, 1));
         /// The inverse sine, from -π/2 to π/2.
-        inverse_trig::asin();
+        inverse_trig::asin() => unary!(|x, _| ((1 - x) * (1 + x)).rsqrt());
         /// The inverse cosine, from 0 to π.
-        inverse_trig::acos();
+        inverse_trig::acos() => unary!(|x, _| -((1 - x) * (1 + x)).rsqrt());
         /// The inverse tangent, from -π/2 to π/2.
-        inverse_trig::atan();
+        inverse_trig::atan() => unary!(|x, _| 1 / x.fma(x, 1));
         /// The angle of the point `(x, self)`, from -π to π.
-        inverse_trig::atan2(x);
+        inverse_trig::atan2(x) => slope::atan2;
         /// `1 / sqrt(self)`.
-        roots::rsqrt();
+        roots::rsqrt() => unary!(|_, y| y * y * y * -0.5);
         /// The cube root.
-        roots::cbrt();
+        roots::cbrt() => unary!(|_, y| 1 / (y * y * 3));
         /// `sqrt(self² + other²)`, without overflow or underflow on the way.
-        roots::hypot(other);
+        roots::hypot(other) => slope::hypot;
         /// The error function.
-        activation::erf();
+        activation::erf() => unary!(|x, _| (-x * x).exp() * FRAC_2_SQRT_PI);
         /// `1 / (1 + exp(-self))`.
-        activation::sigmoid();
+        activation::sigmoid() => unary!(|_, y| slope::sigmoid(y));
         /// `self * sigmoid(self)`. As in PyTorch, negative infinity gives NaN.
-        activation::silu();
+        activation::silu() => unary!(|x, _| slope::silu(x));
         /// `self * (1 + erf(self / √2)) / 2`, accurate in the negative tail too. As in PyTorch, negative infinity
         /// gives NaN.
-        activation::gelu();
+        activation::gelu() => unary!(|x, _| slope::gelu(x));
     }
 }
 
 impl<T: NumberKind> Value<T> {
     /// The remainder with the divisor's sign, as Python's `%`. A zero divisor gives 0 for integers and NaN for floats.
     pub fn remainder(self, divisor: impl IntoValue<T>) -> Self {
-        call(|inputs| division::remainder(inputs[0], inputs[1]), [self, self.like(divisor)])
+        call_with_slopes(|x| division::remainder(x[0], x[1]), slope::remainder, [self, self.like(divisor)])
     }
 }

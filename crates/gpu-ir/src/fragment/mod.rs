@@ -1,9 +1,13 @@
 //! Closures traced once per call, cheaply, and inlined into kernels only when a new one is needed.
 
+mod backward;
+mod prune;
+
 use std::hash::{Hash, Hasher};
 
 use smallvec::SmallVec;
 
+pub use self::backward::{Backward, Gradient, Read};
 use crate::Value;
 use crate::builder::{BuildError, Context, MAX_INSTRUCTIONS, fail, new_owner, within};
 use crate::code::Type;
@@ -11,7 +15,7 @@ use crate::kind::Dyn;
 use crate::node::{Node, Source};
 use crate::op::{Op, apply};
 
-#[derive(Clone, Copy, Debug, Hash)]
+#[derive(Clone, Copy, Debug, Hash, PartialEq)]
 enum Input {
     /// A parameter, or after those the result of a step.
     Slot(u32),
@@ -43,6 +47,8 @@ struct Lists {
 pub(crate) struct Trace {
     lists: Box<Lists>,
     owner: u32,
+    /// Whether numbers are compiled in, and not captured.
+    pins: bool,
     error: Option<String>,
 }
 
@@ -79,6 +85,7 @@ impl Trace {
     fn input(&mut self, node: Node) -> Input {
         match node.source {
             Source::Constant(bits) => Input::Constant(node.ty, bits),
+            Source::Literal(bits) if self.pins => Input::Constant(node.ty, bits),
             Source::Literal(bits) => {
                 self.lists.captured.push((node.ty, bits));
                 Input::Captured(self.lists.captured.len() as u32 - 1)
@@ -98,7 +105,23 @@ impl Fragment {
         parameters: impl IntoIterator<Item = Type>,
         body: impl FnOnce(&[Value<Dyn>]) -> R,
     ) -> Result<Self, BuildError> {
-        let (mut trace, mut results) = (Trace { lists: Box::default(), owner: new_owner(), error: None }, None);
+        Self::run_trace(false, parameters, body)
+    }
+
+    /// [`trace`](Self::trace), with all numbers compiled in.
+    fn trace_pinned(
+        parameters: impl IntoIterator<Item = Type>,
+        body: impl FnOnce(&[Value<Dyn>]) -> Vec<Value<Dyn>>,
+    ) -> Result<Self, BuildError> {
+        Self::run_trace(true, parameters, body)
+    }
+
+    fn run_trace<R: AsRef<[Value<Dyn>]>>(
+        pins: bool,
+        parameters: impl IntoIterator<Item = Type>,
+        body: impl FnOnce(&[Value<Dyn>]) -> R,
+    ) -> Result<Self, BuildError> {
+        let (mut trace, mut results) = (Trace { lists: Box::default(), owner: new_owner(), pins, error: None }, None);
         let mut inputs = SmallVec::<[_; 8]>::new();
         parameters.into_iter().for_each(|ty| inputs.push(trace.parameter(ty)));
         match (within(Context::Closure(trace), || results = Some(body(&inputs))), results) {
@@ -115,6 +138,12 @@ impl Fragment {
     /// The type and bits of each number that the closure used.
     pub fn captured(&self) -> &[(Type, u64)] {
         &self.0.captured
+    }
+
+    /// Adds the steps, with their own numbers, to the closure being traced.
+    pub fn call(&self, inputs: &[Value<Dyn>]) -> Vec<Value<Dyn>> {
+        let number = |&(ty, bits): &(Type, u64)| Value::new(Node { ty, source: Source::Literal(bits) });
+        self.inline(inputs, &self.0.captured.iter().map(number).collect::<Vec<_>>())
     }
 
     /// Adds the steps to the kernel being built, with `captured` standing for [`captured`](Self::captured).
