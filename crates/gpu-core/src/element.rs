@@ -26,6 +26,15 @@ impl<T: Float> TotalsIn<T> for T {}
 impl<T: Index> TotalsIn<i64> for T {}
 impl TotalsIn<i64> for bool {}
 
+/// An element type that a model of the float type `T` may hold: `T` itself, the integers and `bool`.
+pub trait Beside<T>: Element {}
+
+impl<T: Float> Beside<T> for T {}
+impl<T> Beside<T> for i32 {}
+impl<T> Beside<T> for i64 {}
+impl<T> Beside<T> for u32 {}
+impl<T> Beside<T> for bool {}
+
 mod sealed {
     pub trait Bytes: bytemuck::NoUninit {
         /// A type of the same size for which any bytes are valid.

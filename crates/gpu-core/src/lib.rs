@@ -9,6 +9,7 @@
 // First, so that a tensor's own methods lead its page in the docs.
 mod tensor;
 
+mod autodiff;
 mod backend;
 mod device;
 mod dlpack;
@@ -50,16 +51,18 @@ type Few<T> = smallvec::SmallVec<[T; 4]>;
 /// What this workspace's backends and ops need of this crate. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::autodiff::{Back, Draws, Gradients, Saved, SumTo, Tape, Tracked, any_tracked, is_repeated, once};
     pub use crate::backend::{Binding, Dispatch, Driver};
     pub use crate::dlpack::{AddressSpace, Addressed};
     pub use crate::effort::{effort, most_effort, work_of};
+    pub use crate::element::Beside;
     pub use crate::error::op;
     pub use crate::knob::{knob, with_knob};
     pub use crate::launch::{
         Argument, Binder, CheckIndices, Closure, Const, Divider, Divisor, Grid, IndexChecker, Launch, Offsets, Out,
         Tracer, Walk,
     };
-    pub use crate::map::{RawOperand, map_one, map_raw, map_raw_into, map_traced, trace};
+    pub use crate::map::{MapRule, RawOperand, map_one, map_raw, map_raw_into, map_traced, trace};
     pub use crate::product::Product;
     pub use crate::raw::{Dims, Placement, RawTensor, broadcast_shapes, common_dtype, resolve_dim};
     pub use crate::runtime::{Runtime, Testing, forbid, lock, unrecorded};

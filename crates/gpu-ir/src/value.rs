@@ -44,7 +44,11 @@ pub fn call<T: Kind, const N: usize>(function: Function, inputs: [Value<T>; N]) 
 }
 
 /// [`call`], with the function's derivative: that of its meaning, and not of the polynomial that computes it.
-pub fn call_with_slopes<T: Kind, const N: usize>(function: Function, slopes: Slopes, inputs: [Value<T>; N]) -> Value<T> {
+pub fn call_with_slopes<T: Kind, const N: usize>(
+    function: Function,
+    slopes: Slopes,
+    inputs: [Value<T>; N],
+) -> Value<T> {
     const { assert!(N >= 1 && N <= 3) };
     Value::new(apply(Op::Call(function, Some(slopes)), &inputs.map(|input| input.node)))
 }
@@ -233,13 +237,21 @@ impl<T: NumberKind> Value<T> {
     /// The smaller value, or NaN if either is.
     pub fn minimum(self, other: impl IntoValue<T>) -> Self {
         let least: Function = |x| (x[0].lt(x[1]) | x[0].is_nan()).select(x[0], x[1]);
-        if self.ty().is_float() { call_with_slopes(least, slope::minimum, [self, self.like(other)]) } else { self.min(other) }
+        if self.ty().is_float() {
+            call_with_slopes(least, slope::minimum, [self, self.like(other)])
+        } else {
+            self.min(other)
+        }
     }
 
     /// The larger value, or NaN if either is.
     pub fn maximum(self, other: impl IntoValue<T>) -> Self {
         let most: Function = |x| (x[0].gt(x[1]) | x[0].is_nan()).select(x[0], x[1]);
-        if self.ty().is_float() { call_with_slopes(most, slope::maximum, [self, self.like(other)]) } else { self.max(other) }
+        if self.ty().is_float() {
+            call_with_slopes(most, slope::maximum, [self, self.like(other)])
+        } else {
+            self.max(other)
+        }
     }
 
     /// `self.maximum(low).minimum(high)`: NaN stays NaN.

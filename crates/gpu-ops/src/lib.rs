@@ -1,4 +1,4 @@
-//! Dense, indexing, sparse and graph ops, written once for CUDA, Vulkan, Level Zero and the CPU. There is no autograd.
+//! Dense, indexing, sparse and graph ops, written once for CUDA, Vulkan, Level Zero and the CPU, and their gradients.
 //!
 //! Depend on this crate and on a backend: `gpu-cuda`, `gpu-vulkan`, `gpu-levelzero`, `gpu-cpu`, or `gpu-auto` to choose
 //! at run time. Open a [`Device`] of it, and put [`Tensor`]s there.
@@ -32,6 +32,7 @@
 //! | multiply matrices, and find neighbours | [`Matmul`], [`Distances`] |
 //! | gather, scatter, sort and count | [`Indexing`], [`Sorting`], [`Selection`] |
 //! | use sparse matrices and graphs | [`Csr`], [`GraphFeatures`] |
+//! | differentiate | [`value_and_grad`], [`vjp`], [`Parameters`], [`model!`], [`with_rule`], [`recompute`] |
 //! | train | [`Losses`], [`Optimizer`], [`Dropout`], [`Generator`] |
 //! | run the same ops many times, at the cost of one call | [`Device::record`] |
 //! | write a kernel of your own | [`kernel`], or the crate `gpu-wgsl` |
@@ -59,6 +60,7 @@
 //! Both are off by default. `ndarray` adds `Tensor::from_ndarray` and `Tensor::to_ndarray`. `tracing` opens a span for
 //! each op, compilation, transfer, wait and replay.
 
+mod autodiff;
 mod collective;
 mod dense;
 mod elementwise;
@@ -83,6 +85,7 @@ pub use gpu_core::{
 #[doc(no_inline)]
 pub use gpu_core::{bf16, f16};
 
+pub use crate::autodiff::{Frozen, Parameters, Pullback, Visitor, grad, recompute, value_and_grad, vjp, with_rule};
 pub use crate::dense::{Distances, Matmul, ProductInputs};
 pub use crate::elementwise::{Arithmetic, Comparisons, FloatFunctions, Logic};
 pub use crate::index::{Indexing, Repeats};
@@ -102,8 +105,9 @@ pub mod prelude {
     #[doc(no_inline)]
     pub use crate::{
         Adam, Arithmetic, Backend, BoolReductions, Comparisons, Csr, Device, Distances, Dropout, Element, Float,
-        FloatFunctions, Generator, GraphFeatures, Indexing, Keep, Logic, Losses, Matmul, Number, Optimizer, Over,
-        Reduce, Reductions, Result, Scans, Selection, Sgd, Softmax, Sorting, Tensor, Value, lazy_map, map, map_into,
+        FloatFunctions, Frozen, Generator, GraphFeatures, Indexing, Keep, Logic, Losses, Matmul, Number, Optimizer,
+        Over, Parameters, Reduce, Reductions, Result, Scans, Selection, Sgd, Softmax, Sorting, Tensor, Value, grad,
+        lazy_map, map, map_into, model, recompute, value_and_grad, vjp, with_rule,
     };
 }
 

@@ -3,6 +3,7 @@
 mod cuda;
 mod dense;
 mod elementwise;
+mod gradients;
 mod index;
 mod ir;
 mod math;
@@ -37,6 +38,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         select::FILES,
         random::FILES,
         train::FILES,
+        gradients::FILES,
         wgsl::FILES,
         cuda::FILES,
         vulkan::FILES,

@@ -82,6 +82,9 @@ impl<'a> Binder<'a> {
             let message = "the tensors are on different devices; move one with `to_device`";
             return self.fail(Error::new(ErrorKind::InvalidInput, message));
         }
+        if let Err(error) = tensor.require_untracked() {
+            return self.fail(error);
+        }
         let span = tensor.span();
         self.bound.wide |= tensor.len().max(tensor.offset() + span) >= WIDE_FROM;
         self.block(BoundBlock::of(tensor, role), tensor.dtype().format(), tensor.offset(), span);

@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use foldhash::fast::RandomState;
 
+use super::gradient::tracked_map;
 use super::{common_shape, run, trace};
+use crate::autodiff::any_tracked;
 use crate::internal::Any;
 use crate::launch::Repeatable;
 use crate::raw::{Dims, RawTensor, common_dtype};
@@ -34,6 +36,11 @@ impl RawTensor {
     /// A new tensor of `dtype`, from a formula of this tensor's element and then each operand's, all of one type. The
     /// formula depends on nothing else.
     pub fn combine(&self, others: &[RawOperand<'_>], dtype: DType, formula: fn(&[Any]) -> Any) -> Result<Self> {
+        if self.is_tracked()
+            || others.iter().any(|other| matches!(other, RawOperand::Tensor(tensor) if tensor.is_tracked()))
+        {
+            return self.combine_with(others, dtype, formula);
+        }
         let mut recent = RECENT.try_with(Cell::take).ok().flatten().unwrap_or_default();
         let result = recent.run(&Call { first: self, others, dtype }, formula);
         _ = RECENT.try_with(|place| place.set(Some(recent)));
@@ -74,6 +81,9 @@ impl Call<'_> {
             }
             [function(&operands)]
         })?;
+        if any_tracked(&inputs) {
+            return Ok((tracked_map(&inputs, &[self.dtype], &closure)?.remove(0), None));
+        }
         let (output, launch) = (self.first.new_uninitialized(self.dtype, &common_shape(&inputs)?)?, Cell::new(None));
         run(&[&output], &inputs, &closure, Some(&launch))?;
         Ok((output, launch.into_inner()))

@@ -1,6 +1,7 @@
 //! Any elementwise closure as one kernel.
 
 mod formula;
+mod gradient;
 mod linear;
 mod tiled;
 mod typed;
@@ -8,7 +9,9 @@ mod typed;
 use gpu_ir::internal::Fragment;
 
 pub use self::formula::RawOperand;
+pub use self::gradient::MapRule;
 pub use self::typed::{MapInputs, MapOutputs, map, map_into};
+use crate::autodiff::any_tracked;
 use crate::internal::Any;
 use crate::launch::{Kept, Walk};
 use crate::raw::{Dims, RawTensor, broadcast_shapes};
@@ -34,6 +37,9 @@ pub fn map_one(inputs: &[&RawTensor], dtype: DType, body: impl FnOnce(&[Any]) ->
 }
 
 fn map_one_traced(inputs: &[&RawTensor], dtype: DType, closure: &Fragment) -> Result<RawTensor> {
+    if any_tracked(inputs) {
+        return Ok(gradient::tracked_map(inputs, &[dtype], closure)?.remove(0));
+    }
     let output = inputs[0].new_uninitialized(dtype, &common_shape(inputs)?)?;
     run(&[&output], inputs, closure, None)?;
     Ok(output)
@@ -51,6 +57,9 @@ pub fn map_raw_into(
 
 /// [`map_raw`] with a closure that is already traced.
 pub fn map_traced(inputs: &[&RawTensor], dtypes: &[DType], closure: &Fragment) -> Result<Vec<RawTensor>> {
+    if any_tracked(inputs) {
+        return gradient::tracked_map(inputs, dtypes, closure);
+    }
     let shape = common_shape(inputs)?;
     let outputs: Vec<_> =
         dtypes.iter().map(|&dtype| inputs[0].new_uninitialized(dtype, &shape)).collect::<Result<_>>()?;

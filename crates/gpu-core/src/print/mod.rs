@@ -45,7 +45,7 @@ fn print(tensor: &RawTensor, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     if tensor.is_empty() {
         return f.write_str("[]");
     }
-    let edges = match Edges::read(tensor) {
+    let edges = match Edges::read(&tensor.detach()) {
         Ok(edges) => edges,
         // `fmt::Error` would make `println!` and `to_string` panic.
         Err(error) => return write!(f, "<{tensor:?} cannot be read: {error}>"),

@@ -40,7 +40,7 @@ impl RawTensor {
             return self.copy();
         }
         forbid("a copy to another device")?;
-        let (copy, source) = (Self::uninitialized(runtime, self.dtype, &self.shape)?, self.contiguous()?);
+        let (copy, source) = (Self::uninitialized(runtime, self.dtype, &self.shape)?, self.detach().contiguous()?);
         let (start, bytes) = (source.byte_offset(), copy.buffer.bytes);
         let mut passage = vec![0; bytes.min(PASSAGE_BYTES)];
         // An empty tensor is read too, which waits and reports a bad index.
@@ -49,7 +49,8 @@ impl RawTensor {
             source.buffer.read(start + done, part)?;
             copy.buffer.write(done, part)?;
         }
-        Ok(copy)
+        let home = self.runtime().clone();
+        Ok(self.linear_op("to_device", copy, move |grad| grad.copy_to(&home)))
     }
 
     /// This tensor if it is contiguous, and otherwise a copy.

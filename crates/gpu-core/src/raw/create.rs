@@ -5,6 +5,7 @@ use std::sync::Arc;
 use gpu_ir::global_id;
 
 use super::{RawTensor, common_dtype};
+use crate::autodiff::Tracked;
 use crate::internal::Any;
 use crate::launch::{Grid, Launch, Out};
 use crate::runtime::Runtime;
@@ -38,13 +39,18 @@ impl RawTensor {
         }
         let total = parts.iter().fold(0usize, |total, part| total.saturating_add(part.shape()[along]));
         let out = first.new_uninitialized(dtype, &shape.with(along, total))?;
-        let mut start = 0;
+        let mut ends = vec![0];
         for part in parts {
-            let end = start + part.shape()[along];
-            out.slice(dim, start, end, 1)?.copy_from(part)?;
-            start = end;
+            let start = ends[ends.len() - 1];
+            ends.push(start + part.shape()[along]);
+            out.slice(dim, start, start + part.shape()[along], 1)?.copy_from(&part.detach())?;
         }
-        Ok(out)
+        Ok(Tracked::new("concat", parts).one(out, move |back| {
+            (0..)
+                .zip(ends.windows(2))
+                .map(|(part, ends)| back.by(part, || back.grad().slice(dim, ends[0], ends[1], 1)))
+                .collect()
+        }))
     }
 
     /// Joins tensors along a new dim.

@@ -4,6 +4,7 @@ mod borrowed;
 mod copy;
 mod create;
 mod dims;
+mod tracking;
 mod view;
 
 use std::fmt;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 pub use self::borrowed::Placement;
 pub use self::dims::{Dims, MAX_RANK, broadcast_shapes, resolve_dim};
+use crate::autodiff::Origin;
 use crate::runtime::{Buffer, Runtime, is_recording, typed, unrecorded};
 use crate::{DType, Element, Error, ErrorKind, Result, require};
 
@@ -22,6 +24,7 @@ pub struct RawTensor {
     shape: Dims,
     strides: Dims,
     offset: usize,
+    origin: Option<Origin>,
 }
 
 impl RawTensor {
@@ -30,7 +33,14 @@ impl RawTensor {
         require_device_has(runtime, dtype)?;
         let shape = Dims::shape(shape)?;
         let buffer = Buffer::new(runtime, shape.iter().product::<usize>() * dtype.size())?;
-        Ok(Self { buffer: Arc::new(buffer), dtype, shape, strides: shape.contiguous_strides(), offset: 0 })
+        Ok(Self {
+            buffer: Arc::new(buffer),
+            dtype,
+            shape,
+            strides: shape.contiguous_strides(),
+            offset: 0,
+            origin: None,
+        })
     }
 
     /// [`uninitialized`](Self::uninitialized), on this tensor's device.
@@ -65,6 +75,7 @@ impl RawTensor {
     /// Overwrites the elements with others of their type, in row-major order.
     pub fn copy_from_slice<T: Element>(&self, data: &[T]) -> Result<()> {
         self.require_dtype(T::DTYPE)?;
+        self.require_untracked()?;
         if self.is_contiguous() && self.len() == data.len() && !is_recording() {
             return self.buffer.write(self.byte_offset(), bytemuck::cast_slice(data));
         }
@@ -83,7 +94,7 @@ impl RawTensor {
     }
 
     fn read<P: bytemuck::Pod>(&self) -> Result<Vec<P>> {
-        let source = self.contiguous()?;
+        let source = self.detach().contiguous()?;
         let bytes = self.len() * self.dtype.size();
         let mut host = bytemuck::try_zeroed_vec(bytes / size_of::<P>())
             .map_err(|()| Error::new(ErrorKind::OutOfMemory, format!("the host has no room for {bytes} bytes")))?;

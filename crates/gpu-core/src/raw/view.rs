@@ -6,7 +6,7 @@ use crate::{DType, Result, refuse, require};
 impl RawTensor {
     fn view(&self, shape: Dims, strides: Dims, skipped: usize) -> Self {
         let offset = if shape.contains(&0) { 0 } else { self.offset + skipped };
-        Self { buffer: self.buffer.clone(), dtype: self.dtype, shape, strides, offset }
+        Self { buffer: self.buffer.clone(), dtype: self.dtype, shape, strides, offset, origin: None }
     }
 
     /// The same elements, in row-major order, in another shape: a view if possible, and otherwise a copy.
@@ -14,10 +14,11 @@ impl RawTensor {
         let shape = Dims::shape(shape)?;
         let (old, count) = (self.shape, self.len());
         require!(shape.iter().product::<usize>() == count, "{count} elements of shape {old:?} do not fill {shape:?}");
-        Ok(match self.strides_for(&shape) {
+        let reshaped = match self.strides_for(&shape) {
             Some(strides) => self.view(shape, strides, 0),
-            None => self.copy()?.view(shape, shape.contiguous_strides(), 0),
-        })
+            None => self.detach().copy()?.view(shape, shape.contiguous_strides(), 0),
+        };
+        Ok(self.linear_op("reshape", reshaped, move |grad| grad.reshape(&old)))
     }
 
     /// Strides that walk this tensor in row-major order as `shape`. They exist if no new dim straddles a gap.
@@ -59,7 +60,13 @@ impl RawTensor {
     #[must_use]
     pub fn reorder(&self, order: &[usize]) -> Self {
         let pick = |from: &Dims| order.iter().map(|&dim| from[dim]).collect();
-        self.view(pick(&self.shape), pick(&self.strides), 0)
+        let (view, order) =
+            (self.view(pick(&self.shape), pick(&self.strides), 0), Dims::from_iter(order.iter().copied()));
+        self.linear_op("permute", view, move |grad| {
+            let mut inverse = order;
+            order.iter().enumerate().for_each(|(place, &dim)| inverse[dim] = place);
+            Ok(grad.reorder(&inverse))
+        })
     }
 
     /// Swaps two dims.
@@ -81,14 +88,29 @@ impl RawTensor {
         require!(step > 0, "the step is 0");
         let count = (end - start).div_ceil(step);
         let stride = self.strides[dim] * if count > 1 { step } else { 1 };
-        Ok(self.view(self.shape.with(dim, count), self.strides.with(dim, stride), start * self.strides[dim]))
+        let view = self.view(self.shape.with(dim, count), self.strides.with(dim, stride), start * self.strides[dim]);
+        Ok(self.linear_op("slice", view, move |grad| grad.among_zeros(dim, size, start, end, step)))
+    }
+
+    /// The tensor with `size` positions in a dim of which this is that [`slice`](Self::slice), and the rest is 0.
+    pub fn among_zeros(&self, dim: usize, size: usize, start: usize, end: usize, step: usize) -> Result<Self> {
+        if self.shape[dim] == size {
+            return Ok(self.clone());
+        }
+        let whole = Self::zeros(self.runtime(), self.dtype, &self.shape.with(dim, size))?;
+        whole.slice(dim as isize, start, end, step)?.copy_from(&self.detach())?;
+        Ok(self.linear_op("slice", whole, move |grad| grad.slice(dim as isize, start, end, step)))
     }
 
     /// One position of a dim, without that dim.
     pub fn select(&self, dim: isize, index: usize) -> Result<Self> {
         let dim = self.dim(dim)?;
         require!(index < self.shape[dim], "index {index} is out of range for dim {dim} of size {}", self.shape[dim]);
-        Ok(self.view(self.shape.without(dim), self.strides.without(dim), index * self.strides[dim]))
+        let (size, view) =
+            (self.shape[dim], self.view(self.shape.without(dim), self.strides.without(dim), index * self.strides[dim]));
+        Ok(self.linear_op("select", view, move |grad| {
+            grad.unsqueeze(dim as isize)?.among_zeros(dim, size, index, index + 1, 1)
+        }))
     }
 
     /// Adds a dim of size 1, which becomes `dim`.
@@ -107,7 +129,7 @@ impl RawTensor {
     /// Repeats dims of size 1, and adds dims in front, to reach `shape`.
     pub fn expand(&self, shape: &[usize]) -> Result<Self> {
         let shape = Dims::shape(shape)?;
-        Ok(self.view(shape, self.expanded_strides(&shape)?, 0))
+        Ok(self.linear_op("expand", self.view(shape, self.expanded_strides(&shape)?, 0), |grad| Ok(grad.clone())))
     }
 
     pub(crate) fn expanded_strides(&self, shape: &Dims) -> Result<Dims> {
@@ -127,6 +149,7 @@ impl RawTensor {
     /// The same bits as another element type of the same size.
     pub fn bitcast(&self, dtype: DType) -> Result<Self> {
         require!(dtype.size() == self.dtype.size(), "{} and {dtype} differ in size", self.dtype);
-        Ok(Self { dtype, ..self.clone() })
+        self.require_untracked()?;
+        Ok(Self { dtype, ..self.detach() })
     }
 }

@@ -27,7 +27,6 @@ impl Buffer {
     }
 
     /// Changes whenever a launch, an upload or a replay may have written the buffer.
-    #[allow(dead_code)]
     pub fn version(&self) -> u64 {
         self.block.history.version()
     }

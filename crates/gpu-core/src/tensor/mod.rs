@@ -143,6 +143,17 @@ impl<B: Backend, T: Element> Tensor<B, T> {
         Tensor::from_op("to_device", || self.raw.copy_to(device.runtime()))
     }
 
+    /// The same elements, not copied, as a constant: no gradient passes through it to this tensor.
+    pub fn detach(&self) -> Self {
+        Self::from_raw(self.raw.detach())
+    }
+
+    /// Whether this tensor is being differentiated: it comes from the inputs of a `value_and_grad` or `vjp` whose
+    /// closure is still running.
+    pub fn is_tracked(&self) -> bool {
+        self.raw.is_tracked()
+    }
+
     /// Overwrites this tensor or view with `source`, which broadcasts and may overlap it.
     /// [Example](Self#reading-and-copying)
     pub fn copy_from(&self, source: &Self) -> Result<()> {
@@ -180,7 +191,7 @@ impl<B: Backend, T: Element> Tensor<B, T> {
     /// Runs an op's body as [`op`] does, and wraps its result.
     #[doc(hidden)]
     pub fn from_op(name: &'static str, body: impl FnOnce() -> Result<RawTensor>) -> Result<Self> {
-        op(name, body).map(Self::from_raw)
+        op(name, body).map(|raw| Self::from_raw(raw.made_by(name)))
     }
 }
 

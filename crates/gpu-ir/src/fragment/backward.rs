@@ -169,7 +169,9 @@ fn slopes_of(op: Op, operands: &[Dual], result: Any, directions: usize) -> Vec<O
             let (factor, on) = parts(operands[0].slopes[direction]);
             Some(Slope::from(Var::<Dyn>::new(factor).handle()).only_where(Var::<bool>::new(on).handle()))
         }),
-        Op::Get => each(&|direction| variables(direction).map(|(factor, on)| Slope::from(factor.get()).only_where(on.get()))),
+        Op::Get => {
+            each(&|direction| variables(direction).map(|(factor, on)| Slope::from(factor.get()).only_where(on.get())))
+        }
         Op::Set => each(&|direction| {
             let ((factor, on), new) = (variables(direction)?, parts(operands[1].slopes[direction]));
             factor.set(new.0);
@@ -178,7 +180,8 @@ fn slopes_of(op: Op, operands: &[Dual], result: Any, directions: usize) -> Vec<O
         }),
         Op::Cast(_) | Op::CastInRange(_) => each(&|direction| Some(operands[0].slopes[direction]?.cast_to(ty))),
         Op::Select => each(&|direction| {
-            let (condition, sides) = (operands[0].value.assume::<bool>(), [1, 2].map(|at| operands[at].slopes[direction]));
+            let (condition, sides) =
+                (operands[0].value.assume::<bool>(), [1, 2].map(|at| operands[at].slopes[direction]));
             match sides {
                 [None, None] => None,
                 [Some(then), None] => Some(then.only_where(condition)),

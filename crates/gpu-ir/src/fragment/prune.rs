@@ -19,7 +19,9 @@ impl Fragment {
             lists.captured.push(number);
         }
         let moved = |places: &[Option<Input>], input| match input {
-            Input::Slot(slot) => places[slot as usize].expect("what a needed step reads is needed, and comes before it"),
+            Input::Slot(slot) => {
+                places[slot as usize].expect("what a needed step reads is needed, and comes before it")
+            }
             constant => constant,
         };
         for (slot, step) in (parameters.len()..).zip(steps).filter(|&(slot, _)| needed[slot]) {

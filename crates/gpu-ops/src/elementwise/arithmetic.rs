@@ -2,10 +2,11 @@
 
 use gpu_core::internal::{Any, RawOperand};
 use gpu_core::{Number, require};
-use gpu_ir::internal::call;
+use gpu_ir::internal::{call, relu_slope};
 use gpu_ir::{Var, repeat_while};
 
 use super::{entry, formulas};
+use crate::reduce::Extreme;
 use crate::registry::Op;
 use crate::types::{ALL, NUMBERS, as_limit};
 
@@ -51,7 +52,7 @@ formulas! {
         "Rounds toward zero." trunc(x) = x.trunc();
         "`x * x`." square(x) = x.square();
         "`maximum(x, 0)`." relu(x) = x.relu();
-        "0 where the forward input `x` is at most 0, and `grad` elsewhere." relu_backward(grad, x) = x.le(0).select(x.like(0), grad);
+        "0 where the forward input `x` is at most 0, and `grad` elsewhere." relu_backward(grad, x) = relu_slope(x).apply(grad);
         "`x * scale + offset`." scale_offset(x; scale, offset) = x * scale + offset;
         "1 where `x >= edge`, and 0 elsewhere." step(x; edge) = x.ge(edge).cast_to(x.ty());
         "`a` to the power `b`. For integers, a negative power truncates toward zero." pow(a, b) = power(a, b);
@@ -79,8 +80,8 @@ pub(crate) const OPERATORS: &[Op] = &[
         let limits: Vec<_> =
             min.iter().chain(&max).map(|&limit| as_limit(RawOperand::Number(limit), x.dtype())).collect();
         let formula: fn(&[Any]) -> Any = match (min, max) {
-            (_, None) => |x| x[0].maximum(x[1]),
-            (None, _) => |x| x[0].minimum(x[1]),
+            (_, None) => |x| x[0].clamp(x[1], Extreme::Least.worst(x[0].ty())),
+            (None, _) => |x| x[0].clamp(Extreme::Greatest.worst(x[0].ty()), x[1]),
             _ => |x| x[0].clamp(x[1], x[2]),
         };
         Ok(vec![x.combine(&limits, x.dtype(), formula)?])

@@ -2,6 +2,7 @@
 
 use gpu_core::Float;
 use gpu_core::internal::Any;
+use gpu_ir::internal::{sigmoid_slope, tanh_slope};
 
 use super::formulas;
 use crate::types::FLOATS;
@@ -67,8 +68,8 @@ formulas! {
         "`a + t * (b - a)`, exact at both ends." lerp(a, b; t) = interpolate(a, b, t);
         "`alpha * b + (1 - alpha) * a`." ema(a, b; alpha) = alpha * b + (1 - alpha) * a;
         "`(b - a) / maximum(abs(a), 1e-10)`." pct_change(a, b) = relative_change(a, b);
-        "`grad * y * (1 - y)`, where `y` is the forward output." sigmoid_backward(grad, y) = grad * (1 - y) * y;
-        "`grad * (1 - y * y)`, where `y` is the forward output." tanh_backward(grad, y) = grad * ((1 - y) * (1 + y));
+        "`grad * y * (1 - y)`, where `y` is the forward output." sigmoid_backward(grad, y) = sigmoid_slope(y).apply(grad);
+        "`grad * (1 - y * y)`, where `y` is the forward output." tanh_backward(grad, y) = tanh_slope(y).apply(grad);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use gpu_core::DType::{I64, U32};
 use gpu_core::internal::{
-    Any, AnyArray, Argument, Binder, Closure, Const, Grid, Launch, Out, RawTensor, Runtime, Tracer,
+    Any, AnyArray, Argument, Binder, Closure, Const, Grid, Launch, Out, RawTensor, Runtime, Tracer, is_repeated, once,
 };
 use gpu_core::{DType, ErrorKind, Result};
 use gpu_ir::internal::Fragment;
@@ -17,8 +17,13 @@ pub(crate) struct Draw(RawTensor);
 impl Draw {
     /// Gives `make` the next draw, which goes back to the generator if that fails.
     pub(super) fn with_next<R>(state: &RawTensor, make: impl FnOnce(&Self) -> Result<R>) -> Result<R> {
-        let draw = Self(state.new_uninitialized(I64, &[2])?);
-        draw.exchange(state, false)?;
+        let draw = Self(once(|| {
+            let draw = Self(state.new_uninitialized(I64, &[2])?);
+            draw.exchange(state, false).map(|()| draw.0)
+        })?);
+        if is_repeated() {
+            return make(&draw);
+        }
         make(&draw).map_err(|error| match draw.exchange(state, true) {
             // What is refused here is one more launch in a recording that is full.
             Err(failure) if failure.kind() != ErrorKind::InvalidInput => state.runtime().lose(&failure),

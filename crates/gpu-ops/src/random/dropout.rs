@@ -38,7 +38,9 @@ impl Mask {
         let threshold = (self.p * 2f64.powi(32)).round() as u32;
         let scale = if self.p == 1.0 { 0.0 } else { 1.0 / (1.0 - self.p) };
         // A dropped NaN or infinity gives NaN, as in PyTorch.
-        self.draw.map(x, |x, word| x * word.ge(threshold).select(x.like(scale), 0))
+        let kept = self.draw.map(&x.detach(), |x, word| x * word.ge(threshold).select(x.like(scale), 0))?;
+        let mask = self.clone();
+        Ok(x.linear_op("dropout", kept, move |grad| mask.apply(grad)))
     }
 }
 
