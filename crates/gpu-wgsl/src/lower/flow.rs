@@ -7,7 +7,7 @@
 use std::cell::RefCell;
 
 use gpu_ir::internal::{exit, leave_loop};
-use gpu_ir::{Var, branch, repeat, when};
+use gpu_ir::{Var, branch, group_count, group_id, repeat, when};
 use naga::{Block, Expression, Function, Handle, Statement, SwitchCase, SwitchValue};
 
 use super::access::Root;
@@ -29,6 +29,10 @@ const UNROLLING_STEPS: usize = 200_000;
 
 /// The most `else if`s that nest as they are written.
 const SHORT_CHAIN: usize = 8;
+
+/// The most jumps out of one scope that a driver may turn into nested branches. Mesa's software driver does so with
+/// `return`s, and with the `break`s of a loop that plainly runs once, and then skips what lies more than 80 deep.
+const FEW_JUMPS: usize = 24;
 
 /// What a jump can leave.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -58,6 +62,8 @@ pub struct Scope {
     leaving: Option<Var<bool>>,
     /// The outer scopes that jumps from within this one are bound for.
     passing: Vec<usize>,
+    /// How many jumps leave it, not counting those from within the loops of the IR that it holds.
+    jumps: usize,
     /// What holds at the jumps to its end.
     arrivals: Option<Knowledge>,
 }
@@ -114,7 +120,13 @@ impl<'a> Lowering<'a> {
         let target = &mut self.scopes[level];
         target.arrivals = Knowledge::join(target.arrivals.take(), Some(self.registers.knowledge()));
         match (target.exit, target.leaving) {
-            (Exit::Kernel, _) => exit(),
+            (Exit::Kernel, None) => {
+                target.jumps += 1;
+                if target.jumps > FEW_JUMPS {
+                    self.plan.choose(Choice::Enclose(Exit::Kernel, target.site));
+                }
+                exit();
+            }
             (exit, None) => self.plan.choose(Choice::Enclose(exit, target.site)),
             (_, Some(leaving)) => {
                 if self.scopes[level + 1..].iter().any(|inner| inner.leaving.is_some()) {
@@ -131,6 +143,7 @@ impl<'a> Lowering<'a> {
         {
             inner.passing.push(level);
         }
+        self.scopes.iter_mut().rfind(|scope| scope.leaving.is_some()).into_iter().for_each(|scope| scope.jumps += 1);
         leave_loop();
     }
 
@@ -145,15 +158,17 @@ impl<'a> Lowering<'a> {
     /// Lowers code that a jump can leave.
     fn scope(&mut self, exit: Exit, site: Site, body: impl FnOnce(&mut Self) -> Result<Flow>) -> Result<Flow> {
         let level = self.scopes.len();
-        if exit != Exit::Kernel && self.plan.has(Choice::Enclose(exit, site)) {
+        if self.plan.has(Choice::Enclose(exit, site)) {
             return self.device_loop(exit, site, |this| {
-                Ok(match body(this)? {
-                    Flow::Next => Flow::Leave(level),
-                    flow => flow,
-                })
+                let end = body(this).map(|end| if end == Flow::Next { Flow::Leave(level) } else { end })?;
+                if this.scopes[level].jumps <= FEW_JUMPS || end == Flow::Gone {
+                    return Ok(end);
+                }
+                let always = group_id().lt(group_count());
+                this.branch(always.into(), |_| Ok(end), |_| Ok(Flow::Next))
             });
         }
-        self.scopes.push(Scope { exit, site, leaving: None, passing: Vec::new(), arrivals: None });
+        self.scopes.push(Scope { exit, site, leaving: None, passing: Vec::new(), jumps: 0, arrivals: None });
         let flow = body(self)?;
         let flow = if flow == Flow::Leave(level) { Flow::Next } else { flow };
         let Some(arrivals) = self.scopes.remove(level).arrivals else { return Ok(flow) };
@@ -163,7 +178,14 @@ impl<'a> Lowering<'a> {
 
     fn device_loop(&mut self, exit: Exit, site: Site, body: impl FnOnce(&mut Self) -> Result<Flow>) -> Result<Flow> {
         let level = self.scopes.len();
-        self.scopes.push(Scope { exit, site, leaving: Some(Var::new(false)), passing: Vec::new(), arrivals: None });
+        self.scopes.push(Scope {
+            exit,
+            site,
+            leaving: Some(Var::new(false)),
+            passing: Vec::new(),
+            jumps: 0,
+            arrivals: None,
+        });
         let mut outcome = Ok(None);
         repeat(|| outcome = self.on_device(body));
         outcome?;

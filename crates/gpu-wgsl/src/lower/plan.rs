@@ -5,6 +5,9 @@
 
 use std::collections::HashSet;
 
+use super::flow::Exit;
+use super::subgroups::Lanes;
+
 /// A statement, function or variable, by its address in the module, whose arenas never move.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Site(usize);
@@ -24,7 +27,7 @@ pub enum Choice {
     /// The variable is written, so it cannot be read from the buffer of constant tables.
     Copy(Site),
     /// The construct is left from within a branch on the device, so it becomes a loop that runs once.
-    Enclose(super::flow::Exit, Site),
+    Enclose(Exit, Site),
 }
 
 #[derive(Clone, Default)]
@@ -33,14 +36,15 @@ pub struct Plan {
     /// Makes every choice, for a shader that is too large or intricate otherwise.
     pub cautious: bool,
     pub changed: bool,
-    pub lanes: super::subgroups::Lanes,
+    pub lanes: Lanes,
     /// Whether this is the pass for a device. What it builds may be larger, so it does not judge loops again.
     pub is_final: bool,
 }
 
 impl Plan {
     pub fn has(&self, choice: Choice) -> bool {
-        self.cautious || self.choices.contains(&choice)
+        // Returning from the kernel needs no loop.
+        (self.cautious && !matches!(choice, Choice::Enclose(Exit::Kernel, _))) || self.choices.contains(&choice)
     }
 
     pub fn choose(&mut self, choice: Choice) {

@@ -10,6 +10,7 @@ cases![
     short_circuits,
     a_long_switch,
     a_long_else_if_chain,
+    many_early_exits,
     subgroups_cover_active_lanes
 ];
 
@@ -203,6 +204,25 @@ fn a_long_else_if_chain(device: &Device) -> Result<()> {
             _ => (1..=turns).map(|turn| turn * tests + 1000 + 100_000 * tests).sum(),
         }
     })
+}
+
+fn many_early_exits(device: &Device) -> Result<()> {
+    let exits = |jump: &str| (0..120).map(|n| format!("if 2 * i <= {n} {{ {jump} }} out[i]++;")).collect::<String>();
+    let shader = Shader::new(&format!(
+        "@group(0) @binding(0) var<storage, read_write> out: array<u32>;
+        fn inner(i: u32) {{ {0} }}
+        @compute @workgroup_size({LANES}) fn main(@builtin(local_invocation_index) i: u32) {{
+            inner(i);
+            for (var turn = 0u; turn <= i % 2; turn++) {{ {1} }}
+            {0}
+        }}",
+        exits("return;"),
+        exits("continue;")
+    ))?;
+    let out = Tensor::<u32>::zeros(device, &[LANES as usize])?;
+    shader.dispatch(device, [1, 1, 1]).bind("out", &out).run()?;
+    ensure!(out.to_vec()?.into_iter().eq((0..LANES).map(|i| (3 + i % 2) * (2 * i).min(120))), "got {out}");
+    Ok(())
 }
 
 fn subgroups_cover_active_lanes(device: &Device) -> Result<()> {
