@@ -18,6 +18,7 @@ use gpu_core::ErrorKind;
 use libtest_mimic::Trial;
 
 use crate::profile::{Opener, Profile};
+use crate::support::sample::{ALWAYS, Sample};
 
 /// Runs the conformance suite on one backend.
 #[derive(Parser)]
@@ -37,6 +38,8 @@ struct Options {
     /// How many processes share the suite.
     #[arg(long, default_value = "1")]
     shards: NonZero<usize>,
+    #[command(flatten)]
+    sample: Sample,
     /// Gives a GPU the small inputs that software devices get, for a run under a slow checker.
     #[arg(long)]
     small: bool,
@@ -48,7 +51,10 @@ struct Options {
 }
 
 fn main() -> anyhow::Result<ExitCode> {
-    let Options { backend, dump, only, shard, shards, small, op_table, libtest } = Options::parse();
+    let Options { backend, dump, only, shard, shards, sample, small, op_table, libtest } = Options::parse();
+    for start in ALWAYS {
+        anyhow::ensure!(cases::all().any(|case| case.name().starts_with(start)), "no case starts with {start}");
+    }
     support::SMALL.store(small, Ordering::Relaxed);
     let opener = Arc::new(Opener { profile: backend, dump });
     opener.dump_tensor_cores()?;
@@ -63,11 +69,14 @@ fn main() -> anyhow::Result<ExitCode> {
     if let Some(device) = &device {
         println!("device: {}", device.info().name);
     }
-    let chosen = cases::all().filter(|case| only.iter().any(|word| case.name().contains(word)));
-    let trials = chosen.skip(shard).step_by(shards.get()).map(|case| {
+    let mut chosen: Vec<_> = cases::all().filter(|case| only.iter().any(|word| case.name().contains(word))).collect();
+    // This gives each shard as many of those that run.
+    chosen.sort_by_key(|case| !sample.holds(case));
+    let trials = chosen.into_iter().skip(shard).step_by(shards.get()).map(|case| {
         let device = device.clone().filter(|device| case.backend.is_none_or(|name| name == device.info().backend));
         let (opener, absent) = (opener.clone(), device.is_none());
         let run = move || {
+            sample.begin(case);
             let shared = device.ok_or("the backend is absent")?;
             let device = if case.alone { opener.open()? } else { shared };
             // Waiting also takes any bad index that the case left unread, which would fail this thread's next case.
@@ -75,7 +84,7 @@ fn main() -> anyhow::Result<ExitCode> {
             outcome.0.map_err(|error| format!("{error:#}"))?;
             Ok(outcome.1.and(outcome.2)?)
         };
-        Trial::test(case.name(), run).with_ignored_flag(absent)
+        Trial::test(case.name(), run).with_ignored_flag(absent || !sample.holds(case))
     });
     let conclusion = libtest_mimic::run(&libtest, trials.collect());
     if let Some(path) = op_table {

@@ -20,6 +20,9 @@ pub struct Options {
     /// Run this stage only
     #[arg(long, value_name = "STAGE")]
     only: Option<Stage>,
+    /// Run every case and type on every profile, not a sample of them
+    #[arg(long)]
+    full: bool,
     /// Compile every Level Zero module with ocloc, not one of each kernel family
     #[arg(long)]
     all_modules: bool,
@@ -37,19 +40,29 @@ enum Stage {
 
 pub fn run(workspace: &Workspace, options: &Options) -> Result<ExitCode> {
     let tools = Tools::new(workspace)?;
+    std::thread::scope(|scope| {
+        if options.only.is_none() && options.backend.is_none() {
+            scope.spawn(|| tools.install_all());
+        }
+        stages(workspace, &tools, options)
+    })
+}
+
+fn stages(workspace: &Workspace, tools: &Tools, options: &Options) -> Result<ExitCode> {
     let mut report = Report::new(options.strict);
     let wanted = |stage| options.only.is_none_or(|only| only == stage);
     if wanted(Stage::Lints) {
-        lints(workspace, &tools, &mut report);
+        lints(workspace, tools, &mut report, options.full);
     }
     // One build of everything unifies features as `cargo test` does, so no dependency is compiled twice.
     let build = || passes(workspace.cargo("build --workspace --all-features --lib --bins --tests"));
     let built = (wanted(Stage::Tests) || wanted(Stage::Suite)) && report.step("build", build);
     if built && wanted(Stage::Tests) {
-        tests(workspace, &tools, &mut report);
+        tests(workspace, tools, &mut report);
     }
     if built && wanted(Stage::Suite) {
-        let mut suite = Suite { workspace, tools: &tools, report: &mut report, all_modules: options.all_modules };
+        let mut suite =
+            Suite { workspace, tools, report: &mut report, full: options.full, all_modules: options.all_modules };
         for &backend in options.backend.as_ref().map_or(Backend::value_variants(), std::slice::from_ref) {
             suite.run(backend)?;
         }
@@ -57,7 +70,7 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<ExitCode> {
     Ok(report.finish())
 }
 
-fn lints(workspace: &Workspace, tools: &Tools, report: &mut Report) {
+fn lints(workspace: &Workspace, tools: &Tools, report: &mut Report, full: bool) {
     let component = |name: &str, arguments: &str| {
         let found = workspace.cargo(&format!("{name} --version")).stdout_null().stderr_null().run().is_ok();
         ensure!(found, Skip(format!("no `cargo {name}`: run `rustup component add rustfmt clippy`")));
@@ -69,10 +82,12 @@ fn lints(workspace: &Workspace, tools: &Tools, report: &mut Report) {
         passes(workspace.cargo("doc --workspace --all-features --no-deps").env("RUSTDOCFLAGS", "-D warnings"))
     });
     report.step("each crate alone", || {
-        for name in &workspace.published {
+        // Each has other features in its dependencies, which are then checked again.
+        let chosen: Vec<_> = workspace.published.iter().filter(|&name| full || name == "gpu-ops").collect();
+        for &name in &chosen {
             passes(workspace.cargo(&format!("check --package {name}"))).with_context(|| name.clone())?;
         }
-        Ok(Outcome { passed: workspace.published.len(), ..Outcome::default() })
+        Ok(Outcome { passed: chosen.len(), ..Outcome::default() }.out_of(workspace.published.len()))
     });
     report.step("few dependencies", || few_dependencies(workspace));
     match python_files(workspace) {

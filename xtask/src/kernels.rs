@@ -58,6 +58,12 @@ pub fn one_of_each_family(mut modules: Vec<Module>) -> Vec<Module> {
     modules
 }
 
+/// Every `step`th in the order of their names, so that each family has its share.
+pub fn one_in(step: usize, mut modules: Vec<Module>) -> Vec<Module> {
+    modules.sort_by(|a, b| a.path.cmp(&b.path));
+    modules.into_iter().step_by(step).collect()
+}
+
 pub fn ptxas(program: &Path, modules: &[Module], gpu: &str) -> Outcome {
     check_each(modules, |Module { path, .. }| {
         accepted(cmd!(program, "--gpu-name", gpu, "--output-file", path.with_extension("cubin"), path)).map(drop)

@@ -75,6 +75,13 @@ impl Outcome {
         }
     }
 
+    /// Counts as skipped those of so many checks that a sample left out.
+    pub fn out_of(self, all: usize) -> Self {
+        let skipped = all - self.passed - self.failed;
+        let note = self.note.or((skipped > 0).then(|| "a sample".into()));
+        Self { skipped, note, ..self }
+    }
+
     fn of_error(error: &anyhow::Error) -> Self {
         let skipped = error.is::<Skip>();
         Self { passed: 0, failed: (!skipped).into(), skipped: skipped.into(), note: Some(format!("{error:#}")) }
@@ -151,7 +158,8 @@ impl Report {
         }
         let total = |count: fn(&Outcome) -> usize| self.rows.iter().map(|row| count(&row.outcome)).sum::<usize>();
         let (passed, failed, skipped) = (total(|o| o.passed), total(|o| o.failed), total(|o| o.skipped));
-        println!("\n{passed} passed, {failed} failed, {skipped} skipped");
+        let minutes = self.rows.iter().map(|row| row.time).sum::<Duration>().as_secs_f64() / 60.0;
+        println!("\n{passed} passed, {failed} failed, {skipped} skipped in {minutes:.1} minutes");
         if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
     }
 }

@@ -22,10 +22,44 @@ pub enum Backend {
     Levelzero,
 }
 
+/// How much of the suite a profile runs.
+#[derive(Clone, Copy)]
+enum Share {
+    Whole,
+    /// One of so many parts of the cases, with the essential ones, and with fewer types.
+    Part(u32, u32),
+}
+
+// What costs is the number of kernels that are compiled: about 0.05 s each on lavapipe, and 0.15 s on Level Zero.
+const LAVAPIPE: Share = Share::Part(0, 4);
+/// The second's cases are among the first's, so it compiles only the kernels that depend on the width.
+const LEVEL_ZERO: [(&str, Share); 2] = [("16", Share::Part(1, 8)), ("32", Share::Part(1, 24))];
+const CPU: [(&str, Share); 7] = [
+    ("cpu", Share::Whole),
+    ("cpu-minimal", Share::Whole),
+    ("cpu-4", Share::Part(0, 5)),
+    ("cpu-8", Share::Part(1, 5)),
+    ("cpu-16", Share::Part(2, 5)),
+    ("cpu-32", Share::Part(3, 5)),
+    ("cpu-64", Share::Part(4, 5)),
+];
+/// With the GPU that ptxas is given, and one in how many kernels. sm_90a is sm_90 with Hopper's own instructions.
+const PTX: [(&str, Share, &str, usize); 2] =
+    [("ptx-sm60", Share::Part(2, 4), "sm_60", 3), ("ptx-sm90", Share::Whole, "sm_90a", 7)];
+
+impl Share {
+    fn run(self, suite: impl FnOnce(&[&Path]) -> Result<Outcome>) -> Result<Outcome> {
+        let Self::Part(part, parts) = self else { return suite(&[]) };
+        let outcome = suite(&[format!("--sample={parts}").as_ref(), format!("--part={part}").as_ref()])?;
+        Ok(Outcome { note: outcome.note.or(Some("a sample, with fewer types".into())), ..outcome })
+    }
+}
+
 pub struct Suite<'a> {
     pub workspace: &'a Workspace,
     pub tools: &'a Tools,
     pub report: &'a mut Report,
+    pub full: bool,
     pub all_modules: bool,
 }
 
@@ -40,21 +74,30 @@ impl Suite<'_> {
         Ok(())
     }
 
+    fn share(&self, usual: Share) -> Share {
+        if self.full { Share::Whole } else { usual }
+    }
+
     fn cpu(&mut self) {
-        for profile in ["cpu", "cpu-minimal", "cpu-4", "cpu-8", "cpu-16", "cpu-32", "cpu-64"] {
-            self.report.step(profile, || conformance(self.workspace, profile, &Variables::new(), &[]));
+        for (profile, share) in CPU {
+            let share = self.share(share);
+            self.report
+                .step(profile, || share.run(|part| conformance(self.workspace, profile, &Variables::new(), part)));
         }
     }
 
     fn cuda(&mut self) -> Result<()> {
-        // sm_90a is sm_90 with Hopper's own instructions.
-        for (profile, gpu) in [("ptx-sm60", "sm_60"), ("ptx-sm90", "sm_90a")] {
-            let dump = [self.empty_dump(profile)?];
+        for (profile, share, gpu, step) in PTX {
+            let (dump, share) = ([self.empty_dump(profile)?], self.share(share));
             self.report.step(profile, || {
-                conformance(self.workspace, profile, &Variables::new(), &["--dump".as_ref(), &dump[0]])
+                let flags = ["--dump".as_ref(), &*dump[0]];
+                share.run(|part| conformance(self.workspace, profile, &Variables::new(), &[part, &flags].concat()))
             });
-            let assemble = || Ok(kernels::ptxas(&self.tools.ptxas()?, &kernels::dumped(&dump, "ptx")?, gpu));
-            self.report.step(&format!("{profile}: ptxas"), assemble);
+            self.report.step(&format!("{profile}: ptxas"), || {
+                let modules = kernels::dumped(&dump, "ptx")?;
+                let (all, chosen) = (modules.len(), kernels::one_in(if self.full { 1 } else { step }, modules));
+                Ok(kernels::ptxas(&self.tools.ptxas()?, &chosen, gpu).out_of(all))
+            });
         }
         for (profile, absence) in [("cuda", Absence::Allowed), ("cuda-wide", Absence::Unlisted)] {
             let on_gpu = || conformance(self.workspace, profile, &Variables::new(), &[]);
@@ -64,11 +107,12 @@ impl Suite<'_> {
     }
 
     fn vulkan(&mut self) {
+        let share = self.share(LAVAPIPE);
         self.report.step("vulkan: lavapipe", || {
             let mut variables = self.tools.lavapipe()?;
             // The suite runs each kernel only briefly, and this saves a third of the time to compile it.
             variables.push(("GALLIVM_PERF", "nopt".into()));
-            in_shards(self.workspace, "vulkan", &variables, &[])
+            share.run(|part| in_shards(self.workspace, "vulkan", &variables, part))
         });
         self.report.step_unless_absent("vulkan: GPU", Absence::Unlisted, || {
             // No validation: the packaged layer does not load beside a system driver with an older C++ runtime.
@@ -79,13 +123,14 @@ impl Suite<'_> {
 
     fn level_zero(&mut self) -> Result<()> {
         let mut dumps = Vec::new();
-        for width in ["16", "32"] {
-            let dump = self.empty_dump(&format!("levelzero-{width}"))?;
+        for (width, share) in LEVEL_ZERO {
+            let (dump, share) = (self.empty_dump(&format!("levelzero-{width}"))?, self.share(share));
             self.report.step(&format!("levelzero: test driver, {width}"), || {
                 let mut variables = self.tools.level_zero()?;
                 variables.push(("TEST_DRIVER_SUBGROUP_SIZE", width.into()));
                 variables.push(("ZEL_ENABLE_BASIC_LEAK_CHECKER", "1".into()));
-                in_shards(self.workspace, "levelzero", &variables, &["--dump".as_ref(), &dump])
+                let flags = ["--dump".as_ref(), &*dump];
+                share.run(|part| in_shards(self.workspace, "levelzero", &variables, &[part, &flags].concat()))
             });
             dumps.push(dump);
         }
@@ -97,8 +142,10 @@ impl Suite<'_> {
         let modules = || kernels::dumped(&dumps, "spv");
         self.report.step("levelzero: spirv-val", || Ok(kernels::spirv_val(&self.tools.spirv_val()?, &modules()?)));
         self.report.step("levelzero: ocloc", || {
-            let chosen = if self.all_modules { modules()? } else { kernels::one_of_each_family(modules()?) };
-            Ok(kernels::ocloc(tools::ocloc()?, &chosen))
+            let modules = modules()?;
+            let (all, chosen) =
+                (modules.len(), if self.all_modules { modules } else { kernels::one_of_each_family(modules) });
+            Ok(kernels::ocloc(tools::ocloc()?, &chosen).out_of(all))
         });
         let on_gpu = || conformance(self.workspace, "levelzero", &Variables::new(), &[]);
         self.report.step_unless_absent("levelzero: GPU", Absence::Unlisted, on_gpu);

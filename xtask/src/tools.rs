@@ -100,6 +100,13 @@ impl Tools {
         Ok(prefix)
     }
 
+    /// Downloads ahead of need. A failure shows in the step that needs the kit, which tries again.
+    pub fn install_all(&self) {
+        for kit in [&LINTERS, &VULKAN, &LEVEL_ZERO, &PTXAS] {
+            _ = self.installed(kit);
+        }
+    }
+
     /// The settings for each software driver.
     pub fn drivers(&self) -> [Result<Variables>; 3] {
         [self.lavapipe(), self.level_zero(), level_zero_headers()]

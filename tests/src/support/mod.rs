@@ -2,6 +2,7 @@
 
 mod check;
 mod host;
+pub mod sample;
 
 use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -80,9 +81,11 @@ pub fn is_fast(device: &Device) -> bool {
     device.info().kind <= gpu_core::DeviceKind::IntegratedGpu && !SMALL.load(Ordering::Relaxed)
 }
 
-/// Those of the types that the device has.
+/// Those of the types that the device has, or two of them in a sample of the suite.
 pub fn supported(device: &Device, dtypes: &[DType]) -> Vec<DType> {
-    dtypes.iter().copied().filter(|&dtype| dtype != F64 || device.info().target.f64).collect()
+    let mut dtypes = dtypes.iter().copied().filter(|&dtype| dtype != F64 || device.info().target.f64).collect();
+    sample::thin_out(&mut dtypes);
+    dtypes
 }
 
 /// Runs `body` with several knobs set.
