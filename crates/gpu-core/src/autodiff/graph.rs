@@ -33,6 +33,10 @@ impl Origin {
         self.node.open_scopes().next().is_some()
     }
 
+    pub(crate) fn open_tapes(&self) -> usize {
+        self.node.open_scopes().count()
+    }
+
     /// Names the op that the user called, if this is the only handle to its node.
     pub(crate) fn rename(&mut self, op: &'static str) {
         if let Some(node) = Arc::get_mut(&mut self.node) {

@@ -13,6 +13,11 @@ impl RawTensor {
         self.origin.as_ref().is_some_and(Origin::is_tracked)
     }
 
+    /// How many tapes track it, and so the highest order of derivative that can still be taken by it.
+    pub fn open_tapes(&self) -> usize {
+        self.origin.as_ref().map_or(0, Origin::open_tapes)
+    }
+
     /// The same elements, not tracked.
     #[must_use]
     pub fn detach(&self) -> Self {

@@ -1,6 +1,6 @@
 //! Reading the elements that indices name.
 
-use gpu_core::internal::{Any, AnyArray, CheckIndices, Const, Dims, Grid, Launch, Out, RawTensor};
+use gpu_core::internal::{Any, AnyArray, CheckIndices, Const, Dims, Grid, Launch, Out, RawOperand, RawTensor, Saved};
 use gpu_core::{DType, Result, require};
 use gpu_ir::Value;
 
@@ -8,6 +8,7 @@ use super::guard::{Guard, Pick};
 use super::runs::{Run, Runs, aligned_width, batch, dividing_width, full_width};
 use super::shapes::{at_least_1d, covered, spread};
 use super::stage::{Line, Stage};
+use super::{Scatter, Update};
 use crate::types::{INDICES, require_type};
 
 /// The operands of the walk.
@@ -49,10 +50,18 @@ pub(super) fn report_bad(op: &'static str, index: &RawTensor, size: usize, out: 
     let stand_in = RawTensor::zeros(index.runtime(), DType::U32, &[])?.expand(&[size])?;
     let checked = read(op, &stand_in, 0, &at_least_1d(index)?)?;
     // A bad index follows the data from a launch's inputs to its outputs.
-    Launch::new(out.runtime(), "pass_on", Grid { groups: 1, size: 1 }, (&checked, Out(out)), |_| {}).run()
+    Launch::new(out.runtime(), "pass_on", Grid { groups: 1, size: 1 }, (&checked, Out(&out.detach())), |_| {}).run()
 }
 
-fn read(op: &'static str, x: &RawTensor, dim: usize, index: &RawTensor) -> Result<RawTensor> {
+/// A gather from a tensor that has a dim, which reports a bad index under the name `op`.
+pub(super) fn read(op: &'static str, x: &RawTensor, dim: usize, index: &RawTensor) -> Result<RawTensor> {
+    if x.is_tracked() {
+        let (shape, saved) = (*x.shape(), Saved::new(index));
+        return Ok(x.linear_op(op, read(op, &x.detach(), dim, index)?, move |grad| {
+            let (index, src) = (saved.get()?, RawOperand::Tensor(grad));
+            Scatter { op, dim: dim as isize, index, src, update: Update::ADD }.onto_zeros(grad.dtype(), &shape)
+        }));
+    }
     require_type("index", index, INDICES)?;
     index.require_on(x.runtime())?;
     if index.is_empty() {

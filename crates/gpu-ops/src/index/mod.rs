@@ -4,6 +4,7 @@ mod atomic;
 mod gather;
 mod guard;
 mod repeat;
+mod rule;
 mod runs;
 mod scatter;
 mod shapes;
@@ -16,6 +17,7 @@ use gpu_core::Result;
 use gpu_core::internal::{RawOperand, RawTensor};
 
 pub(crate) use self::gather::{embedding, gather, index_select};
+pub(crate) use self::rule::put_back;
 pub(crate) use self::scatter::{Scatter, index_add, segment_reduce};
 pub use self::typed::{Indexing, Repeats};
 pub(crate) use self::update::Update;

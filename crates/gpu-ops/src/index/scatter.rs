@@ -6,7 +6,7 @@ use gpu_core::{DType, Result, require};
 use super::gather::report_bad;
 use super::shapes::{at_least_1d, covered, spread};
 use super::update::Update;
-use super::{atomic, sorted};
+use super::{atomic, rule, sorted};
 use crate::Reduce;
 use crate::types::{INDICES, require_type};
 
@@ -48,14 +48,13 @@ pub(super) struct Job<'a> {
 impl Scatter<'_> {
     /// A new tensor: `x` with the updates.
     pub fn onto(self, x: &RawTensor) -> Result<RawTensor> {
-        let out = x.new_uninitialized(x.dtype(), x.shape())?;
-        self.run(Some(x), &out, false)?;
-        Ok(out)
+        self.fill(Some(x), x.new_uninitialized(x.dtype(), x.shape())?)
     }
 
     /// Updates `x`. The other operands are read as they were before the call.
     pub fn in_place(self, x: &RawTensor) -> Result<()> {
         x.require_writable()?;
+        tensor_of(self.src).into_iter().chain([x]).try_for_each(RawTensor::require_untracked)?;
         let apart = |input: &RawTensor| if input.may_overlap(x) { input.copy() } else { Ok(input.clone()) };
         let (index, src) = (apart(self.index)?, tensor_of(self.src).map(apart).transpose()?);
         Scatter { index: &index, src: src.as_ref().map_or(self.src, RawOperand::Tensor), ..self }.run(None, x, false)
@@ -64,8 +63,19 @@ impl Scatter<'_> {
     /// A new tensor: zeros of `shape` and `dtype` with the updates.
     pub fn onto_zeros(self, dtype: DType, shape: &[usize]) -> Result<RawTensor> {
         let out = RawTensor::zeros(tensor_of(self.src).unwrap_or(self.index).runtime(), dtype, shape)?;
-        self.run(None, &out, true)?;
-        Ok(out)
+        self.fill(None, out)
+    }
+
+    /// Gives a new tensor its elements and its rule. It holds zeros, unless it is to start as `x`.
+    fn fill(self, x: Option<&RawTensor>, out: RawTensor) -> Result<RawTensor> {
+        let src = tensor_of(self.src);
+        // The gradient has to know which of the duplicates won.
+        let needs_winner = self.update == Update::Assign && src.is_some_and(RawTensor::is_tracked);
+        let (update, values) =
+            (if needs_winner { Update::AssignLast } else { self.update }, src.map(RawTensor::detach));
+        let detached = Scatter { src: values.as_ref().map_or(self.src, RawOperand::Tensor), update, ..self };
+        detached.run(x.map(RawTensor::detach).as_ref(), &out, x.is_none())?;
+        if x.into_iter().chain(src).any(RawTensor::is_tracked) { rule::tracked(self, x, out) } else { Ok(out) }
     }
 
     /// Updates `out`, whose elements start as those of `from` if that is given.
@@ -115,6 +125,7 @@ impl Job<'_> {
         let (runtime, dtype) = (out.runtime(), out.dtype());
         match self.update {
             Update::Assign => runtime.is_deterministic(),
+            Update::AssignLast => true,
             Update::Reduce { .. } => {
                 self.update.identity(dtype.register()).len() > 1
                     || (runtime.is_deterministic() && dtype.is_float())

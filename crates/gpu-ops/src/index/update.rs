@@ -14,6 +14,8 @@ const SAFE_FROM_FLUSHING: f32 = 1.0 / (1u128 << 100) as f32;
 pub(crate) enum Update {
     /// One of the values replaces the element.
     Assign,
+    /// The last of the values replaces the element.
+    AssignLast,
     /// The values are combined, with the element if `include_self`. An element that none goes to is kept.
     Reduce { reduce: Reduce, include_self: bool },
 }
@@ -27,7 +29,7 @@ impl Update {
 
     pub(super) fn reduce(self) -> Option<Reduce> {
         match self {
-            Self::Assign => None,
+            Self::Assign | Self::AssignLast => None,
             Self::Reduce { reduce, .. } => Some(reduce),
         }
     }
@@ -53,7 +55,7 @@ impl Update {
     }
 
     pub(super) fn merge(self, earlier: Vec<Any>, later: Vec<Any>) -> Vec<Any> {
-        if self == Self::Assign { later } else { self.reducer().merge(earlier, later) }
+        if self.reduce().is_none() { later } else { self.reducer().merge(earlier, later) }
     }
 
     /// Combines a value into an array's first element, which others may be changing, and gives what that was. The

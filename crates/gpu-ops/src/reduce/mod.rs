@@ -4,11 +4,12 @@ mod over;
 mod pass;
 mod range;
 mod reducer;
+mod rule;
 mod softmax;
 mod table;
 mod typed;
 
-use gpu_core::internal::{Any, Dims, RawTensor, broadcast_shapes, map_raw_into, trace};
+use gpu_core::internal::{Any, Dims, RawTensor, any_tracked, broadcast_shapes, map_raw_into, trace};
 use gpu_core::{DType, Result, refuse, require};
 use gpu_ir::internal::Fragment;
 
@@ -28,15 +29,16 @@ pub(crate) fn total_dtype(dtype: DType) -> DType {
 /// The elements to reduce: a tensor's, or those that a closure makes of several.
 #[derive(Clone, Debug)]
 pub struct Source {
-    /// Of one shape.
+    /// They broadcast to `shape`.
     inputs: Vec<RawTensor>,
+    shape: Dims,
     closure: Option<Fragment>,
     dtype: DType,
 }
 
 impl From<&RawTensor> for Source {
     fn from(tensor: &RawTensor) -> Self {
-        Self { inputs: vec![tensor.clone()], closure: None, dtype: tensor.dtype() }
+        Self { inputs: vec![tensor.clone()], shape: *tensor.shape(), closure: None, dtype: tensor.dtype() }
     }
 }
 
@@ -46,8 +48,7 @@ impl Source {
         let shape = inputs.iter().try_fold(Dims::default(), |shape, input| broadcast_shapes(&shape, input.shape()))?;
         inputs.iter().try_for_each(|input| input.require_on(inputs[0].runtime()))?;
         let closure = trace(inputs, |values| vec![body(values).cast_to(dtype.register())])?;
-        let inputs = inputs.iter().map(|input| input.expand(&shape)).collect::<Result<_>>()?;
-        Ok(Self { inputs, closure: Some(closure), dtype })
+        Ok(Self { inputs: inputs.iter().copied().cloned().collect(), shape, closure: Some(closure), dtype })
     }
 
     /// The sum, as `i64` unless it is of floats.
@@ -71,6 +72,17 @@ impl Source {
         self.reduce(reducer, over)
     }
 
+    /// The sums over the dims along which `shape` broadcasts to that of the elements.
+    pub(crate) fn sum_to(&self, shape: &[usize]) -> Result<RawTensor> {
+        let added = self.shape.len() - shape.len();
+        let is_summed = |&dim: &usize| self.shape[dim] != 1 && (dim < added || shape[dim - added] == 1);
+        let dims: Dims = (0..self.shape.len()).filter(is_summed).collect();
+        if dims.is_empty() && self.closure.is_none() {
+            return self.inputs[0].reshape(shape);
+        }
+        self.reduce(Reducer::Sum, Over::kept(&dims))?.reshape(shape)
+    }
+
     /// The same elements, converted as they are read.
     fn converted(&self, dtype: DType) -> Self {
         Self { dtype, ..self.clone() }
@@ -83,26 +95,45 @@ impl Source {
     /// The divisor of a mean or a variance is the number of elements less `correction`, and at least 0.
     fn reduce_corrected(&self, reducer: Reducer, over: &Over, correction: f64) -> Result<RawTensor> {
         require!(correction.is_finite(), "`correction` is {correction}, and must be finite");
-        let (first, dtype) = (&self.inputs[0], self.dtype);
-        let dims = over.resolve(first.rank())?;
-        let shape = over.result_shape(first.shape(), &dims);
-        let length: usize = dims.iter().map(|&dim| first.shape()[dim]).product();
-        let picks_an_element = matches!(reducer, Reducer::Extreme(_) | Reducer::IndexOf(_)) && dtype != DType::Bool;
+        let dims = over.resolve(self.shape.len())?;
+        let length: usize = dims.iter().map(|&dim| self.shape[dim]).product();
+        let picks_an_element =
+            matches!(reducer, Reducer::Extreme(_) | Reducer::IndexOf(_)) && self.dtype != DType::Bool;
         require!(
             length > 0 || !picks_an_element,
             "a reduced dim of {:?} is empty, so there is nothing to pick",
-            first.shape()
+            self.shape
         );
-        let divisor =
-            Any::number(dtype.register(), if length == 0 { 0.0 } else { (length as f64 - correction).max(0.0) });
-        if first.is_empty() {
-            let result = first.new_uninitialized(reducer.result_dtype(dtype), &shape)?;
+        let divisor = if length == 0 { 0.0 } else { (length as f64 - correction).max(0.0) };
+        let reduction = Reduction { reducer, dims, divisor, shape: over.result_shape(&self.shape, &dims) };
+        let is_differentiated =
+            reducer.result_dtype(self.dtype).is_float() && any_tracked(&Vec::from_iter(&self.inputs));
+        if is_differentiated { rule::tracked(self, reduction) } else { self.compute(&reduction) }
+    }
+
+    /// The result, not tracked.
+    fn compute(&self, &Reduction { reducer, dims, divisor, shape }: &Reduction) -> Result<RawTensor> {
+        let (dtype, divisor) = (self.dtype, Any::number(self.dtype.register(), divisor));
+        if self.shape.contains(&0) {
+            let result = self.inputs[0].new_uninitialized(reducer.result_dtype(dtype), &shape)?;
             let identity = reducer.identity(dtype.register(), DType::I64.register());
             map_raw_into(&[&result], &[], |_| vec![reducer.finish(&identity, divisor)])?;
             return Ok(result);
         }
-        let inputs: Vec<_> = self.inputs.iter().collect();
-        let pass = Pass { reducer, inputs: &inputs, reads: Reads::Elements(self.closure.as_ref()), dtype };
+        let inputs: Vec<_> =
+            self.inputs.iter().map(|input| input.detach().expand(&self.shape)).collect::<Result<_>>()?;
+        let pass =
+            Pass { reducer, inputs: &Vec::from_iter(&inputs), reads: Reads::Elements(self.closure.as_ref()), dtype };
         pass.run_to_end(&dims, Some(divisor))?[0].reshape(&shape)
     }
+}
+
+/// What to compute of a [`Source`].
+#[derive(Clone, Copy)]
+struct Reduction {
+    reducer: Reducer,
+    dims: Dims,
+    divisor: f64,
+    /// The result's.
+    shape: Dims,
 }

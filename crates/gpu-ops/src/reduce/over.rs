@@ -30,6 +30,11 @@ impl Over {
         Self { keepdim, ..self }
     }
 
+    /// Dims that stay with size 1.
+    pub(super) fn kept(dims: &Dims) -> Self {
+        Self { dims: Some(dims.iter().map(|&dim| dim as isize).collect()), keepdim: true }
+    }
+
     /// The dims of a tensor of this rank. As in PyTorch, one of rank 0 takes dim 0 or -1, and has none to reduce.
     pub(crate) fn resolve(&self, rank: usize) -> Result<Dims> {
         let Some(dims) = &self.dims else { return Ok((0..rank).collect()) };

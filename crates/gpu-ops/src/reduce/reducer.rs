@@ -64,6 +64,8 @@ pub(crate) enum Reducer {
     NormInf,
     /// The maximum, and the sum of `exp(x - maximum)`.
     LogSumExp,
+    /// The factor and the term of the step `x * factor + term`. Order matters, so it is only scanned.
+    Recurrence,
 }
 
 /// An invocation's elements of one line in one step.
@@ -107,6 +109,7 @@ impl Reducer {
             Self::IndexOf(end) => vec![end.worst(ty), Any::number(index_type, 0)],
             Self::Var | Self::Std => vec![zero, zero, zero, Unit::least(ty).0],
             Self::Norm => vec![zero, Unit::least(ty).0],
+            Self::Recurrence => vec![zero.like(1), zero],
             Self::LogSumExp => vec![zero.like(f64::NEG_INFINITY), zero],
         }
     }
@@ -166,6 +169,7 @@ impl Reducer {
             Self::Sum | Self::WideSum | Self::Mean | Self::Norm1 => a.into_iter().zip(b).map(|(a, b)| a + b).collect(),
             Self::Prod if a[0].ty().is_float() => product::merge(&a, &b),
             Self::Prod => vec![a[0] * b[0]],
+            Self::Recurrence => vec![times(a[0], b[0]), times(a[1], b[0]) + b[1]],
             Self::Extreme(Extreme::Least) => vec![a[0].minimum(b[0])],
             Self::Extreme(Extreme::Greatest) | Self::NormInf => vec![a[0].maximum(b[0])],
             Self::IndexOf(end) => b.only_where(end.beats(b[0], a[0]) | (!end.beats(a[0], b[0]) & b[1].lt(a[1])), &a),
@@ -216,6 +220,11 @@ impl Reducer {
 
 fn sum(values: &[Any]) -> Any {
     tree(values, &|a, b| a + b)
+}
+
+/// A product in which 0 beats an infinity, which may be a stretch of factors that has overflowed.
+fn times(a: Any, b: Any) -> Any {
+    ((a * b).is_nan() & a.eq(a) & b.eq(b)).select(a.like(0), a * b)
 }
 
 /// Subtracting an infinite maximum would turn an infinite result into NaN.

@@ -1,12 +1,14 @@
 //! Running sums and products.
 
 mod look_back;
+mod rule;
 mod step;
 mod typed;
 
 use gpu_core::internal::{AnyArray, Const, Launch, Out, RawTensor};
 use gpu_core::{DType, Result, Value};
 
+pub(crate) use self::rule::products_of_others;
 use self::step::{Plan, ScannedStep};
 pub use self::typed::Scans;
 use crate::collective::StateVar;
@@ -48,9 +50,9 @@ fn scan(x: &RawTensor, dim: isize, reducer: Reducer, dtype: DType, exclusive: bo
     let dims = Over::from(dim).resolve(x.rank())?;
     let out = x.new_uninitialized(dtype, x.shape())?;
     if !x.is_empty() {
-        run(Plan { reducer, ty: dtype.register(), exclusive, of_states: false }, &[x], &[&out], &dims)?;
+        run(Plan { reducer, ty: dtype.register(), exclusive, of_states: false }, &[&x.detach()], &[&out], &dims)?;
     }
-    Ok(out)
+    Ok(if x.is_tracked() { rule::tracked(x, out, dims.first().copied(), reducer, exclusive) } else { out })
 }
 
 fn run(plan: Plan, inputs: &[&RawTensor], outputs: &[&RawTensor], dims: &[usize]) -> Result<()> {

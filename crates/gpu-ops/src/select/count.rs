@@ -20,7 +20,9 @@ const ELEMENTS: u32 = 16;
 pub(crate) fn histogram(x: &RawTensor, bins: usize, min: f64, max: f64) -> Result<RawTensor> {
     require!((1..=MAX_BINS).contains(&bins), "`bins` is {bins}, and must be from 1 to {MAX_BINS}");
     let binning = Bins::new(x, bins as u32, min, max)?;
-    count("histogram", x, bins, binning, |(elements, binner): (Elements, Binner)| elements.count(|x, _| binner.bin(x)))
+    count("histogram", &x.detach(), bins, binning, |(elements, binner): (Elements, Binner)| {
+        elements.count(|x, _| binner.bin(x))
+    })
 }
 
 /// How often each integer in `0..bins` occurs, as `i64`. Any other is a bad index.

@@ -14,6 +14,7 @@ use crate::scan::cumsum;
 const ITEMS: u32 = 16;
 
 /// A mask, counted. A kernel on its [`grid`](Self::grid) sees it as a [`Stretch`].
+#[derive(Clone)]
 pub(super) struct Marks {
     mask: RawTensor,
     /// The marks before each stretch.

@@ -18,7 +18,8 @@ pub(crate) fn searchsorted(sorted: &RawTensor, x: &RawTensor, right: bool) -> Re
         sorted.shape(),
         x.shape()
     );
-    let (sorted, x, out) = (sorted.contiguous()?, x.contiguous()?, x.new_uninitialized(DType::I64, x.shape())?);
+    let (sorted, x, out) =
+        (sorted.detach().contiguous()?, x.detach().contiguous()?, x.new_uninitialized(DType::I64, x.shape())?);
     let per_row = Divisor(if rows.is_empty() { x.len() } else { x.shape()[rows.len()] });
     let arguments = (&sorted, len, &x, x.len(), per_row, order, right, Out(&out));
     let launch =

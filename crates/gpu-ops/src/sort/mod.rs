@@ -6,12 +6,13 @@ mod order;
 mod radix;
 mod top;
 
-use gpu_core::internal::{Dims, RawTensor, op, resolve_dim};
+use gpu_core::internal::{Dims, RawTensor, Saved, op, resolve_dim};
 use gpu_core::{Backend, DType, Element, Error, ErrorKind, Result, Tensor, require};
 
 use self::candidates::Candidates;
 pub(crate) use self::order::Order;
 use self::radix::Payload;
+use crate::index::put_back;
 use crate::registry::Op;
 use crate::types::ALL;
 
@@ -121,12 +122,19 @@ type Sorted = (RawTensor, RawTensor);
 /// The values, and their indices as `i64`.
 pub(crate) fn sort(x: &RawTensor, dim: isize, descending: bool) -> Result<Sorted> {
     let order = Order::by_value(x.dtype(), descending);
-    along(x, dim, None, DType::I64, |rows| sort_rows(rows, order, rows.shape()[1]))
+    Ok(tracked("sort", x, dim, along(x, dim, None, DType::I64, |rows| sort_rows(rows, order, rows.shape()[1]))?))
 }
 
 /// The values, and their indices as `i64`.
 pub(crate) fn topk(x: &RawTensor, k: usize, dim: isize, largest: bool) -> Result<Sorted> {
-    along(x, dim, Some(k), DType::I64, |rows| top::first(rows, Order::by_value(x.dtype(), largest), k))
+    let order = Order::by_value(x.dtype(), largest);
+    Ok(tracked("topk", x, dim, along(x, dim, Some(k), DType::I64, |rows| top::first(rows, order, k))?))
+}
+
+/// Each value's gradient goes back to where the value came from.
+fn tracked(op: &'static str, x: &RawTensor, dim: isize, (values, indices): Sorted) -> Sorted {
+    let (shape, saved) = (*x.shape(), Saved::new(&indices));
+    (x.linear_op(op, values, move |grad| put_back(op, grad, dim, saved.get()?, &shape)), indices)
 }
 
 /// The bits that numbers below `count` need.
@@ -157,7 +165,7 @@ fn along(
     payload: DType,
     sort: impl FnOnce(&RawTensor) -> Result<Sorted>,
 ) -> Result<Sorted> {
-    let lines = if x.rank() == 0 { x.reshape(&[1])? } else { x.clone() };
+    let lines = if x.rank() == 0 { x.detach().reshape(&[1])? } else { x.detach() };
     let dim = resolve_dim(dim, lines.rank())?;
     let (len, last) = (lines.shape()[dim], lines.rank() - 1);
     let k = k.unwrap_or(len);
