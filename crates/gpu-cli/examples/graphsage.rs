@@ -73,7 +73,7 @@ fn train<B: Backend>(device: &Device<B>, nodes: usize, epochs: usize) -> Result<
         for start in (0..known).step_by(BATCH) {
             let batch = order.slice(0, start..known.min(start + BATCH))?;
             let (logits, backward) = forward(&batch)?;
-            let (loss, by_logits) = logits.cross_entropy(&labels.index_select(0, &batch)?)?;
+            let (loss, by_logits) = value_and_grad(&logits, |x| x.cross_entropy(&labels.index_select(0, &batch)?))?;
             adam.step(&backward(by_logits)?)?;
             losses.push(loss);
         }

@@ -36,7 +36,7 @@ fn train<B: Backend>(device: &Device<B>, rounds: usize) -> Result<f32> {
     let (step, loss) = device.record(|| {
         let (x, labels) = sample(&generator, BATCH)?;
         let (logits, hidden) = forward(&x)?;
-        let (loss, by_logits) = logits.cross_entropy(&labels)?;
+        let (loss, by_logits) = value_and_grad(&logits, |logits| logits.cross_entropy(&labels))?;
         let by_sums = by_logits.matmul(&w2.t()?)?.relu_backward(&hidden)?;
         adam.step(&[x.t()?.matmul(&by_sums)?, by_sums.sum(0)?, hidden.t()?.matmul(&by_logits)?, by_logits.sum(0)?])?;
         Ok(loss)

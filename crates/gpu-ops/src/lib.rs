@@ -33,7 +33,7 @@
 //! | gather, scatter, sort and count | [`Indexing`], [`Sorting`], [`Selection`] |
 //! | use sparse matrices and graphs | [`Csr`], [`GraphFeatures`] |
 //! | differentiate | [`value_and_grad`], [`vjp`], [`Parameters`], [`model!`], [`with_rule`], [`recompute`] |
-//! | train | [`Losses`], [`Optimizer`], [`Dropout`], [`Generator`] |
+//! | train | [`Norms`], [`Losses`], [`Optimizer`], [`Dropout`], [`Generator`] |
 //! | run the same ops many times, at the cost of one call | [`Device::record`] |
 //! | write a kernel of your own | [`kernel`], or the crate `gpu-wgsl` |
 //! | run ops by name | [`registry`] |
@@ -66,6 +66,7 @@ mod dense;
 mod elementwise;
 mod index;
 mod lines;
+mod norm;
 mod random;
 mod reduce;
 mod reduce_kind;
@@ -89,6 +90,7 @@ pub use crate::autodiff::{Frozen, Parameters, Pullback, Visitor, grad, recompute
 pub use crate::dense::{Distances, Matmul, ProductInputs};
 pub use crate::elementwise::{Arithmetic, Comparisons, FloatFunctions, Logic};
 pub use crate::index::{Indexing, Repeats};
+pub use crate::norm::{Norms, RunningStatistics};
 pub use crate::random::{Dropout, DropoutMask, Generator};
 pub use crate::reduce::{BoolReductions, Keep, LazyMap, Over, Reductions, Softmax, lazy_map};
 pub use crate::reduce_kind::Reduce;
@@ -96,7 +98,7 @@ pub use crate::scan::Scans;
 pub use crate::select::{Selection, Unique};
 pub use crate::sort::Sorting;
 pub use crate::sparse::{Compressed, Csr, GatGradients, GraphFeatures};
-pub use crate::train::{Adam, Losses, Optimizer, Sgd};
+pub use crate::train::{Adam, CrossEntropy, Losses, Optimizer, Sgd};
 
 /// What most programs need: `use gpu_ops::prelude::*;`.
 ///
@@ -104,10 +106,10 @@ pub use crate::train::{Adam, Losses, Optimizer, Sgd};
 pub mod prelude {
     #[doc(no_inline)]
     pub use crate::{
-        Adam, Arithmetic, Backend, BoolReductions, Comparisons, Csr, Device, Distances, Dropout, Element, Float,
-        FloatFunctions, Frozen, Generator, GraphFeatures, Indexing, Keep, Logic, Losses, Matmul, Number, Optimizer,
-        Over, Parameters, Reduce, Reductions, Result, Scans, Selection, Sgd, Softmax, Sorting, Tensor, Value, grad,
-        lazy_map, map, map_into, model, recompute, value_and_grad, vjp, with_rule,
+        Adam, Arithmetic, Backend, BoolReductions, Comparisons, CrossEntropy, Csr, Device, Distances, Dropout, Element,
+        Float, FloatFunctions, Frozen, Generator, GraphFeatures, Indexing, Keep, Logic, Losses, Matmul, Norms, Number,
+        Optimizer, Over, Parameters, Reduce, Reductions, Result, Scans, Selection, Sgd, Softmax, Sorting, Tensor,
+        Value, grad, lazy_map, map, map_into, model, recompute, value_and_grad, vjp, with_rule,
     };
 }
 

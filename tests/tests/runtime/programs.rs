@@ -68,7 +68,7 @@ fn reductions_and_scans(run: &Run<'_>) -> Result<()> {
     let (x, labels) = (floats(run, &[3, 5])?, indices(run, 3, 5)?);
     run.check(|| x.select(0, 0)?.expand(&[1 << 14, 5])?.argmax(..))?;
     run.check(|| x.cumsum(1)?.softmax(0))?;
-    let (loss, gradient) = run.call(|| x.cross_entropy(&labels))?;
+    let (loss, gradient) = run.call(|| gpu_ops::value_and_grad(&x, |x| x.cross_entropy(&labels)))?;
     run.read(&loss).and(run.read(&gradient))
 }
 

@@ -103,7 +103,7 @@ impl Model {
         let (hidden, _) = active.dropout(DROPOUT, generator)?;
         let messages = hidden.matmul(w2)?;
         let logits = (&adjacency.spmm(&messages)? + b2)?;
-        let (loss, by_logits) = logits.cross_entropy(&self.labels)?;
+        let (loss, by_logits) = value_and_grad(&logits, |logits| logits.cross_entropy(&self.labels))?;
 
         let by_messages = reversed.spmm(&by_logits)?;
         // An element passed both relu and dropout exactly if it is positive.

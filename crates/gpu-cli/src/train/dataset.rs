@@ -105,7 +105,7 @@ impl<B: Backend> Split<B> {
 
     /// The loss over these nodes, and its gradient by the logits of all nodes.
     pub fn cross_entropy(&self, logits: &Floats<B>) -> Result<(Floats<B>, Floats<B>)> {
-        let (loss, grad) = self.picker.spmm(logits)?.cross_entropy(&self.labels)?;
+        let (loss, grad) = value_and_grad(self.picker.spmm(logits)?, |logits| logits.cross_entropy(&self.labels))?;
         Ok((loss, self.spreader.spmm(&grad)?))
     }
 

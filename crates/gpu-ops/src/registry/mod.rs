@@ -34,6 +34,7 @@ const FAMILIES: &[&[Op]] = &[
     crate::reduce::OPS,
     crate::scan::OPS,
     crate::dense::OPS,
+    crate::norm::OPS,
     crate::train::OPS,
     crate::index::OPS,
     crate::sparse::OPS,

@@ -210,7 +210,7 @@ fn require_alike(what: fmt::Arguments<'_>, given: &RawTensor, own: &RawTensor) -
     Ok(())
 }
 
-pub(super) fn require_amount(name: &str, value: f64) -> Result<()> {
+pub(crate) fn require_amount(name: &str, value: f64) -> Result<()> {
     require!(value.is_finite() && value >= 0.0, "`{name}` is {value}, and must be finite and at least 0");
     Ok(())
 }
