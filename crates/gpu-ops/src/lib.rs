@@ -98,7 +98,7 @@ pub use crate::scan::Scans;
 pub use crate::select::{Selection, Unique};
 pub use crate::sort::Sorting;
 pub use crate::sparse::{Compressed, Csr, GatGradients, GraphFeatures};
-pub use crate::train::{Adam, CrossEntropy, Losses, Optimizer, Sgd};
+pub use crate::train::{Adam, CrossEntropy, Losses, Optimizer, Schedule, Sgd};
 
 /// What most programs need: `use gpu_ops::prelude::*;`.
 ///
@@ -108,8 +108,8 @@ pub mod prelude {
     pub use crate::{
         Adam, Arithmetic, Backend, BoolReductions, Comparisons, CrossEntropy, Csr, Device, Distances, Dropout, Element,
         Float, FloatFunctions, Frozen, Generator, GraphFeatures, Indexing, Keep, Logic, Losses, Matmul, Norms, Number,
-        Optimizer, Over, Parameters, Reduce, Reductions, Result, Scans, Selection, Sgd, Softmax, Sorting, Tensor,
-        Value, grad, lazy_map, map, map_into, model, recompute, value_and_grad, vjp, with_rule,
+        Optimizer, Over, Parameters, Reduce, Reductions, Result, Scans, Schedule, Selection, Sgd, Softmax, Sorting,
+        Tensor, Value, grad, lazy_map, map, map_into, model, recompute, value_and_grad, vjp, with_rule,
     };
 }
 

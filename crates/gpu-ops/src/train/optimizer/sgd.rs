@@ -1,9 +1,10 @@
 //! Stochastic gradient descent, with momentum.
 
-use gpu_core::internal::{RawTensor, map_raw_into};
+use gpu_core::internal::Any;
 use gpu_core::{Result, require};
 
-use super::optimizer::{Clock, Parameter, require_amount, with_decay};
+use super::formula::with_decay;
+use crate::train::require_amount;
 
 /// The options of [`Optimizer::sgd`](super::Optimizer::sgd). By default there is no momentum and no weight decay.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -37,23 +38,13 @@ impl Sgd {
         Ok(if self.momentum > 0.0 { &["momentum_buffer"] } else { &[] })
     }
 
-    pub(super) fn step<'a>(
-        self,
-        clock: &Clock,
-        pairs: impl Iterator<Item = (&'a Parameter, &'a RawTensor)>,
-    ) -> Result<()> {
-        map_raw_into(&[&clock.steps], &[&clock.steps], |v| vec![v[0] + 1])?;
-        for (Parameter { value, averages }, gradient) in pairs {
-            let inputs: Vec<_> = [&clock.learning_rate, gradient, value].into_iter().chain(averages).collect();
-            map_raw_into(&inputs[2..], &inputs, |v| {
-                let (rate, gradient, value) = (v[0], with_decay(v[1], v[2], self.weight_decay), v[2]);
-                let Some(velocity) = v.get(3).map(|before| before.fma(self.momentum, gradient)) else {
-                    return vec![value - rate * gradient];
-                };
-                let direction = if self.nesterov { velocity.fma(self.momentum, gradient) } else { velocity };
-                vec![value - rate * direction, velocity]
-            })?;
-        }
-        Ok(())
+    /// An element's new value, and its velocity if it has one.
+    pub(super) fn update(self, rate: Any, gradient: Any, value: Any, averages: &[Any]) -> Vec<Any> {
+        let gradient = with_decay(gradient, value, self.weight_decay);
+        let Some(velocity) = averages.first().map(|before| before.fma(self.momentum, gradient)) else {
+            return vec![value - rate * gradient];
+        };
+        let direction = if self.nesterov { velocity.fma(self.momentum, gradient) } else { velocity };
+        vec![value - rate * direction, velocity]
     }
 }
