@@ -78,6 +78,13 @@ impl Error {
     }
 }
 
+/// So that `?` takes the result of a file's own calls.
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::new(ErrorKind::Io, error.to_string())
+    }
+}
+
 #[doc(hidden)]
 impl From<BuildError> for Error {
     fn from(error: BuildError) -> Self {

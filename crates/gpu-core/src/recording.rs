@@ -98,6 +98,7 @@ impl Records {
 
 impl Recording {
     fn new(runtime: &Arc<Runtime>, mut captured: Capture, left_out: LeftOut) -> Result<Self> {
+        captured.failure.take().map_or(Ok(()), Err)?;
         let records = Records::new(runtime, &mut captured)?;
         let Capture { launches, blocks, .. } = captured;
         let bind =

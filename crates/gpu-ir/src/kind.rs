@@ -78,8 +78,12 @@ pub trait Scalar: Kind + IntoValue<Self> {
 #[derive(Clone, Copy, Debug)]
 pub enum Dyn {}
 
-/// An operand for a [`Value<T>`]: another such value, or a Rust number of that type. `f32` and `f64` numbers mix
-/// with every float kind, and `u32` numbers and values mix with `usize`.
+/// An operand for a [`Value<T>`]: another such value, or a Rust number of that type. `f32`, `f64` and `i32`
+/// numbers mix with every float kind, and `u32` numbers and values mix with `usize`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` does not mix with a value of `{T}`; convert a value with `cast::<{T}>()`",
+    label = "not a value or number of `{T}`"
+)]
 pub trait IntoValue<T>: Copy {
     /// The operand, next to a value of type `ty`.
     #[doc(hidden)]
@@ -120,7 +124,7 @@ macro_rules! numbers {
     )+)*};
 }
 // `i32` is what an untyped literal becomes where several integer types would do.
-numbers!(Node::integer: bool => bool, i32 => i32 | usize | Dyn, u32 => u32 | usize | Dyn, i64 => i64 | Dyn, u64 => u64 | Dyn);
+numbers!(Node::integer: bool => bool, i32 => i32 | usize, u32 => u32 | usize | Dyn, i64 => i64 | Dyn, u64 => u64 | Dyn);
 numbers!(Node::float: f16 => f16, bf16 => bf16);
 
 impl IntoValue<usize> for usize {
@@ -129,6 +133,12 @@ impl IntoValue<usize> for usize {
             fail(format!("the constant {self} does not fit this launch's 32-bit indices; pass it as an argument"));
         }
         Node::integer(ty, self as i128)
+    }
+}
+
+impl<T: FloatKind> IntoValue<T> for i32 {
+    fn into_node(self, ty: Type) -> Node {
+        Node::integer(ty, self.into())
     }
 }
 

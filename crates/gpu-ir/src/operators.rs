@@ -6,7 +6,7 @@ use half::{bf16, f16};
 
 use crate::Value;
 use crate::code::{Binary, Type, Unary};
-use crate::kind::{BitsKind, Dyn, IntegerKind, IntoValue, NumberKind};
+use crate::kind::{BitsKind, Dyn, FloatKind, IntegerKind, IntoValue, NumberKind};
 use crate::op::{Op, apply};
 
 macro_rules! binary {
@@ -70,20 +70,21 @@ impl<T: BitsKind> ops::Not for Value<T> {
 
 /// One float and one integer type for each kind, so that an untyped literal on the left is never ambiguous.
 macro_rules! number_on_the_left {
-    ($($number:ty => $kind:ty),*) => {
-        $(number_on_the_left!(@each $number, $kind: Add add, Sub sub, Mul mul, Div div);)*
-    };
-    (@each $number:ty, $kind:ty: $($name:ident $method:ident),*) => {$(
-        impl ops::$name<Value<$kind>> for $number {
+    ($($generics:tt $number:ty => $kind:ty),*) => {$(
+        number_on_the_left!(@one $generics $number, $kind: Add add);
+        number_on_the_left!(@one $generics $number, $kind: Sub sub);
+        number_on_the_left!(@one $generics $number, $kind: Mul mul);
+        number_on_the_left!(@one $generics $number, $kind: Div div);
+    )*};
+    (@one [$($generics:tt)*] $number:ty, $kind:ty: $name:ident $method:ident) => {
+        impl<$($generics)*> ops::$name<Value<$kind>> for $number {
             type Output = Value<$kind>;
 
             fn $method(self, other: Value<$kind>) -> Value<$kind> {
                 other.like(self).binary(Binary::$name, other)
             }
         }
-    )*};
+    };
 }
-number_on_the_left!(
-    f32 => f32, f32 => f16, f32 => bf16, f64 => f64, f64 => Dyn,
-    i32 => i32, u32 => u32, i64 => i64, u64 => u64, usize => usize, i32 => Dyn
-);
+number_on_the_left!([] f32 => f32, [] f32 => f16, [] f32 => bf16, [] f64 => f64, [] f64 => Dyn);
+number_on_the_left!([] i32 => i32, [] u32 => u32, [] i64 => i64, [] u64 => u64, [] usize => usize, [T: FloatKind] i32 => T);

@@ -27,6 +27,7 @@
 //! |---|---|
 //! | make, view, convert and read tensors | [`Tensor`], and [`AnyTensor`] for a type known only at run time |
 //! | compute each element | `+ - * /`, [`Arithmetic`], [`FloatFunctions`], [`Comparisons`], [`Logic`] |
+//! | flip, roll, pad, repeat and mask | [`Shaping`] |
 //! | fuse a formula into one kernel | [`map`], [`map_into`], [`lazy_map`], [`Matmul::matmul_map`] |
 //! | reduce and scan | [`Reductions`], [`BoolReductions`], [`Softmax`], [`Scans`] |
 //! | multiply matrices, and find neighbours | [`Matmul`], [`Distances`] |
@@ -45,11 +46,11 @@
 //! - **Work is asynchronous.** An op returns at once, and runs in order on its device. Reading or printing a tensor
 //!   waits.
 //! - **Tensors are handles.** Clones and views share elements. An op gives a new tensor, unless it returns `()`.
-//! - **Shapes** are `&[usize]`, and broadcast as in NumPy. A `dim` is an `isize`, and counts from the end if negative.
+//! - **Shapes** are `&[usize]`, and broadcast as in NumPy. A `dim` is any [`Int`], and counts from the end if negative.
 //! - **Types** do not mix: convert with [`Tensor::cast`]. `f16` and `bf16` compute in `f32`, and round once. Indices
 //!   are taken as any [`Index`], and given as `i64`.
 //! - **Mistakes are [`Error`]s.** A bad shape is one at the call. A bad index is found on the device, touches no
-//!   memory, and is reported by the calling thread's next read or wait.
+//!   memory, and is an error for whoever reads what comes of it.
 //! - **Threads** can share devices, tensors and matrices.
 //!
 //! The repository has whole programs in `crates/gpu-cli/examples`: a perceptron, k-means, conjugate gradient, GraphSAGE
@@ -73,15 +74,16 @@ mod reduce_kind;
 pub mod registry;
 mod scan;
 mod select;
+mod shaping;
 mod sort;
 mod sparse;
 mod train;
 mod types;
 
 pub use gpu_core::{
-    AnyTensor, Backend, DType, Device, DeviceInfo, DeviceKind, DlPack, Element, Error, ErrorKind, Float, Index,
-    MAX_RANK, MapInputs, MapOutputs, MemoryUsage, Number, Operand, Precision, Recording, Result, Row, Target, Tensor,
-    Timestamp, TotalsIn, Value, kernel, map, map_into,
+    AnyTensor, Backend, DType, Device, DeviceInfo, DeviceKind, DlPack, Element, Error, ErrorKind, Float, Index, Int,
+    Ints, MAX_RANK, MapInputs, MapOutputs, MemoryUsage, Number, Operand, Positions, Precision, Recording, Result, Row,
+    Target, Tensor, Timestamp, TotalsIn, Value, kernel, map, map_into,
 };
 #[doc(no_inline)]
 pub use gpu_core::{bf16, f16};
@@ -96,6 +98,7 @@ pub use crate::reduce::{BoolReductions, Keep, LazyMap, Over, Reductions, Softmax
 pub use crate::reduce_kind::Reduce;
 pub use crate::scan::Scans;
 pub use crate::select::{Selection, Unique};
+pub use crate::shaping::Shaping;
 pub use crate::sort::Sorting;
 pub use crate::sparse::{Compressed, Csr, GatGradients, GraphFeatures};
 pub use crate::train::{Adam, CrossEntropy, Losses, Optimizer, Schedule, Sgd};
@@ -106,10 +109,11 @@ pub use crate::train::{Adam, CrossEntropy, Losses, Optimizer, Schedule, Sgd};
 pub mod prelude {
     #[doc(no_inline)]
     pub use crate::{
-        Adam, Arithmetic, Backend, BoolReductions, Comparisons, CrossEntropy, Csr, Device, Distances, Dropout, Element,
-        Float, FloatFunctions, Frozen, Generator, GraphFeatures, Indexing, Keep, Logic, Losses, Matmul, Norms, Number,
-        Optimizer, Over, Parameters, Reduce, Reductions, Result, Scans, Schedule, Selection, Sgd, Softmax, Sorting,
-        Tensor, Value, grad, lazy_map, map, map_into, model, recompute, value_and_grad, vjp, with_rule,
+        Adam, Arithmetic, Backend, BoolReductions, Comparisons, CrossEntropy, Csr, DType, Device, Distances, Dropout,
+        Element, Float, FloatFunctions, Frozen, Generator, GraphFeatures, Indexing, Keep, Logic, Losses, Matmul, Norms,
+        Number, Optimizer, Over, Parameters, Reduce, Reductions, Result, Scans, Schedule, Selection, Sgd, Shaping,
+        Softmax, Sorting, Tensor, Value, grad, lazy_map, map, map_into, model, recompute, value_and_grad, vjp,
+        with_rule,
     };
 }
 

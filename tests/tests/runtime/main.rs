@@ -7,6 +7,7 @@ mod faults;
 mod flaky;
 mod memory;
 mod programs;
+mod spelling;
 mod threads;
 
 type Device = gpu_core::Device<gpu_cpu::Cpu>;

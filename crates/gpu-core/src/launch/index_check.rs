@@ -5,8 +5,8 @@ use std::sync::Arc;
 use gpu_ir::internal::Type;
 use gpu_ir::{Array, Value, global_id, when};
 
-use super::{Argument, Binder, Grid, Launch, Tracer};
-use crate::internal::Any;
+use super::{Argument, Binder, Grid, Launch, Out, Tracer};
+use crate::internal::{Any, RawTensor};
 use crate::runtime::{Access, Block, BoundBlock, Check, LEDGER_SLOTS, RECORD_BYTES, Runtime};
 use crate::{Error, ErrorKind, Result};
 
@@ -81,6 +81,13 @@ impl Runtime {
             });
         });
         launch.run()
+    }
+}
+
+impl RawTensor {
+    /// Gives an empty result, which no kernel writes, the bad indices of the work that checked them.
+    pub fn inherit_faults(&self, checked: &Self) -> Result<()> {
+        Launch::new(self.runtime(), "inherit_faults", Grid { groups: 1, size: 1 }, (checked, Out(self)), |_| {}).run()
     }
 }
 

@@ -102,6 +102,19 @@ impl RawTensor {
         Ok(self.linear_op("slice", whole, move |grad| grad.slice(dim as isize, start, end, step)))
     }
 
+    /// The windows of `size` positions of a dim, `step` apart, with a new last dim that runs through each.
+    pub fn windows(&self, dim: usize, size: usize, step: usize) -> Result<Self> {
+        self.require_untracked()?;
+        let whole = self.shape[dim];
+        require!(size <= whole, "a window of {size} does not fit dim {dim} of size {whole}");
+        require!(step > 0, "the step is 0");
+        let (count, stride) = ((whole - size) / step + 1, self.strides[dim]);
+        let shape = Dims::shape(&[&self.shape.with(dim, count)[..], &[size]].concat())?;
+        let mut strides = self.strides.with(dim, stride * if count > 1 { step } else { 1 });
+        strides.push(stride);
+        Ok(self.view(shape, strides, 0))
+    }
+
     /// One position of a dim, without that dim.
     pub fn select(&self, dim: isize, index: usize) -> Result<Self> {
         let dim = self.dim(dim)?;

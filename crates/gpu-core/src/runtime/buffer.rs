@@ -3,10 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::taint::Fault;
-use super::{Access, Block, BoundBlock, Runtime, Work, capture};
-use crate::Result;
+use super::taint::{Fault, Taint};
+use super::{Access, Block, BoundBlock, Role, Runtime, Work, capture};
 use crate::raw::RawTensor;
+use crate::{Error, ErrorKind, Result};
 
 /// The memory that a tensor shares with its views.
 pub(crate) struct Buffer {
@@ -88,6 +88,25 @@ impl Buffer {
 }
 
 impl RawTensor {
+    /// For a call that should have written the elements and cannot return its error: it follows the data instead, and
+    /// fails a recording in progress.
+    pub(crate) fn spoil(&self, error: Error) {
+        capture::fail(&error);
+        let (history, taint) = (&self.buffer().block.history, Taint::Known(self.runtime().own_fault(error)));
+        history.count_write();
+        history.receive(&Access::of(self, Role::Update), Some(&taint));
+    }
+
+    /// Refuses elements that come from such a call. The host knows that without waiting.
+    pub fn require_unspoiled(&self) -> Result<()> {
+        match self.buffer().block.history.taint(&Access::of(self, Role::Read).reads) {
+            Some(Taint::Known(fault)) if fault.error.kind() != ErrorKind::IndexOutOfRange => {
+                Err(self.runtime().report(&fault))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Lets a test see what an op left after a bad index.
     pub fn forget_faults(&self) {
         self.buffer().block.history.forget_faults();

@@ -7,7 +7,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use super::{Access, Block, BoundBlock, Call, Check, Opaque, Runtime};
-use crate::{Result, require};
+use crate::{Error, Result, require};
 
 /// The most launches of one recording, which a loop that never ends reaches before the host's memory runs out.
 const MAX_LAUNCHES: usize = 1 << 20;
@@ -51,6 +51,8 @@ pub(crate) struct Capture {
     positions: HashMap<*const Block, usize>,
     /// The blocks that it allocated, by their capacity.
     temporaries: HashMap<usize, Temporaries>,
+    /// The first error that a call could not return.
+    pub failure: Option<Error>,
     /// For the next launch.
     fresh: Vec<usize>,
     runtime: *const Runtime,
@@ -106,6 +108,7 @@ pub(crate) fn capture<R>(runtime: &Runtime, body: impl FnOnce() -> R) -> (Captur
         blocks: Vec::new(),
         positions: HashMap::new(),
         temporaries: HashMap::new(),
+        failure: None,
         fresh: Vec::new(),
         runtime,
     };
@@ -151,6 +154,11 @@ pub(crate) fn is_recording() -> bool {
 pub fn forbid(what: &str) -> Result<()> {
     require!(!is_recording(), "{what} cannot be part of a recording; do it before or after");
     Ok(())
+}
+
+/// Makes the recording in progress fail, since it lacks work that it should have.
+pub(super) fn fail(error: &Error) {
+    with_current(|capture| _ = capture.failure.get_or_insert_with(|| error.clone()));
 }
 
 /// Refuses so many more launches if the recording in progress cannot hold them all.

@@ -186,6 +186,11 @@ impl Runtime {
         })
     }
 
+    /// A fault of this thread that the host has found.
+    pub(super) fn own_fault(&self, error: Error) -> Arc<Fault> {
+        lock(&self.ledger.slots).add_fault(&Owner::this_thread(), error)
+    }
+
     /// The error for a reader. A thread that learns of its own fault in this way is spared it at its next wait.
     pub(super) fn report(&self, fault: &Fault) -> Error {
         if fault.thread == this_thread() {

@@ -6,7 +6,7 @@ use gpu_ir::Value;
 
 use crate::internal::Any;
 use crate::raw::RawTensor;
-use crate::{Backend, Device, Element, Number, Result, Tensor};
+use crate::{Backend, Device, Element, Int, Number, Result, Tensor};
 
 /// What [`Tensor::new`] takes a list of: an element, or an array of rows, nested to any depth.
 pub trait Row<T>: sealed::Nested<T> {}
@@ -50,6 +50,7 @@ impl<T: Element, R: Row<T>, const N: usize> sealed::Nested<T> for [R; N] {
 /// assert_eq!(x.shape(), [2, 3]);
 /// assert_eq!(Tensor::from_slice(&device, &[2, 3], &[1, 2, 3, 4, 5, 6])?.to_vec()?, x.to_vec()?);
 /// assert_eq!(x.zeros_like()?.to_vec()?, [0; 6]);
+/// assert_eq!((x.ones_like()? + x.full_like(4)?)?.to_vec()?, [5; 6]);
 /// assert_eq!(Tensor::full(&device, &[], 0.5f32)?.item()?, 0.5);
 /// assert_eq!(Tensor::<_, i64>::arange(&device, 3)?.to_vec()?, [0, 1, 2]);
 /// assert_eq!(Tensor::<_, i64>::eye(&device, 2)?.to_vec()?, [1, 0, 0, 1]);
@@ -88,6 +89,16 @@ impl<B: Backend, T: Element> Tensor<B, T> {
         })
     }
 
+    /// Ones in this tensor's shape, and on its device. [Example](Self#making-a-tensor)
+    pub fn ones_like(&self) -> Result<Self> {
+        Self::ones(&self.device(), self.shape())
+    }
+
+    /// One value in this tensor's shape, and on its device. [Example](Self#making-a-tensor)
+    pub fn full_like(&self, value: T) -> Result<Self> {
+        Self::full(&self.device(), self.shape(), value)
+    }
+
     /// A tensor with one value everywhere. The shape `&[]` makes a scalar. [Example](Self#making-a-tensor)
     pub fn full(device: &Device<B>, shape: &[usize], value: T) -> Result<Self> {
         Self::from_op("full", || RawTensor::full(device.runtime(), T::DTYPE, shape, Value::from(value).erase()))
@@ -108,12 +119,12 @@ impl<B: Backend, T: Element> Tensor<B, T> {
 
     /// Joins one or more tensors, or references to them, along `dim`. Their other dims must agree.
     /// [Example](Self#making-a-tensor)
-    pub fn concat(tensors: &[impl Borrow<Self>], dim: isize) -> Result<Self> {
-        Self::from_op("concat", || RawTensor::concat(&Self::raws(tensors), dim))
+    pub fn concat(tensors: &[impl Borrow<Self>], dim: impl Int) -> Result<Self> {
+        Self::from_op("concat", || RawTensor::concat(&Self::raws(tensors), dim.signed()))
     }
 
     /// Joins one or more tensors of one shape along a new dim, which becomes `dim`. [Example](Self#making-a-tensor)
-    pub fn stack(tensors: &[impl Borrow<Self>], dim: isize) -> Result<Self> {
-        Self::from_op("stack", || RawTensor::stack(&Self::raws(tensors), dim))
+    pub fn stack(tensors: &[impl Borrow<Self>], dim: impl Int) -> Result<Self> {
+        Self::from_op("stack", || RawTensor::stack(&Self::raws(tensors), dim.signed()))
     }
 }

@@ -2,7 +2,9 @@
 
 mod any;
 mod arithmetic;
+mod assign;
 mod create;
+mod integers;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 mod view;
@@ -16,6 +18,7 @@ use gpu_ir::Value;
 pub use self::any::AnyTensor;
 pub use self::arithmetic::Operand;
 pub use self::create::Row;
+pub use self::integers::{Int, Ints, Positions};
 use crate::error::op;
 use crate::raw::RawTensor;
 use crate::{Backend, DType, Device, Element, Result, require};
@@ -24,11 +27,15 @@ use crate::{Backend, DType, Device, Element, Result, require};
 ///
 /// A tensor is a cheap handle. Clones and views share its elements, as in PyTorch, so a write through one shows in
 /// all; [`copy`](Self::copy) makes new ones. Ops return at once and run in order on the device, and reading waits for
-/// them. Wherever a `dim` is taken, a negative one counts from the end.
+/// them. A `dim` or a position is any [`Int`], and a negative one counts from the end.
 ///
 /// `+`, `-`, `*` and `/` broadcast, and give a `Result`. One side is a tensor or a reference to one. The other may also
 /// be a number, or the `Result` of another op. Integers wrap, and their division truncates and gives 0 for a zero
-/// divisor. Each operator is one kernel; [`map`](crate::map) makes one of a whole formula.
+/// divisor. `bool` tensors have `&`, `|`, `^` and `!`. Each operator is one kernel; [`map`](crate::map) makes one of a
+/// whole formula.
+///
+/// Rust lets no library add a number to a `Result`, so write `(x * 2.0)? + 1.0`. In code that is generic over the float
+/// type, a number on the left is a whole one: `1 - x`, but `(-x)? + 0.5`.
 ///
 /// ```
 /// # use gpu_core::{Device, Tensor};
@@ -38,6 +45,25 @@ use crate::{Backend, DType, Device, Element, Result, require};
 /// assert_eq!((2.0 * &x + &row)?.to_vec()?, [12.0, 24.0, 16.0, 28.0]);
 /// assert_eq!(((&x - x.t())? / 2.0)?.to_vec()?, [0.0, -0.5, 0.5, 0.0]);
 /// assert_eq!((-row)?.to_vec()?, [-10.0, -20.0]);
+/// # Ok::<(), gpu_core::Error>(())
+/// ```
+///
+/// # Assignment
+///
+/// `+=` and its kin write in place, as in PyTorch, so clones and views see the change, and replays repeat it. Where
+/// either side is being differentiated, the variable gets a new tensor instead, and its clones keep the old one.
+///
+/// They cannot return an error, such as that of a shape that does not broadcast. It follows the data: reading or
+/// differentiating what comes of the tensor gives it, and so do [`Device::record`] and the next [`Device::wait`].
+///
+/// ```
+/// # use gpu_core::{Device, Tensor};
+/// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
+/// let (mut x, step) = (Tensor::new(&device, &[1.0f32, 2.0])?, Tensor::new(&device, &[2.0, 2.0])?);
+/// x -= 0.5 * &step;
+/// assert_eq!(x.to_vec()?, [0.0, 1.0]);
+/// x += Tensor::new(&device, &[1.0, 2.0, 3.0])?;
+/// assert!(x.to_vec().is_err());
 /// # Ok::<(), gpu_core::Error>(())
 /// ```
 #[must_use = "an op gives a new tensor, and leaves its inputs as they were"]
@@ -94,6 +120,11 @@ impl<B: Backend, T: Element> Tensor<B, T> {
     /// The size of each dim. [Example](Self#reading-and-copying)
     pub fn shape(&self) -> &[usize] {
         self.raw.shape()
+    }
+
+    /// The size of one dim. [Example](Self#views)
+    pub fn size(&self, dim: impl Int) -> Result<usize> {
+        op("size", || Ok(self.shape()[self.raw.dim(dim.signed())?]))
     }
 
     /// The step between neighbours in each dim, in elements. [Example](Self#reading-and-copying)

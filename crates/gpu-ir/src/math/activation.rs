@@ -1,6 +1,6 @@
 //! The error function, and the activations that are built on exponentials.
 
-use std::f64::consts::FRAC_2_SQRT_PI;
+use std::f64::consts::{FRAC_2_SQRT_PI, SQRT_2};
 
 use super::division::quotient;
 use super::exponential::{Power, SATURATED, range};
@@ -44,19 +44,31 @@ pub fn silu(x: Float) -> Float {
     gated(x, range(x), logistic(x, x))
 }
 
-/// With `a = |x|`, it is `max(x, 0) - a Φ(-a)`, and `Φ(-a)` is `exp(-a²/2)` over a function that is nearly a line.
-pub fn gelu(x: Float) -> Float {
-    let a = x.abs();
-    let t = a * quotient(x.like(1), a + 4);
-    let bend = t.fma((t - 0.5).polynomial(&GELU), a * x.constants(&GELU_SLOPE)[0]);
-    let divisor = Pair::sum(x.like(2), a.fma(2, bend));
-    let bell = Power::of_pair(Pair::product(a, a * -0.5));
-    let numerator = bell.mantissa_times(a);
+/// `factor * exp(exponent)` over a function of `a` that is nearly a line. With `-a²/2` it is `factor * Φ(-a)`.
+fn normal_tail(factor: Float, a: Float, exponent: Pair) -> Float {
+    let t = a * quotient(a.like(1), a + 4);
+    let bend = t.fma((t - 0.5).polynomial(&GELU), a * a.constants(&GELU_SLOPE)[0]);
+    let divisor = Pair::sum(a.like(2), a.fma(2, bend));
+    let bell = Power::of_pair(exponent);
+    let numerator = bell.mantissa_times(factor);
     // Without a fused `fma`, the roundings so far leave no room for those of a plain quotient.
     let ratio = match target().fused_fma {
         true => quotient(numerator, divisor.high),
         false => Pair::from(numerator).over(divisor).rounded(),
     };
-    let tail = ratio.scale(bell.exponent);
+    ratio.scale(bell.exponent)
+}
+
+/// With `a = |x|`, it is `max(x, 0) - a Φ(-a)`.
+pub fn gelu(x: Float) -> Float {
+    let a = x.abs();
+    let tail = normal_tail(a, a, Pair::product(a, a * -0.5));
     gated(x, x.by_type(15.0, 39.0), x.gt(0).select(x - tail, -tail))
+}
+
+/// For `x >= 0` it is `2 Φ(-x √2)`.
+pub fn erfc(x: Float) -> Float {
+    let z = x.abs().at_most(x.by_type(10.5, 27.5));
+    let tail = normal_tail(x.like(2), z * SQRT_2, Pair::product(z, -z));
+    x.lt(0).select(2 - tail, tail)
 }

@@ -5,6 +5,7 @@
 //! may become zero: corrections are computed at a scale where they are normal.
 
 mod activation;
+mod composed;
 pub(crate) mod division;
 mod exponential;
 mod float;
@@ -93,6 +94,8 @@ impl<T: FloatKind> Value<T> {
         roots::hypot(other) => slope::hypot;
         /// The error function.
         activation::erf() => unary!(|x, _| (-x * x).exp() * FRAC_2_SQRT_PI);
+        /// `1 - erf(self)`, accurate in the tail too.
+        activation::erfc() => unary!(|x, _| (-x * x).exp() * -FRAC_2_SQRT_PI);
         /// `1 / (1 + exp(-self))`.
         activation::sigmoid() => unary!(|_, y| slope::sigmoid(y));
         /// `self * sigmoid(self)`. As in PyTorch, negative infinity gives NaN.

@@ -85,6 +85,7 @@ pub fn vjp<B: Backend, T, U, P: Parameters<B, T>, R: Parameters<B, U>>(
     let floats = trained(&results);
     tape.close(&floats);
     op("vjp", || {
+        floats.iter().try_for_each(RawTensor::require_unspoiled)?;
         require!(
             tape.was_used() || !watches || floats.is_empty(),
             "the closure computes no float from its inputs; use the handles that it is given, and not those from outside"

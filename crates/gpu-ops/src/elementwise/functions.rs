@@ -1,10 +1,11 @@
 //! Elementwise ops on floats.
 
 use gpu_core::Float;
-use gpu_core::internal::Any;
+use gpu_core::internal::{Any, RawOperand};
 use gpu_ir::internal::{sigmoid_slope, tanh_slope};
 
 use super::formulas;
+use crate::registry::{Op, Parameter, parse_choice};
 use crate::types::FLOATS;
 
 formulas! {
@@ -25,6 +26,7 @@ formulas! {
     ///     (x.asin()?, 0.253), (x.acos()?, 1.318), (x.atan()?, 0.245), (x.atan2(-0.25)?, 2.356),
     ///     (x.sinh()?, 0.253), (x.cosh()?, 1.031), (x.tanh()?, 0.245), (x.erf()?, 0.276),
     ///     (x.sigmoid()?, 0.562), (x.gelu()?, 0.150), (x.silu()?, 0.141), ((-&x)?.leaky_relu(0.1)?, -0.025),
+    ///     (x.erfc()?, 0.724), (x.softplus()?, 0.826), (x.gelu_tanh()?, 0.150), ((-&x)?.elu(1.0)?, -0.221),
     ///     ((-&x)?.fract()?, 0.75), (x.normalize_sign()?, 1.0), (x.smoothstep(0.0, 1.0)?, 0.156),
     ///     (x.hypot(0.6)?, 0.65), (x.lerp(1.25, 0.5)?, 0.75), (x.ema(1.25, 0.1)?, 0.35), (x.pct_change(0.5)?, 1.0),
     ///     (x.sigmoid_backward(0.5)?, 0.0625), (x.tanh_backward(0.5)?, 0.1875),
@@ -55,8 +57,9 @@ formulas! {
         "The hyperbolic cosine." cosh(x) = x.cosh();
         "The hyperbolic tangent." tanh(x) = x.tanh();
         "The error function." erf(x) = x.erf();
+        "`1 - erf(x)`, accurate in the tail." erfc(x) = x.erfc();
         "`1 / (1 + exp(-x))`." sigmoid(x) = x.sigmoid();
-        "`x * (1 + erf(x / sqrt(2))) / 2`." gelu(x) = x.gelu();
+        "`log(1 + exp(x))`, without overflow." softplus(x) = x.softplus();
         "`x * sigmoid(x)`." silu(x) = x.silu();
         "`x` where it is positive, and `x * slope` elsewhere." leaky_relu(x; slope) = x.gt(0).select(x, x * slope);
         "`x - floor(x)`." fract(x) = x - x.floor();
@@ -70,6 +73,49 @@ formulas! {
         "`(b - a) / maximum(abs(a), 1e-10)`." pct_change(a, b) = relative_change(a, b);
         "`grad * y * (1 - y)`, where `y` is the forward output." sigmoid_backward(grad, y) = sigmoid_slope(y).apply(grad);
         "`grad * (1 - y * y)`, where `y` is the forward output." tanh_backward(grad, y) = tanh_slope(y).apply(grad);
+    } and in Rust alone {
+        "`x * (1 + erf(x / sqrt(2))) / 2`." gelu(x) = x.gelu();
+        "`gelu` with `tanh` in place of `erf`, as PyTorch's `approximate=\"tanh\"`." gelu_tanh(x) = x.gelu_tanh();
+        "`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere." elu(x; alpha) = x.elu(alpha);
+    }
+}
+
+/// What has an optional parameter by name.
+pub(crate) const WITH_OPTIONS: &[Op] = &[
+    Op::new(
+        "gelu(x; [approximate])",
+        FLOATS,
+        "`x * (1 + erf(x / sqrt(2))) / 2`, or PyTorch's form with `tanh` if `approximate` is that.",
+        |call| {
+            let x = call.input("x")?;
+            let formula: fn(&[Any]) -> Any = match call.optional_parameter("approximate")? {
+                Some(Approximation::Tanh) => |x| x[0].gelu_tanh(),
+                _ => |x| x[0].gelu(),
+            };
+            Ok(vec![x.combine(&[], x.dtype(), formula)?])
+        },
+    ),
+    Op::new(
+        "elu(x; [alpha])",
+        FLOATS,
+        "`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere; `alpha` is 1 by default.",
+        |call| {
+            let x = call.input("x")?;
+            let alpha = call.optional_number("alpha", x.dtype())?.unwrap_or(Any::number(x.dtype().register(), 1));
+            Ok(vec![x.combine(&[RawOperand::Number(alpha)], x.dtype(), |x| x[0].elu(x[1]))?])
+        },
+    ),
+];
+
+#[derive(Clone, Copy)]
+enum Approximation {
+    None,
+    Tanh,
+}
+
+impl Parameter for Approximation {
+    fn parse(text: &str) -> Result<Self, String> {
+        parse_choice(text, &[("none", Self::None), ("tanh", Self::Tanh)])
     }
 }
 

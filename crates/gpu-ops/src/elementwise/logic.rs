@@ -18,11 +18,23 @@ fn isnan(x: &RawTensor) -> Result<RawTensor> {
     map_one(&[x], DType::Bool, |x| x[0].is_nan().erase())
 }
 
-fn select(condition: &RawTensor, a: &RawTensor, b: RawOperand<'_>) -> Result<RawTensor> {
-    let pick = |x: &[Any], b: Any| x[0].assume::<bool>().select(x[1], b);
-    match b {
-        RawOperand::Tensor(b) => map_one(&[condition, a, b], common_dtype(a, &[b])?, |x| pick(x, x[2])),
-        RawOperand::Number(b) => map_one(&[condition, a], a.dtype(), |x| pick(x, b)),
+fn isfinite(x: &RawTensor) -> Result<RawTensor> {
+    if !x.dtype().is_float() {
+        return RawTensor::full(x.runtime(), DType::Bool, x.shape(), Value::from(true).erase());
+    }
+    map_one(&[x], DType::Bool, |x| x[0].is_finite().erase())
+}
+
+/// `a` where the condition holds and `b` elsewhere, as a tensor of their type.
+pub(crate) fn select(condition: &RawTensor, a: RawOperand<'_>, b: RawOperand<'_>, dtype: DType) -> Result<RawTensor> {
+    let pick = |x: &[Any], a: Any, b: Any| x[0].assume::<bool>().select(a, b);
+    match (a, b) {
+        (RawOperand::Tensor(a), RawOperand::Tensor(b)) => {
+            map_one(&[condition, a, b], common_dtype(a, &[b])?, |x| pick(x, x[1], x[2]))
+        }
+        (RawOperand::Tensor(a), RawOperand::Number(b)) => map_one(&[condition, a], dtype, |x| pick(x, x[1], b)),
+        (RawOperand::Number(a), RawOperand::Tensor(b)) => map_one(&[condition, b], dtype, |x| pick(x, a, x[1])),
+        (RawOperand::Number(a), RawOperand::Number(b)) => map_one(&[condition], dtype, |x| pick(x, a, b)),
     }
 }
 
@@ -43,6 +55,7 @@ macro_rules! comparisons {
         /// assert_eq!(x.gt(1.0)?.to_vec()?, [false, true, false]);
         /// assert_eq!(x.ge(1.0)?.to_vec()?, [true, true, false]);
         /// assert_eq!(x.is_nan()?.to_vec()?, [false, false, true]);
+        /// assert_eq!(x.is_finite()?.to_vec()?, [true, true, false]);
         /// # Ok::<(), gpu_ops::Error>(())
         /// ```
         pub trait Comparisons<B: Backend, T: Element>: Sealed {
@@ -54,6 +67,9 @@ macro_rules! comparisons {
 
             /// Whether each element is NaN. [Example](Self#example)
             fn is_nan(&self) -> Result<Tensor<B, bool>>;
+
+            /// Whether each element is neither NaN nor infinite. [Example](Self#example)
+            fn is_finite(&self) -> Result<Tensor<B, bool>>;
         }
 
         impl<B: Backend, T: Element> Comparisons<B, T> for Tensor<B, T> {
@@ -66,6 +82,10 @@ macro_rules! comparisons {
 
             fn is_nan(&self) -> Result<Tensor<B, bool>> {
                 Tensor::from_op("isnan", || isnan(self.raw()))
+            }
+
+            fn is_finite(&self) -> Result<Tensor<B, bool>> {
+                Tensor::from_op("isfinite", || isfinite(self.raw()))
             }
         }
 
@@ -86,7 +106,7 @@ comparisons!(
     ge "Whether each element is at least `b`."
 );
 
-/// Elementwise ops on `bool` tensors, which broadcast.
+/// Elementwise ops on `bool` tensors, which broadcast. The first three are also the operators `!`, `&` and `|`.
 ///
 /// # Example
 ///
@@ -111,8 +131,8 @@ pub trait Logic<B: Backend>: Sealed {
     /// Whether either holds. [Example](Self#example)
     fn logical_or(&self, b: impl Operand<B, bool>) -> Result<Tensor<B, bool>>;
 
-    /// `a` where this holds, and `b` elsewhere: PyTorch's `where`. [Example](Self#example)
-    fn where_cond<T: Element>(&self, a: &Tensor<B, T>, b: impl Operand<B, T>) -> Result<Tensor<B, T>>;
+    /// `a` where this holds, and `b` elsewhere: PyTorch's `where`. Either may be a number. [Example](Self#example)
+    fn where_cond<T: Element>(&self, a: impl Operand<B, T>, b: impl Operand<B, T>) -> Result<Tensor<B, T>>;
 }
 
 impl<B: Backend> Logic<B> for Tensor<B, bool> {
@@ -130,19 +150,22 @@ impl<B: Backend> Logic<B> for Tensor<B, bool> {
         Self::from_op("logical_or", || self.raw().combine(&[b], DType::Bool, |x| x[0] | x[1]))
     }
 
-    fn where_cond<T: Element>(&self, a: &Tensor<B, T>, b: impl Operand<B, T>) -> Result<Tensor<B, T>> {
-        let b = b.raw_operand()?;
-        Tensor::from_op("where", || select(self.raw(), a.raw(), b))
+    fn where_cond<T: Element>(&self, a: impl Operand<B, T>, b: impl Operand<B, T>) -> Result<Tensor<B, T>> {
+        let (a, b) = (a.raw_operand()?, b.raw_operand()?);
+        Tensor::from_op("where", || select(self.raw(), a, b, T::DTYPE))
     }
 }
 
 pub(crate) const OPS: &[Op] = &[
     Op::new("isnan(x)", ALL, "Whether each element is NaN.", |call| Ok(vec![isnan(call.input("x")?)?])),
+    Op::new("isfinite(x)", ALL, "Whether each element is neither NaN nor infinite.", |call| {
+        Ok(vec![isfinite(call.input("x")?)?])
+    }),
     entry!(BOOL, "The opposite of each element.", logical_not(x) = !x),
     entry!(BOOL, "Whether both hold.", logical_and(a, b) = a & b),
     entry!(BOOL, "Whether either holds.", logical_or(a, b) = a | b),
     Op::new("where(cond, a, [b]; [b])", ALL, "`a` where `cond` holds, and `b` elsewhere.", |call| {
         let a = call.input("a")?;
-        Ok(vec![select(call.input_of("cond", BOOL)?, a, call.operand("b", a.dtype())?)?])
+        Ok(vec![select(call.input_of("cond", BOOL)?, RawOperand::Tensor(a), call.operand("b", a.dtype())?, a.dtype())?])
     }),
 ];

@@ -48,9 +48,7 @@ pub(super) fn select_slices(op: &'static str, x: &RawTensor, dim: isize, index: 
 /// Checks a list of indices into empty slices, which no other kernel will look at, for the empty result `out`.
 pub(super) fn report_bad(op: &'static str, index: &RawTensor, size: usize, out: &RawTensor) -> Result<()> {
     let stand_in = RawTensor::zeros(index.runtime(), DType::U32, &[])?.expand(&[size])?;
-    let checked = read(op, &stand_in, 0, &at_least_1d(index)?)?;
-    // A bad index follows the data from a launch's inputs to its outputs.
-    Launch::new(out.runtime(), "pass_on", Grid { groups: 1, size: 1 }, (&checked, Out(&out.detach())), |_| {}).run()
+    out.detach().inherit_faults(&read(op, &stand_in, 0, &at_least_1d(index)?)?)
 }
 
 /// A gather from a tensor that has a dim, which reports a bad index under the name `op`.

@@ -1,7 +1,7 @@
 //! The indexing ops as methods of a typed tensor.
 
 use gpu_core::internal::{RawOperand, RawTensor, op};
-use gpu_core::{Backend, Element, Index, Result, Tensor, Value};
+use gpu_core::{Backend, Element, Index, Int, Result, Tensor, Value};
 
 use super::repeat::{repeat_each, repeat_interleave};
 use super::{Scatter, Update, embedding, gather, index_add, index_select, segment_reduce};
@@ -47,45 +47,45 @@ use crate::Reduce;
 /// ```
 pub trait Indexing<B: Backend, T: Element>: crate::sealed::Sealed + Sized {
     /// `out[i][j] = self[i][index[i][j]]`, in the shape of `index`. [Example](Self#example)
-    fn gather<I: Index>(&self, dim: isize, index: &Tensor<B, I>) -> Result<Self>;
+    fn gather<I: Index>(&self, dim: impl Int, index: &Tensor<B, I>) -> Result<Self>;
 
     /// `out[i][j] = self[i][index[j]]`, for a list of indices. [Example](Self#example)
-    fn index_select<I: Index>(&self, dim: isize, index: &Tensor<B, I>) -> Result<Self>;
+    fn index_select<I: Index>(&self, dim: impl Int, index: &Tensor<B, I>) -> Result<Self>;
 
     /// The rows of this matrix that `index` names, in its shape and with one more dim. [Example](Self#example)
     fn embedding<I: Index>(&self, index: &Tensor<B, I>) -> Result<Self>;
 
     /// Each slice along `dim`, repeated: by one count, or by a tensor with a count for each, which waits for the
     /// device. [Example](Self#example)
-    fn repeat_interleave(&self, repeats: impl Repeats<B>, dim: isize) -> Result<Self>;
+    fn repeat_interleave(&self, repeats: impl Repeats<B>, dim: impl Int) -> Result<Self>;
 
     /// A copy with `out[i][index[j]] += src[i][j]`, for a list of indices. [Example](Self#example)
-    fn index_add<I: Index>(&self, dim: isize, index: &Tensor<B, I>, src: &Self) -> Result<Self>;
+    fn index_add<I: Index>(&self, dim: impl Int, index: &Tensor<B, I>, src: &Self) -> Result<Self>;
 
     /// A copy with `out[i][index[i][j]] = src[i][j]`. Of duplicates one wins: the last, in deterministic mode.
     /// [Example](Self#example)
-    fn scatter<I: Index>(&self, dim: isize, index: &Tensor<B, I>, src: &Self) -> Result<Self>;
+    fn scatter<I: Index>(&self, dim: impl Int, index: &Tensor<B, I>, src: &Self) -> Result<Self>;
 
     /// [`scatter`](Self::scatter) into this tensor. [Example](Self#example)
-    fn scatter_in_place<I: Index>(&self, dim: isize, index: &Tensor<B, I>, src: &Self) -> Result<()>;
+    fn scatter_in_place<I: Index>(&self, dim: impl Int, index: &Tensor<B, I>, src: &Self) -> Result<()>;
 
     /// A copy with `out[i][index[i][j]] = value`. [Example](Self#example)
-    fn scatter_value<I: Index>(&self, dim: isize, index: &Tensor<B, I>, value: T) -> Result<Self>;
+    fn scatter_value<I: Index>(&self, dim: impl Int, index: &Tensor<B, I>, value: T) -> Result<Self>;
 
     /// [`scatter_value`](Self::scatter_value) into this tensor. [Example](Self#example)
-    fn scatter_value_in_place<I: Index>(&self, dim: isize, index: &Tensor<B, I>, value: T) -> Result<()>;
+    fn scatter_value_in_place<I: Index>(&self, dim: impl Int, index: &Tensor<B, I>, value: T) -> Result<()>;
 
     /// A copy with `out[i][index[i][j]] += src[i][j]`. [Example](Self#example)
-    fn scatter_add<I: Index>(&self, dim: isize, index: &Tensor<B, I>, src: &Self) -> Result<Self>;
+    fn scatter_add<I: Index>(&self, dim: impl Int, index: &Tensor<B, I>, src: &Self) -> Result<Self>;
 
     /// [`scatter_add`](Self::scatter_add) into this tensor. [Example](Self#example)
-    fn scatter_add_in_place<I: Index>(&self, dim: isize, index: &Tensor<B, I>, src: &Self) -> Result<()>;
+    fn scatter_add_in_place<I: Index>(&self, dim: impl Int, index: &Tensor<B, I>, src: &Self) -> Result<()>;
 
     /// A copy in which each element that `index` names is the reduction of the values that go to it, and of itself if
     /// `include_self`. The mean of integers rounds down. [Example](Self#example)
     fn scatter_reduce<I: Index>(
         &self,
-        dim: isize,
+        dim: impl Int,
         index: &Tensor<B, I>,
         src: &Self,
         reduce: Reduce,
@@ -95,7 +95,7 @@ pub trait Indexing<B: Backend, T: Element>: crate::sealed::Sealed + Sized {
     /// [`scatter_reduce`](Self::scatter_reduce) into this tensor. [Example](Self#example)
     fn scatter_reduce_in_place<I: Index>(
         &self,
-        dim: isize,
+        dim: impl Int,
         index: &Tensor<B, I>,
         src: &Self,
         reduce: Reduce,
@@ -108,70 +108,70 @@ pub trait Indexing<B: Backend, T: Element>: crate::sealed::Sealed + Sized {
 }
 
 impl<B: Backend, T: Element> Indexing<B, T> for Tensor<B, T> {
-    fn gather<I: Index>(&self, dim: isize, index: &Tensor<B, I>) -> Result<Self> {
-        Self::from_op("gather", || gather(self.raw(), dim, index.raw()))
+    fn gather<I: Index>(&self, dim: impl Int, index: &Tensor<B, I>) -> Result<Self> {
+        Self::from_op("gather", || gather(self.raw(), dim.signed(), index.raw()))
     }
 
-    fn index_select<I: Index>(&self, dim: isize, index: &Tensor<B, I>) -> Result<Self> {
-        Self::from_op("index_select", || index_select(self.raw(), dim, index.raw()))
+    fn index_select<I: Index>(&self, dim: impl Int, index: &Tensor<B, I>) -> Result<Self> {
+        Self::from_op("index_select", || index_select(self.raw(), dim.signed(), index.raw()))
     }
 
     fn embedding<I: Index>(&self, index: &Tensor<B, I>) -> Result<Self> {
         Self::from_op("embedding", || embedding(self.raw(), index.raw()))
     }
 
-    fn repeat_interleave(&self, repeats: impl Repeats<B>, dim: isize) -> Result<Self> {
-        Self::from_op("repeat_interleave", || repeats.repeat(self.raw(), dim))
+    fn repeat_interleave(&self, repeats: impl Repeats<B>, dim: impl Int) -> Result<Self> {
+        Self::from_op("repeat_interleave", || repeats.repeat(self.raw(), dim.signed()))
     }
 
-    fn index_add<I: Index>(&self, dim: isize, index: &Tensor<B, I>, src: &Self) -> Result<Self> {
-        Self::from_op("index_add", || index_add(self.raw(), dim, index.raw(), src.raw()))
+    fn index_add<I: Index>(&self, dim: impl Int, index: &Tensor<B, I>, src: &Self) -> Result<Self> {
+        Self::from_op("index_add", || index_add(self.raw(), dim.signed(), index.raw(), src.raw()))
     }
 
-    fn scatter<I: Index>(&self, dim: isize, index: &Tensor<B, I>, src: &Self) -> Result<Self> {
-        onto(self, of_tensor("scatter", dim, index, src, Update::Assign))
+    fn scatter<I: Index>(&self, dim: impl Int, index: &Tensor<B, I>, src: &Self) -> Result<Self> {
+        onto(self, of_tensor("scatter", dim.signed(), index, src, Update::Assign))
     }
 
-    fn scatter_in_place<I: Index>(&self, dim: isize, index: &Tensor<B, I>, src: &Self) -> Result<()> {
-        in_place(self, of_tensor("scatter", dim, index, src, Update::Assign))
+    fn scatter_in_place<I: Index>(&self, dim: impl Int, index: &Tensor<B, I>, src: &Self) -> Result<()> {
+        in_place(self, of_tensor("scatter", dim.signed(), index, src, Update::Assign))
     }
 
-    fn scatter_value<I: Index>(&self, dim: isize, index: &Tensor<B, I>, value: T) -> Result<Self> {
-        onto(self, of_value(dim, index, value))
+    fn scatter_value<I: Index>(&self, dim: impl Int, index: &Tensor<B, I>, value: T) -> Result<Self> {
+        onto(self, of_value(dim.signed(), index, value))
     }
 
-    fn scatter_value_in_place<I: Index>(&self, dim: isize, index: &Tensor<B, I>, value: T) -> Result<()> {
-        in_place(self, of_value(dim, index, value))
+    fn scatter_value_in_place<I: Index>(&self, dim: impl Int, index: &Tensor<B, I>, value: T) -> Result<()> {
+        in_place(self, of_value(dim.signed(), index, value))
     }
 
-    fn scatter_add<I: Index>(&self, dim: isize, index: &Tensor<B, I>, src: &Self) -> Result<Self> {
-        onto(self, of_tensor("scatter_add", dim, index, src, Update::ADD))
+    fn scatter_add<I: Index>(&self, dim: impl Int, index: &Tensor<B, I>, src: &Self) -> Result<Self> {
+        onto(self, of_tensor("scatter_add", dim.signed(), index, src, Update::ADD))
     }
 
-    fn scatter_add_in_place<I: Index>(&self, dim: isize, index: &Tensor<B, I>, src: &Self) -> Result<()> {
-        in_place(self, of_tensor("scatter_add", dim, index, src, Update::ADD))
+    fn scatter_add_in_place<I: Index>(&self, dim: impl Int, index: &Tensor<B, I>, src: &Self) -> Result<()> {
+        in_place(self, of_tensor("scatter_add", dim.signed(), index, src, Update::ADD))
     }
 
     fn scatter_reduce<I: Index>(
         &self,
-        dim: isize,
+        dim: impl Int,
         index: &Tensor<B, I>,
         src: &Self,
         reduce: Reduce,
         include_self: bool,
     ) -> Result<Self> {
-        onto(self, of_tensor("scatter_reduce", dim, index, src, Update::Reduce { reduce, include_self }))
+        onto(self, of_tensor("scatter_reduce", dim.signed(), index, src, Update::Reduce { reduce, include_self }))
     }
 
     fn scatter_reduce_in_place<I: Index>(
         &self,
-        dim: isize,
+        dim: impl Int,
         index: &Tensor<B, I>,
         src: &Self,
         reduce: Reduce,
         include_self: bool,
     ) -> Result<()> {
-        in_place(self, of_tensor("scatter_reduce", dim, index, src, Update::Reduce { reduce, include_self }))
+        in_place(self, of_tensor("scatter_reduce", dim.signed(), index, src, Update::Reduce { reduce, include_self }))
     }
 
     fn segment_reduce<I: Index>(&self, index: &Tensor<B, I>, segments: usize, reduce: Reduce) -> Result<Self> {

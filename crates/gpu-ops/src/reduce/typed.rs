@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use gpu_core::internal::op;
-use gpu_core::{Backend, Element, Float, MapInputs, Number, Result, Tensor, TotalsIn, Value};
+use gpu_core::{Backend, Element, Float, Int, MapInputs, Number, Result, Tensor, TotalsIn, Value};
 
 use super::Extreme::{Greatest, Least};
 use super::{Over, Reducer, SoftmaxOutput, Source, softmax};
@@ -232,18 +232,18 @@ impl<B: Backend> BoolReductions<B> for LazyMap<B, bool> {}
 /// ```
 pub trait Softmax<B: Backend, T: Float>: crate::sealed::Sealed + Sized {
     /// `exp(x) / sum(exp(x))`, without overflow. [Example](Self#example)
-    fn softmax(&self, dim: isize) -> Result<Self>;
+    fn softmax(&self, dim: impl Int) -> Result<Self>;
 
     /// The logarithm of [`softmax`](Self::softmax), which stays finite where that rounds to 0. [Example](Self#example)
-    fn log_softmax(&self, dim: isize) -> Result<Self>;
+    fn log_softmax(&self, dim: impl Int) -> Result<Self>;
 }
 
 impl<B: Backend, T: Float> Softmax<B, T> for Tensor<B, T> {
-    fn softmax(&self, dim: isize) -> Result<Self> {
-        Self::from_op("softmax", || softmax(self.raw(), dim, SoftmaxOutput::Probability))
+    fn softmax(&self, dim: impl Int) -> Result<Self> {
+        Self::from_op("softmax", || softmax(self.raw(), dim.signed(), SoftmaxOutput::Probability))
     }
 
-    fn log_softmax(&self, dim: isize) -> Result<Self> {
-        Self::from_op("log_softmax", || softmax(self.raw(), dim, SoftmaxOutput::Logarithm))
+    fn log_softmax(&self, dim: impl Int) -> Result<Self> {
+        Self::from_op("log_softmax", || softmax(self.raw(), dim.signed(), SoftmaxOutput::Logarithm))
     }
 }

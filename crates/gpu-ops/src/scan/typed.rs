@@ -1,6 +1,6 @@
 //! Scans of typed tensors.
 
-use gpu_core::{Backend, Element, Number, Result, Tensor, TotalsIn};
+use gpu_core::{Backend, Element, Int, Number, Result, Tensor, TotalsIn};
 
 use super::{cumprod, running_totals};
 
@@ -20,40 +20,40 @@ use super::{cumprod, running_totals};
 /// ```
 pub trait Scans<B: Backend, T: Element>: crate::sealed::Sealed {
     /// The sum of the elements up to and including each. [Example](Self#example)
-    fn cumsum<U: Number>(&self, dim: isize) -> Result<Tensor<B, U>>
+    fn cumsum<U: Number>(&self, dim: impl Int) -> Result<Tensor<B, U>>
     where
         T: TotalsIn<U>;
 
     /// The sum of the elements before each. [Example](Self#example)
-    fn cumsum_exclusive<U: Number>(&self, dim: isize) -> Result<Tensor<B, U>>
+    fn cumsum_exclusive<U: Number>(&self, dim: impl Int) -> Result<Tensor<B, U>>
     where
         T: TotalsIn<U>;
 
     /// The product of the elements up to and including each. [Example](Self#example)
-    fn cumprod<U: Number>(&self, dim: isize) -> Result<Tensor<B, U>>
+    fn cumprod<U: Number>(&self, dim: impl Int) -> Result<Tensor<B, U>>
     where
         T: TotalsIn<U>;
 }
 
 impl<B: Backend, T: Element> Scans<B, T> for Tensor<B, T> {
-    fn cumsum<U: Number>(&self, dim: isize) -> Result<Tensor<B, U>>
+    fn cumsum<U: Number>(&self, dim: impl Int) -> Result<Tensor<B, U>>
     where
         T: TotalsIn<U>,
     {
-        Tensor::from_op("cumsum", || running_totals(self.raw(), dim, false))
+        Tensor::from_op("cumsum", || running_totals(self.raw(), dim.signed(), false))
     }
 
-    fn cumsum_exclusive<U: Number>(&self, dim: isize) -> Result<Tensor<B, U>>
+    fn cumsum_exclusive<U: Number>(&self, dim: impl Int) -> Result<Tensor<B, U>>
     where
         T: TotalsIn<U>,
     {
-        Tensor::from_op("cumsum", || running_totals(self.raw(), dim, true))
+        Tensor::from_op("cumsum", || running_totals(self.raw(), dim.signed(), true))
     }
 
-    fn cumprod<U: Number>(&self, dim: isize) -> Result<Tensor<B, U>>
+    fn cumprod<U: Number>(&self, dim: impl Int) -> Result<Tensor<B, U>>
     where
         T: TotalsIn<U>,
     {
-        Tensor::from_op("cumprod", || cumprod(self.raw(), dim))
+        Tensor::from_op("cumprod", || cumprod(self.raw(), dim.signed()))
     }
 }

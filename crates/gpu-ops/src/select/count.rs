@@ -59,6 +59,10 @@ fn count<A: Argument>(
     if has_wide_counters {
         return Ok(totals);
     }
+    if bins == 0 {
+        let none = x.new_uninitialized(DType::I64, &[0])?;
+        return none.inherit_faults(&totals).map(|()| none);
+    }
     let (low, high) = (totals.select(1, 0)?, totals.select(1, 1)?);
     map_one(&[&low, &high], DType::I64, |words| (words[1].cast::<i64>() << 32 | words[0].cast::<i64>()).erase())
 }

@@ -7,7 +7,7 @@ mod radix;
 mod top;
 
 use gpu_core::internal::{Dims, RawTensor, Saved, op, resolve_dim};
-use gpu_core::{Backend, DType, Element, Error, ErrorKind, Result, Tensor, require};
+use gpu_core::{Backend, DType, Element, Error, ErrorKind, Int, Result, Tensor, require};
 
 use self::candidates::Candidates;
 pub(crate) use self::order::Order;
@@ -64,47 +64,47 @@ pub(crate) const OPS: &[Op] = &[
 /// ```
 pub trait Sorting<B: Backend, T: Element>: crate::sealed::Sealed + Sized {
     /// From the smallest to the largest. [Example](Self#example)
-    fn sort(&self, dim: isize) -> Result<(Self, Tensor<B, i64>)>;
+    fn sort(&self, dim: impl Int) -> Result<(Self, Tensor<B, i64>)>;
 
     /// From the largest to the smallest. [Example](Self#example)
-    fn sort_descending(&self, dim: isize) -> Result<(Self, Tensor<B, i64>)>;
+    fn sort_descending(&self, dim: impl Int) -> Result<(Self, Tensor<B, i64>)>;
 
     /// The indices of [`sort`](Self::sort). [Example](Self#example)
-    fn argsort(&self, dim: isize) -> Result<Tensor<B, i64>>;
+    fn argsort(&self, dim: impl Int) -> Result<Tensor<B, i64>>;
 
     /// The indices of [`sort_descending`](Self::sort_descending). [Example](Self#example)
-    fn argsort_descending(&self, dim: isize) -> Result<Tensor<B, i64>>;
+    fn argsort_descending(&self, dim: impl Int) -> Result<Tensor<B, i64>>;
 
     /// The first `k` of [`sort_descending`](Self::sort_descending), without sorting the rest. [Example](Self#example)
-    fn topk(&self, k: usize, dim: isize) -> Result<(Self, Tensor<B, i64>)>;
+    fn topk(&self, k: usize, dim: impl Int) -> Result<(Self, Tensor<B, i64>)>;
 
     /// The first `k` of [`sort`](Self::sort), without sorting the rest. [Example](Self#example)
-    fn topk_smallest(&self, k: usize, dim: isize) -> Result<(Self, Tensor<B, i64>)>;
+    fn topk_smallest(&self, k: usize, dim: impl Int) -> Result<(Self, Tensor<B, i64>)>;
 }
 
 impl<B: Backend, T: Element> Sorting<B, T> for Tensor<B, T> {
-    fn sort(&self, dim: isize) -> Result<(Self, Tensor<B, i64>)> {
-        typed("sort", || sort(self.raw(), dim, false))
+    fn sort(&self, dim: impl Int) -> Result<(Self, Tensor<B, i64>)> {
+        typed("sort", || sort(self.raw(), dim.signed(), false))
     }
 
-    fn sort_descending(&self, dim: isize) -> Result<(Self, Tensor<B, i64>)> {
-        typed("sort", || sort(self.raw(), dim, true))
+    fn sort_descending(&self, dim: impl Int) -> Result<(Self, Tensor<B, i64>)> {
+        typed("sort", || sort(self.raw(), dim.signed(), true))
     }
 
-    fn argsort(&self, dim: isize) -> Result<Tensor<B, i64>> {
-        Tensor::from_op("argsort", || Ok(sort(self.raw(), dim, false)?.1))
+    fn argsort(&self, dim: impl Int) -> Result<Tensor<B, i64>> {
+        Tensor::from_op("argsort", || Ok(sort(self.raw(), dim.signed(), false)?.1))
     }
 
-    fn argsort_descending(&self, dim: isize) -> Result<Tensor<B, i64>> {
-        Tensor::from_op("argsort", || Ok(sort(self.raw(), dim, true)?.1))
+    fn argsort_descending(&self, dim: impl Int) -> Result<Tensor<B, i64>> {
+        Tensor::from_op("argsort", || Ok(sort(self.raw(), dim.signed(), true)?.1))
     }
 
-    fn topk(&self, k: usize, dim: isize) -> Result<(Self, Tensor<B, i64>)> {
-        typed("topk", || topk(self.raw(), k, dim, true))
+    fn topk(&self, k: usize, dim: impl Int) -> Result<(Self, Tensor<B, i64>)> {
+        typed("topk", || topk(self.raw(), k, dim.signed(), true))
     }
 
-    fn topk_smallest(&self, k: usize, dim: isize) -> Result<(Self, Tensor<B, i64>)> {
-        typed("topk", || topk(self.raw(), k, dim, false))
+    fn topk_smallest(&self, k: usize, dim: impl Int) -> Result<(Self, Tensor<B, i64>)> {
+        typed("topk", || topk(self.raw(), k, dim.signed(), false))
     }
 }
 

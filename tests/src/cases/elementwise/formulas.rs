@@ -1,4 +1,4 @@
-use gpu_core::f16;
+use gpu_core::{f16, map};
 use gpu_ops::prelude::{Arithmetic, Comparisons, FloatFunctions};
 
 use crate::support::*;
@@ -6,6 +6,7 @@ use crate::support::*;
 cases![
     one_input,
     functions,
+    activations_and_powers_at_the_ends,
     two_inputs,
     integer_division,
     comparisons,
@@ -47,7 +48,7 @@ fn check(
         let got = run_one(device, op, &inputs, &parameters)?;
         let wrap = |x: f64| if dtype == U32 { f64::from(x as i64 as u32) } else { x };
         let want = a.data.iter().zip(&b.data).map(|(&a, &b)| wrap(reference(a, b)));
-        let gives = if ["eq", "ne", "lt", "le", "gt", "ge", "isnan"].contains(&op) { Bool } else { dtype };
+        let gives = if ["eq", "ne", "lt", "le", "gt", "ge", "isnan", "isfinite"].contains(&op) { Bool } else { dtype };
         expect_close(&got, &Host::reference(gives, &[LEN], want)).with_context(|| format!("{op} of {dtype}"))?;
     }
     Ok(())
@@ -86,6 +87,7 @@ fn one_input(device: &Device) -> Result<()> {
             ("copy", &[], |x| x),
             ("relu", &[], |x| maximum(x, 0.0)),
             ("isnan", &[], |x| x.is_nan().into()),
+            ("isfinite", &[], |x| x.is_finite().into()),
             ("scale_offset", &[("scale", 3.0), ("offset", 2.0)], |x| x * 3.0 + 2.0),
             ("step", &[("edge", 1.0)], |x| (x >= 1.0).into()),
             ("clamp", &[("min", 0.0), ("max", 1.0)], |x| x.clamp(0.0, 1.0)),
@@ -125,11 +127,40 @@ fn functions(device: &Device) -> Result<()> {
             ("cosh", &[], f64::cosh),
             ("tanh", &[], f64::tanh),
             ("erf", &[], libm::erf),
+            ("erfc", &[], libm::erfc),
+            ("softplus", &[], |x| x.exp().ln_1p()),
+            ("elu", &[("alpha", 0.5)], |x| if x > 0.0 { x } else { x.exp_m1() / 2.0 }),
             ("sigmoid", &[], |x| 1.0 / (1.0 + (-x).exp())),
             ("gelu", &[], |x| x * libm::erfc(-x / 2f64.sqrt()) / 2.0),
             ("silu", &[], |x| x / (1.0 + (-x).exp())),
         ],
     )
+}
+
+fn activations_and_powers_at_the_ends(device: &Device) -> Result<()> {
+    let values = [-3e38f32, -80.0, -5.0, -1.0, -1e-10, 0.0, 0.7, 20.0, 100.0, 3e38];
+    let x = Tensor::new(device, &values)?;
+    let by_name = run_one(device, "gelu", &[("x", &x.clone().into())], &[("approximate", &"tanh")])?;
+    ensure!(by_name.data == Host::read(x.gelu_tanh()?.raw())?.data);
+    let rows: [(_, Unary); 6] = [
+        (x.softplus()?, |x| x.max(0.0) + (-x.abs()).exp().ln_1p()),
+        (x.elu(1.0)?, |x| if x > 0.0 { x } else { x.exp_m1() }),
+        (x.gelu_tanh()?, |x| x / (1.0 + (-(8.0 / std::f64::consts::PI).sqrt() * (x + 0.044_715 * x.powi(3))).exp())),
+        (map(&x, |x| x.powi(3) + x.powi(0) + x.powi(4) / 1e3)?, |x| x.powi(3) + 1.0 + x.powi(4) / 1e3),
+        (map(&x, |x| x.powi(-3))?, |x| x.powi(-3)),
+        (map(&x, |x| x.powi(i32::MAX))?, |x| x.powf(i32::MAX.into())),
+    ];
+    for (row, (got, reference)) in rows.into_iter().enumerate() {
+        // The sum of powers has infinities of both signs at the lower end.
+        for (got, x) in got.to_vec()?.into_iter().zip(values).skip((row == 3).into()) {
+            let want = reference(x.into()) as f32;
+            ensure!(
+                got == want || (got - want).abs() <= 1e-5 * want.abs(),
+                "row {row} gives {got} for {x}, not {want}"
+            );
+        }
+    }
+    expect_refusal(run(device, "gelu", &[("x", &x.into())], &[("approximate", &"fast")]), &["gelu", "none, tanh"])
 }
 
 fn two_inputs(device: &Device) -> Result<()> {

@@ -3,5 +3,6 @@
 mod formulas;
 mod layout;
 mod names;
+mod shaping;
 
-pub const FILES: &[&[crate::support::Case]] = &[formulas::CASES, layout::CASES, names::CASES];
+pub const FILES: &[&[crate::support::Case]] = &[formulas::CASES, layout::CASES, names::CASES, shaping::CASES];

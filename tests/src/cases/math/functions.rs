@@ -42,6 +42,7 @@ functions! {
     cbrt, 4.0: |x| x.cbrt() => pxfm::f_cbrt(x);
     hypot, 4.0: |x, y| x.hypot(y) => pxfm::f_hypot(x, y);
     erf, 4.0: |x| x.erf() => pxfm::f_erf(x);
+    erfc, 4.0: |x| x.erfc() => pxfm::f_erfc(x);
     sigmoid, 4.0: |x| x.sigmoid() => wide::times_sigmoid(1.0, x);
     silu, 4.0: |x| x.silu() => wide::times_sigmoid(x, x);
     gelu, 4.0: |x| x.gelu() => wide::gelu(x);
