@@ -21,10 +21,9 @@ const ARGUMENT_SCALARS: u32 = 96;
 #[derive(Clone, PartialEq, Hash)]
 pub struct Variant {
     pub shader: u64,
-    /// A position among the module's entry points.
-    pub entry: usize,
-    /// The bits of those that are set.
-    pub overrides: Vec<(Handle<naga::Override>, u64)>,
+    pub entry: String,
+    /// The names and bits of those that are set.
+    pub overrides: Vec<(Option<String>, u64)>,
 }
 
 pub struct Program {
@@ -117,12 +116,12 @@ impl Program {
 
 fn specialize(whole: &Module, Variant { entry, overrides, .. }: &Variant) -> Result<(Module, ModuleInfo), Mistake> {
     let mut module = whole.clone();
-    module.entry_points = vec![module.entry_points.swap_remove(*entry)];
+    module.entry_points.retain(|other| other.name == *entry);
     compact(&mut module, KeepUnused::No);
     let mut constants = PipelineConstants::default();
     for (handle, used) in module.overrides.iter() {
         let name = used.name.clone().unwrap_or_default();
-        match overrides.iter().find(|&&(given, _)| whole.overrides[given].name == used.name) {
+        match overrides.iter().find(|(given, _)| *given == used.name) {
             Some(&(_, bits)) => _ = constants.insert(used.id.map_or(name, |id| id.to_string()), f64::from_bits(bits)),
             None if used.init.is_some() => {}
             None => {

@@ -43,6 +43,8 @@ const KEPT_PROGRAMS: usize = 64;
 pub struct Shader {
     source: Source,
     pub(crate) module: Module,
+    /// If so, a mistake is looked for again in the whole, where it has a place.
+    is_in_pieces: bool,
     /// All that can be set: the overrides, and the fields of the variables that take values.
     pub(crate) settable: Vec<String>,
     id: u64,
@@ -61,17 +63,26 @@ impl Shader {
 
     pub(crate) fn from_source(source: Source) -> Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let (module, settable) = source.compile(|| {
-            let module = source.parse()?;
-            let settable = settable(&module)?;
-            Ok((module, settable))
-        })?;
-        Ok(Self { source, module, settable, id: NEXT_ID.fetch_add(1, Ordering::Relaxed), programs: Mutex::default() })
+        let read = |module: Module| settable(&module).map(|settable| (module, settable));
+        let ((module, settable), is_in_pieces) =
+            source.compile(|| match source.parse_in_pieces().and_then(|module| read(module).ok()) {
+                Some(pieces) => Ok((pieces, true)),
+                None => Ok((read(source.parse()?)?, false)),
+            })?;
+        Ok(Self {
+            source,
+            module,
+            is_in_pieces,
+            settable,
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            programs: Mutex::default(),
+        })
     }
 
     /// The names of the compute entry points.
     pub fn entry_points(&self) -> impl Iterator<Item = &str> {
-        self.compute_entries().map(|(_, name)| name)
+        let entries = self.module.entry_points.iter();
+        entries.filter(|entry| entry.stage == ShaderStage::Compute).map(|entry| entry.name.as_str())
     }
 
     /// The names of the `read_write` buffers.
@@ -111,15 +122,10 @@ impl Shader {
         Dispatch::new(self, device, groups)
     }
 
-    fn compute_entries(&self) -> impl Iterator<Item = (usize, &str)> {
-        let entries = self.module.entry_points.iter().enumerate();
-        entries.filter(|(_, entry)| entry.stage == ShaderStage::Compute).map(|(at, entry)| (at, entry.name.as_str()))
-    }
-
-    fn find_entry(&self, wanted: Option<&str>) -> Result<usize> {
-        let found: Vec<_> = self.compute_entries().filter(|&(_, name)| wanted.is_none_or(|x| x == name)).collect();
+    fn find_entry(&self, wanted: Option<&str>) -> Result<String> {
+        let found: Vec<_> = self.entry_points().filter(|&name| wanted.is_none_or(|x| x == name)).collect();
         match (&found[..], wanted) {
-            (&[(position, _)], _) => Ok(position),
+            (&[name], _) => Ok(name.into()),
             (_, Some(name)) => {
                 refuse!("there is no compute entry point `{name}`; the shader has {}", list(self.entry_points()))
             }
@@ -129,10 +135,12 @@ impl Shader {
     }
 
     pub(crate) fn program(&self, entry: Option<&str>, overrides: &[(Handle<Override>, f64)]) -> Result<Arc<Program>> {
-        let overrides = overrides.iter().map(|&(handle, value)| (handle, value.to_bits())).collect();
+        let name = |handle: Handle<Override>| self.module.overrides[handle].name.clone();
+        let overrides = overrides.iter().map(|&(handle, value)| (name(handle), value.to_bits())).collect();
         let variant = Variant { shader: self.id, entry: self.find_entry(entry)?, overrides };
         let build = |module: &Module| Program::new(module, variant.clone());
-        let build = || build(&self.module).or_else(|mistake| build(&self.source.parse_around(mistake)?));
+        let whole = |mistake| if self.is_in_pieces { build(&self.source.parse()?) } else { Err(mistake) };
+        let build = || build(&self.module).or_else(whole).or_else(|mistake| build(&self.source.parse_around(mistake)?));
         let mut programs = lock(&self.programs);
         let program = match programs.iter().rposition(|program| program.variant == variant) {
             Some(position) => programs.remove(position),
@@ -181,5 +189,13 @@ mod tests {
         }
         assert!(steady.upgrade().is_some() && once.upgrade().is_none());
         assert_eq!(lock(&shader.programs).len(), KEPT_PROGRAMS);
+    }
+
+    #[test]
+    fn a_long_function_reaches_naga_in_short_pieces() {
+        let lines: String = (0..3000).map(|n| format!("let v{} = v{n} * x + f32(i); x += v{n};", n + 1)).collect();
+        let source = format!("fn long(i: u32) -> f32 {{ var x = 1.0; if i > 0 {{ let v0 = x; {lines} }} return x; }}");
+        let module = Shader::new(&source).unwrap().module;
+        assert!(module.functions.iter().all(|(_, function)| function.expressions.len() < 3000));
     }
 }

@@ -5,11 +5,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::rc::Rc;
 
-use naga::front::wgsl::parse_str;
 use naga::{Expression, Handle, Literal, Module, Scalar, TypeInner};
 
 use super::constant::{self, Constant};
-use super::probes::oversized_zero;
+use super::probes::parse_bounded;
 use super::scopes::{Meaning, extent, meanings};
 use super::tokens::{Edits, Tokens, siblings};
 use super::{ENABLE_F64, vectors};
@@ -115,11 +114,11 @@ impl Folder<'_> {
 
     /// Some tokens with their own calls folded, unless they name what is not constant.
     fn excerpt(&mut self, range: Range<usize>) -> Option<Excerpt> {
-        let Tokens { words, starts, .. } = self.tokens;
+        let words = &self.tokens.words;
         let (mut excerpt, mut at) = (Excerpt::default(), range.start);
         while at < range.end {
             let (last, written) = match self.meanings[at] {
-                Meaning::Runtime => return None,
+                Meaning::Runtime(_) => return None,
                 Meaning::Constant(keyword) => {
                     excerpt.needs.push(keyword);
                     (at, format!("{DECLARED}{keyword}"))
@@ -127,8 +126,7 @@ impl Folder<'_> {
                 Meaning::Other if self.arguments(at).is_some() => self.call(at, true)?,
                 Meaning::Other => (at, words[at].to_owned()),
             };
-            let is_apart = starts.get(last + 1) != Some(&self.tokens.bytes(last, last).end);
-            excerpt.text.extend([written.as_str(), if is_apart { " " } else { "" }]);
+            excerpt.text.extend([&written, self.tokens.gap(last)]);
             at = last + 1;
         }
         Some(excerpt)
@@ -202,8 +200,7 @@ impl Folder<'_> {
     fn parse(&self, declarations: &str) -> Option<Module> {
         let tokens = Tokens::new(declarations).ok().filter(|_| self.budget > 0)?;
         let declarations = Edits::new(vectors::flatten(&tokens, &tokens.closers())).apply(declarations);
-        let text = format!("{ENABLE_F64}enable f16;{declarations}");
-        oversized_zero(&text).is_none().then(|| parse_str(&text).ok())?
+        parse_bounded(&format!("{ENABLE_F64}enable f16;{declarations}"))
     }
 }
 

@@ -6,6 +6,7 @@ mod constant;
 mod folding;
 mod lets;
 mod mistake;
+mod pieces;
 mod probes;
 mod respell;
 mod scopes;
@@ -65,6 +66,13 @@ impl Source {
         let (respelled, attributes) = (edits.apply(&folded), alignment::constants(&tokens));
         let text = format!("{ENABLE_F64}{before}{respelled}\n{after}{elect}{sizing}{structs}{attributes}");
         Ok(Self { text, original: user.into(), edits: [values, edits], start: ENABLE_F64.len() + before.len() })
+    }
+
+    /// The module with its long functions cut up, if it has any and is sound. Its spans mean nothing.
+    pub fn parse_in_pieces(&self) -> Option<Module> {
+        // A loop's body must stay whole, to be searched for what it indexes with `i`.
+        let text = (self.start == ENABLE_F64.len()).then(|| pieces::cut(&self.text))??;
+        probes::oversized_zero(&text).is_none().then(|| parse_and_validate(&text).ok())?
     }
 
     pub fn parse(&self) -> Result<Module, Mistake> {

@@ -28,6 +28,11 @@ pub fn oversized_zero(text: &str) -> Option<usize> {
     is_too_large.then(|| edits.origin(failing_statement(&probe).unwrap_or(0)))
 }
 
+/// A text's module, unless it has a mistake or a zero value that is too large.
+pub fn parse_bounded(text: &str) -> Option<naga::Module> {
+    oversized_zero(text).is_none().then(|| parse_str(text).ok())?
+}
+
 /// The start of the statement or declaration at which naga's parser fails, or which has a type that is too large. It is
 /// the last one before which an assertion is still reached.
 pub fn failing_statement(text: &str) -> Option<usize> {

@@ -9,8 +9,8 @@ use super::tokens::{Tokens, siblings};
 pub enum Meaning {
     /// A mark, a number, a member, or what the text does not declare.
     Other,
-    /// A variable, parameter, `let`, override or function.
-    Runtime,
+    /// The variable, `let`, override or function whose keyword is at this position, or the parameter there.
+    Runtime(usize),
     /// The constant, struct or alias whose keyword is at this position.
     Constant(usize),
 }
@@ -42,7 +42,10 @@ pub fn meanings(tokens: &Tokens<'_>, closers: &[usize], is_module: bool) -> Vec<
             "{" if header.take().is_none() => names.open(),
             "}" => names.close(),
             ";" => pending.take().into_iter().for_each(|(name, meaning)| names.declare(name, meaning)),
-            _ if is_label && header == Some("fn") => names.declare(word, Meaning::Runtime),
+            _ if is_label && header == Some("fn") => {
+                meanings[at] = Meaning::Runtime(at);
+                names.declare(word, meanings[at]);
+            }
             _ if (is_label && at < struct_end) || (at > 0 && matches!(words[at - 1], "." | "@")) => {}
             _ if meanings[at] == Meaning::Other => meanings[at] = names.find(word),
             _ => {}
@@ -57,16 +60,17 @@ fn declaration(words: &[&str], keyword: usize) -> Option<(usize, Meaning)> {
     const LONGEST_SPACE: usize = 7;
     let (name, meaning) = match words[keyword..] {
         ["const" | "struct" | "alias", ..] => (keyword + 1, Meaning::Constant(keyword)),
-        ["var", "<", ..] => {
-            (keyword + words[keyword..].iter().take(LONGEST_SPACE).position(|&word| word == ">")? + 1, Meaning::Runtime)
-        }
-        ["var" | "let" | "override" | "fn", ..] => (keyword + 1, Meaning::Runtime),
+        ["var", "<", ..] => (
+            keyword + words[keyword..].iter().take(LONGEST_SPACE).position(|&word| word == ">")? + 1,
+            Meaning::Runtime(keyword),
+        ),
+        ["var" | "let" | "override" | "fn", ..] => (keyword + 1, Meaning::Runtime(keyword)),
         _ => return None,
     };
     (name < words.len()).then_some((name, meaning))
 }
 
-/// The tokens of the constant, struct or alias with this keyword.
+/// The tokens of the declaration with this keyword.
 pub fn extent(words: &[&str], keyword: usize) -> Option<Range<usize>> {
     Some(keyword..keyword + words[keyword..].iter().position(|&word| matches!(word, ";" | "}"))? + 1)
 }

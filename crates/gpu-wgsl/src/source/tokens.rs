@@ -58,6 +58,11 @@ impl<'a> Tokens<'a> {
         self.starts[first]..self.starts[last] + self.words[last].len()
     }
 
+    /// What must follow a token that is written out: a space, unless the next one touches it.
+    pub fn gap(&self, at: usize) -> &'static str {
+        if self.starts.get(at + 1) == Some(&self.bytes(at, at).end) { "" } else { " " }
+    }
+
     /// For each token, the one that closes it if it opens brackets or a type's parameters, and itself otherwise.
     pub fn closers(&self) -> Vec<usize> {
         let (mut closers, mut open): (Vec<_>, Vec<usize>) = ((0..self.words.len()).collect(), Vec::new());

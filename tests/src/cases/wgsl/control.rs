@@ -11,6 +11,7 @@ cases![
     a_long_switch,
     a_long_else_if_chain,
     many_early_exits,
+    a_long_function,
     subgroups_cover_active_lanes
 ];
 
@@ -223,6 +224,35 @@ fn many_early_exits(device: &Device) -> Result<()> {
     shader.dispatch(device, [1, 1, 1]).bind("out", &out).run()?;
     ensure!(out.to_vec()?.into_iter().eq((0..LANES).map(|i| (3 + i % 2) * (2 * i).min(120))), "got {out}");
     Ok(())
+}
+
+/// Its statements are parsed in pieces, across which each kind of name must keep its meaning.
+fn a_long_function(device: &Device) -> Result<()> {
+    let steps = "{ let x = x + STEP; sum += x - *p + pair.y; } ".repeat(500);
+    let source = format!(
+        "fn bump(p: ptr<function, u32>) {{ *p += 1; }}
+        fn each(i: u32) -> u32 {{
+            const STEP = 2;
+            let x = i;
+            var sum: u32;
+            var bumped = 0u;
+            let parts = modf(f32(i) + 0.5);
+            let p = &bumped;
+            for (var turn = 0u; turn < 3; turn++) {{
+                var pair: vec2u;
+                pair.y += turn;
+                {0}
+                if turn == 1 {{ continue; }}
+                bump(p);
+                {1}
+            }}
+            return sum + u32(parts.whole) + x;
+        }}",
+        steps.replace("- *p ", ""),
+        &steps[..steps.len() / 50]
+    );
+    expect_lanes(device, &source, |i| 500 * (3 * (i + 2) + 3) + 10 * (2 * (i + 2) - 3 + 2) + 2 * i)?;
+    expect_refusal(Shader::new(&source.replace("return sum", "x = 1; return sum")), &["17:13:"])
 }
 
 fn subgroups_cover_active_lanes(device: &Device) -> Result<()> {
