@@ -33,11 +33,11 @@ fn a_step_passes_it_to_the_parameters_but_a_draw_not_to_the_generator() -> Resul
     let adam = Optimizer::adam(&[&weights], 0.1, Adam::default())?;
     let bad = weights.gather(0, &Tensor::new(&device, &[0i64, 9])?)?;
     adam.step(&[&bad])?;
-    adam.step(&[&generator.uniform::<f32>(&[2])?])?;
+    adam.step(&[&generator.uniform(&[2])?])?;
     ensure!(is_bad_index(weights.to_vec()));
     // The averages still hold it.
     weights.fill(1.0)?;
-    adam.step(&[&generator.uniform::<f32>(&[2])?])?;
+    adam.step(&[&generator.uniform(&[2])?])?;
     ensure!(is_bad_index(weights.to_vec()));
 
     drop(gpu_ops::prelude::Dropout::dropout(&bad, 0.5, &generator)?);

@@ -26,6 +26,7 @@ use crate::{Csr, Generator};
 ///
 /// impl<B: Backend> Parameters<B, f32> for Scale<B> {
 ///     type Owned = Self;
+///     type Element = f32;
 ///
 ///     fn visit(&self, visitor: &mut gpu_ops::Visitor<'_, B>) -> Self {
 ///         Self { factor: visitor.field("weight", &self.factor), limit: self.limit }
@@ -39,7 +40,11 @@ use crate::{Csr, Generator};
 /// ```
 pub trait Parameters<B: Backend, T = f32> {
     /// This type, with what it borrows owned: `Self`, for a model. Gradients have this type too.
-    type Owned: Parameters<B, T, Owned = Self::Owned>;
+    type Owned: Parameters<B, T, Owned = Self::Owned, Element = Self::Element>;
+
+    /// `T`, for a model. Only a lone tensor of integers or `bool` has another, and there are no lists of those: so a
+    /// list's tensors can take their type from where the list goes.
+    type Element;
 
     /// A copy, in which each part that holds tensors is what [`Visitor::field`] gives for it. The parts are visited in
     /// the same order at every call.
@@ -191,6 +196,7 @@ macro_rules! model {
             $($ty: $crate::Parameters<ModelBackend, ModelFloat, Owned = $ty>),*
         {
             type Owned = Self;
+            type Element = ModelFloat;
 
             fn visit(&self, visitor: &mut $crate::Visitor<'_, ModelBackend>) -> Self {
                 Self {$(
@@ -201,11 +207,13 @@ macro_rules! model {
     )+};
 }
 
-/// One implementation: its type parameters after `B`, its float type and its type, what it owns, and its `visit`.
+/// One implementation: its type parameters after `B`, its float type and its type, its two types, and its `visit`.
 macro_rules! implement {
-    ($([$($generics:tt)*] $float:ty, $ty:ty => $owned:ty = |$this:pat_param, $visitor:pat_param| $copy:expr;)*) => {$(
+    ($([$($generics:tt)*] $float:ty, $ty:ty => $owned:ty, $element:ty =
+        |$this:pat_param, $visitor:pat_param| $copy:expr;)*) => {$(
         impl<B: Backend, $($generics)*> Parameters<B, $float> for $ty {
             type Owned = $owned;
+            type Element = $element;
 
             fn visit(&self, $visitor: &mut Visitor<'_, B>) -> Self::Owned {
                 let $this = self;
@@ -216,35 +224,38 @@ macro_rules! implement {
 }
 
 implement! {
-    [T, U: Beside<T>] T, Tensor<B, U> => Self = |tensor, visitor| Self::from_raw(visitor.tensor(tensor.raw()));
-    [] f32, AnyTensor<B> => Self = |tensor, visitor| Self::from_raw(visitor.tensor(tensor.raw()));
-    [T, P: Parameters<B, T>] T, Frozen<P> => Frozen<P::Owned> =
+    [T, U: Beside<T>] T, Tensor<B, U> => Self, U =
+        |tensor, visitor| Self::from_raw(visitor.tensor(tensor.raw()));
+    [] f32, AnyTensor<B> => Self, f32 = |tensor, visitor| Self::from_raw(visitor.tensor(tensor.raw()));
+    [T, P: Parameters<B, T>] T, Frozen<P> => Frozen<P::Owned>, P::Element =
         |part, visitor| Frozen(visitor.in_role(Role::Constant, |visitor| part.0.visit(visitor)));
-    [T, P: Parameters<B, T> + ?Sized] T, &P => P::Owned = |part, visitor| P::visit(part, visitor);
-    [T, P: Parameters<B, T> + ?Sized] T, &mut P => P::Owned = |part, visitor| P::visit(part, visitor);
-    [T, P: Parameters<B, T>] T, Box<P> => Box<P::Owned> = |part, visitor| P::visit(part, visitor).into();
-    [T, P: Parameters<B, T>] T, Rc<P> => Rc<P::Owned> = |part, visitor| P::visit(part, visitor).into();
-    [T, P: Parameters<B, T>] T, Arc<P> => Arc<P::Owned> = |part, visitor| P::visit(part, visitor).into();
-    [T, P: Parameters<B, T>] T, Option<P> => Option<P::Owned> = |part, visitor| part.as_ref().map(|part| part.visit(visitor));
-    [T, P: Parameters<B, T>] T, [P] => Vec<P::Owned> =
+    [T, P: Parameters<B, T> + ?Sized] T, &P => P::Owned, P::Element = |part, visitor| P::visit(part, visitor);
+    [T, P: Parameters<B, T> + ?Sized] T, &mut P => P::Owned, P::Element = |part, visitor| P::visit(part, visitor);
+    [T, P: Parameters<B, T>] T, Box<P> => Box<P::Owned>, P::Element = |part, visitor| P::visit(part, visitor).into();
+    [T, P: Parameters<B, T>] T, Rc<P> => Rc<P::Owned>, P::Element = |part, visitor| P::visit(part, visitor).into();
+    [T, P: Parameters<B, T>] T, Arc<P> => Arc<P::Owned>, P::Element = |part, visitor| P::visit(part, visitor).into();
+    [T, P: Parameters<B, T>] T, Option<P> => Option<P::Owned>, P::Element =
+        |part, visitor| part.as_ref().map(|part| part.visit(visitor));
+    [T, P: Parameters<B, T, Element = T>] T, [P] => Vec<P::Owned>, T =
         |parts, visitor| parts.iter().enumerate().map(|(position, part)| visitor.field(position, part)).collect();
-    [T, P: Parameters<B, T>] T, Vec<P> => Vec<P::Owned> = |parts, visitor| parts[..].visit(visitor);
-    [T, P: Parameters<B, T>, const N: usize] T, [P; N] => [P::Owned; N] =
+    [T, P: Parameters<B, T, Element = T>] T, Vec<P> => Vec<P::Owned>, T =
+        |parts, visitor| parts[..].visit(visitor);
+    [T, P: Parameters<B, T, Element = T>, const N: usize] T, [P; N] => [P::Owned; N], T =
         |parts, visitor| std::array::from_fn(|position| visitor.field(position, &parts[position]));
-    [T] T, Generator<B> => Self = |generator, _| generator.clone();
-    [T, U: Float] T, Csr<B, U> => Self = |matrix, _| matrix.clone();
-    [T] T, String => Self = |text, _| text.clone();
+    [T] T, Generator<B> => Self, T = |generator, _| generator.clone();
+    [T, U: Float] T, Csr<B, U> => Self, T = |matrix, _| matrix.clone();
+    [T] T, String => Self, T = |text, _| text.clone();
 }
 
 macro_rules! without_tensors {
-    ($($ty:ty),*) => { implement!($([T] T, $ty => Self = |plain, _| *plain;)*); };
+    ($($ty:ty),*) => { implement!($([T] T, $ty => Self, T = |plain, _| *plain;)*); };
 }
 without_tensors!(bool, usize, isize, u32, i32, u64, i64, f32, f64, crate::Reduce);
 
 macro_rules! tuples {
     ($(($($part:ident $position:tt),+))*) => {
         implement!($(
-            [T, $($part: Parameters<B, T>),+] T, ($($part,)+) => ($($part::Owned,)+) =
+            [T, $($part: Parameters<B, T>),+] T, ($($part,)+) => ($($part::Owned,)+), T =
                 |parts, visitor| ($(visitor.field($position, &parts.$position),)+);
         )*);
     };

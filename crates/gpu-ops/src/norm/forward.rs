@@ -2,6 +2,7 @@
 
 use gpu_core::Result;
 use gpu_core::internal::{Any, AnyArray, Argument, Binder, Const, Launch, Out, RawTensor, Tracer, map_raw_into};
+use gpu_ir::internal::hint_resident_groups;
 use gpu_ir::{Value, when};
 
 use super::moments::{Held, Moments, Standardizer};
@@ -84,6 +85,7 @@ fn gather_moments(inputs: &[&RawTensor], dim: usize, finish: Finish<'_>) -> Resu
     let arguments = (&lines, inputs, parts.iter().map(Out).collect::<Vec<_>>(), lines.slots(), finish);
     let launch = Launch::new(inputs[0].runtime(), "moments", lines.grid(), arguments, |arguments| {
         let (tile, inputs, parts, slots, finish) = arguments;
+        hint_resident_groups(2);
         let merge = |a: Vec<Moments>, b: Vec<Moments>| a.into_iter().zip(b).map(|(a, b)| a.merge(b)).collect();
         let so_far = StateVar::new(vec![Moments::none(finish.eps.ty()); tile.lines()]);
         tile.for_each_step(|step| so_far.set(merge(so_far.get(), moments_of_step(&tile, &inputs, &step, &finish))));

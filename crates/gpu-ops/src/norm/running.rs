@@ -5,6 +5,7 @@ use gpu_core::{Backend, Device, Float, Result, Tensor, require};
 use gpu_ir::Value;
 
 use super::{Affine, require_features};
+use crate::{Parameters, Visitor};
 
 /// What [`batch_norm`](super::Norms::batch_norm) has seen so far, as PyTorch's `BatchNorm1d` keeps it.
 /// [Example](super::Norms#example)
@@ -31,6 +32,21 @@ impl<B: Backend, T: Float> RunningStatistics<B, T> {
     pub(super) fn raw(&self) -> Running {
         let averages = [self.mean.raw().clone(), self.var.raw().clone()];
         Running { averages, batches: self.batches.raw().clone(), momentum: self.momentum }
+    }
+}
+
+/// Its tensors have PyTorch's names, and are saved with a model but not trained.
+impl<B: Backend, T: Float> Parameters<B, T> for RunningStatistics<B, T> {
+    type Owned = Self;
+    type Element = T;
+
+    fn visit(&self, visitor: &mut Visitor<'_, B>) -> Self {
+        Self {
+            mean: visitor.statistic("running_mean", &self.mean),
+            var: visitor.statistic("running_var", &self.var),
+            batches: visitor.statistic("num_batches_tracked", &self.batches),
+            momentum: self.momentum,
+        }
     }
 }
 

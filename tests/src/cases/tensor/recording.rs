@@ -59,7 +59,7 @@ fn random_state_and_step_counts_advance(device: &Device) -> Result<()> {
     let train = |replayed: bool| {
         let (generator, x) = (Generator::new(device, 7)?, Tensor::<f32>::zeros(device, &[50])?);
         let optimizer = Optimizer::sgd(&[&x], 0.5, Sgd::default().momentum(0.9))?;
-        let step = || optimizer.step(&[&generator.uniform::<f32>(&[50])?]);
+        let step = || optimizer.step(&[&generator.uniform(&[50])?]);
         let recording = if replayed { Some(device.record(step)?.0) } else { step().map(|()| None)? };
         for rate in [0.25, 0.125, 1.0] {
             optimizer.set_learning_rate(rate)?;

@@ -1,12 +1,13 @@
 mod losses;
 mod norms;
 mod optimizers;
+mod steps;
 
 use gpu_ops::{registry, vjp};
 
 use crate::support::*;
 
-pub const FILES: &[&[Case]] = &[losses::CASES, norms::CASES, optimizers::CASES];
+pub const FILES: &[&[Case]] = &[losses::CASES, norms::CASES, optimizers::CASES, steps::CASES];
 
 /// Runs an op by name. Gives its result, and from `grad` the gradient by each float input.
 fn both_ways(

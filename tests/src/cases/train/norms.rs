@@ -1,4 +1,4 @@
-use gpu_ops::prelude::{Norms, Reductions};
+use gpu_ops::prelude::{Norms, Parameters, Reductions};
 use gpu_ops::{RunningStatistics, grad, recompute};
 
 use super::{both_ways, expect_all_close};
@@ -147,9 +147,12 @@ fn running_statistics(device: &Device) -> Result<()> {
         running.momentum = 0.25;
         _ = x.batch_norm(None, None, &running, 1e-5)?;
         // The backward pass runs this part again, which is no third batch.
-        let shared = running.clone();
-        _ = grad(&x, |x| recompute(x, move |x| x.batch_norm(None, None, &shared, 1e-5))?.sum(..))?;
+        _ = grad(&x, |x| recompute((x, &running), |(x, running)| x.batch_norm(None, None, running, 1e-5))?.sum(..))?;
         ensure!(running.batches.item()? == 2, "{} batches", running.batches);
+        let names: Vec<_> = running.state_dict().into_iter().map(|(name, _)| name).collect();
+        ensure!(
+            names == ["running_mean", "running_var", "num_batches_tracked"] && running.named_parameters().is_empty()
+        );
 
         let (mut means, mut vars, kept) = (Vec::new(), Vec::new(), 0.75 * 0.75);
         for line in Norm::new("batch_norm").lines(&host) {

@@ -44,7 +44,7 @@ fn check<T: Float>(
         starts.iter().flat_map(|start| &start.data).map(|&value| Element { value, averages: [0.0; 2] }).collect();
     for (number, rate) in (1..).zip(RATES) {
         let gradients = starts.each_ref().map(|start| Host::random(&mut rng, T::DTYPE, &start.shape));
-        let uploaded: Vec<Tensor<T>> =
+        let uploaded: Vec<_> =
             gradients.iter().map(|gradient| Ok(gradient.upload(device)?.typed()?)).collect::<Result<_>>()?;
         optimizer.set_learning_rate(rate)?;
         optimizer.step(&uploaded.iter().collect::<Vec<_>>())?;
