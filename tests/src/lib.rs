@@ -22,6 +22,7 @@ pub fn described(op: &Op) -> String {
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/custom-ops.md")]
+#[doc = include_str!("../../docs/ops/messages.md")]
 #[doc = include_str!("../../docs/wgsl.md")]
 #[doc = include_str!("../../docs/runtime.md")]
 struct Manual;

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 use crate::backend::{Binding, Dispatch};
 use crate::error::op;
 use crate::runtime::{
-    Access, Block, BoundBlock, Capture, LEDGER_SLOTS, LeftOut, Noted, Opaque, RECORD_BYTES, Runtime, Taint, Work,
-    capture, count_writes, forbid, lock, spread,
+    Access, Block, BoundBlock, Capture, LEDGER_SLOTS, LeftOut, Noted, Opaque, RECORD_BYTES, Refresh, Runtime, Taint,
+    Work, capture, count_writes, forbid, lock, spread,
 };
 use crate::{Backend, Device, Result};
 
@@ -60,6 +60,7 @@ pub struct Recording {
     commands: Option<Box<Opaque>>,
     launches: Vec<Noted>,
     blocks: Vec<BoundBlock>,
+    refreshes: Vec<Refresh>,
     records: Option<Records>,
     /// Its lock also keeps replays apart.
     left_out: Mutex<LeftOut>,
@@ -100,7 +101,7 @@ impl Recording {
     fn new(runtime: &Arc<Runtime>, mut captured: Capture, left_out: LeftOut) -> Result<Self> {
         captured.failure.take().map_or(Ok(()), Err)?;
         let records = Records::new(runtime, &mut captured)?;
-        let Capture { launches, blocks, .. } = captured;
+        let Capture { launches, blocks, refreshes, .. } = captured;
         let bind =
             |&(position, bytes, _): &(usize, usize, _)| Binding { memory: &*blocks[position].block.memory, bytes };
         let dispatches: Vec<_> = (launches.iter())
@@ -117,7 +118,15 @@ impl Recording {
             // SAFETY: each was a valid launch whatever its tensors held, and they and the programs are kept.
             Some(runtime.with_room(|| unsafe { runtime.driver().record(&dispatches) })?)
         };
-        Ok(Self { commands, launches, blocks, records, left_out: Mutex::new(left_out), runtime: runtime.clone() })
+        Ok(Self {
+            commands,
+            launches,
+            blocks,
+            refreshes,
+            records,
+            left_out: Mutex::new(left_out),
+            runtime: runtime.clone(),
+        })
     }
 
     /// Queues the recorded work again, from any thread. No other thread's work runs in the middle of it.
@@ -126,6 +135,7 @@ impl Recording {
     pub fn replay(&self) -> Result<()> {
         op("replay", || {
             forbid("a replay")?;
+            self.refreshes.iter().try_for_each(|refresh| refresh())?;
             let mut left_out = lock(&self.left_out);
             if let Some(commands) = &self.commands {
                 self.runtime.require_alive()?;

@@ -264,6 +264,11 @@ impl<T: NumberKind> Value<T> {
         call_with_slopes(|x| x[0].lt(0).select(x[0].like(0), x[0]), |_, y, _| Some(slope::relu(y)), [self])
     }
 
+    /// `self` where it is positive, and `self * slope` elsewhere.
+    pub fn leaky_relu(self, slope: impl IntoValue<T>) -> Self {
+        self.erase().gt(0).select(self, self * self.like(slope))
+    }
+
     /// `self * self`.
     pub fn square(self) -> Self {
         self * self

@@ -7,6 +7,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use super::{Access, Block, BoundBlock, Call, Check, Opaque, Runtime};
+use crate::raw::RawTensor;
 use crate::{Error, Result, require};
 
 /// The most launches of one recording, which a loop that never ends reaches before the host's memory runs out.
@@ -43,11 +44,15 @@ struct Temporaries {
     requests_since_search: usize,
 }
 
+/// Brings a cache that a recording reads up to date.
+pub(crate) type Refresh = Box<dyn Fn() -> Result<()> + Send + Sync>;
+
 /// What a recording has gathered.
 pub(crate) struct Capture {
     pub launches: Vec<Noted>,
     /// Each block once, with all that is done to it. Holding it keeps it from all but this recording.
     pub blocks: Vec<BoundBlock>,
+    pub refreshes: Vec<Refresh>,
     positions: HashMap<*const Block, usize>,
     /// The blocks that it allocated, by their capacity.
     temporaries: HashMap<usize, Temporaries>,
@@ -106,6 +111,7 @@ pub(crate) fn capture<R>(runtime: &Runtime, body: impl FnOnce() -> R) -> (Captur
     let fresh = Capture {
         launches: Vec::new(),
         blocks: Vec::new(),
+        refreshes: Vec::new(),
         positions: HashMap::new(),
         temporaries: HashMap::new(),
         failure: None,
@@ -127,6 +133,22 @@ pub fn unrecorded<R>(body: impl FnOnce() -> R) -> R {
     }
     let (_end, _restore) = (End(IS_UNRECORDED.replace(true)), Restore(switch_to(None)));
     body()
+}
+
+impl RawTensor {
+    /// Whether a cache of this tensor may be read in its place. If this thread is recording, `refresh` then runs before
+    /// each replay. That would be too early for a tensor that the recording has written.
+    pub fn before_replays(&self, refresh: impl Fn() -> Result<()> + Send + Sync + 'static) -> bool {
+        let is_written = |capture: &mut Capture| {
+            let position = capture.positions.get(&Arc::as_ptr(&self.buffer().block));
+            position.is_some_and(|&position| !capture.blocks[position].access.writes.is_empty())
+        };
+        let is_usable = with_current(is_written) != Some(true);
+        if is_usable {
+            with_current(|capture| capture.refreshes.push(Box::new(refresh)));
+        }
+        is_usable
+    }
 }
 
 pub(super) fn is_unrecorded() -> bool {

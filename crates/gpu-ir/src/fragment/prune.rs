@@ -5,6 +5,11 @@ use crate::code::Type;
 use crate::op::Op;
 
 impl Fragment {
+    /// Whether the results depend on each parameter.
+    pub fn used_parameters(&self) -> Vec<bool> {
+        self.needed_slots()[..self.0.parameters.len()].to_vec()
+    }
+
     /// The closure without its idle steps and parameters, and the positions of the parameters that remain. Its last
     /// parameters stand for `numbers`, and become those again.
     pub(super) fn pruned(&self, numbers: &[(Type, u64)]) -> (Self, Vec<usize>) {

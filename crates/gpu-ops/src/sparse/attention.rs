@@ -1,10 +1,11 @@
 //! Softmax over each row's entries, and graph attention.
 
-use gpu_core::internal::{Any, RawTensor, common_dtype, map_one};
-use gpu_core::{DType, Result, Tensor, require};
+use gpu_core::internal::{RawTensor, Saved, Tracked, common_dtype, map_one};
+use gpu_core::{Result, Tensor, require};
 
+use super::formula::Formula;
 use super::matrix::product;
-use super::operand::Operand;
+use super::rule::Rule;
 use super::terms::Terms;
 use super::{Fold, Pattern, Side, require_shape};
 use crate::reduce::{Reducer, Source};
@@ -23,57 +24,41 @@ pub struct GatGradients<B, T> {
 
 impl Pattern {
     pub fn edge_softmax(&self, scores: &RawTensor) -> Result<RawTensor> {
-        self.require_per_entry("scores", scores)?;
-        self.softmax(Side::Edge, scores.dtype(), &[Side::Edge.of(scores)], |v| v[0])?.reshape(scores.shape())
+        self.require_per_edge("scores", scores)?;
+        self.formula(scores.dtype(), &[Side::Edge.of(scores)], |v| v[0])?.softmax(Side::Edge)?.reshape(scores.shape())
     }
 
     pub fn edge_softmax_backward(&self, grad: &RawTensor, y: &RawTensor) -> Result<RawTensor> {
-        self.require_per_entry("y", y)?;
+        self.require_per_edge("y", y)?;
         require!(grad.shape() == y.shape(), "`grad` has shape {:?}, and `y` has {:?}", grad.shape(), y.shape());
-        self.softmax_backward(Side::Edge, common_dtype(grad, &[y])?, grad, y, &[], |by_score, _| by_score)?
-            .reshape(y.shape())
+        common_dtype(grad, &[y])?;
+        let by_score = self.softmax_backward(Side::Edge, grad, y)?;
+        by_score.sum("map_entries", Side::Edge, by_score.width)?.reshape(y.shape())
     }
 
-    fn require_per_entry(&self, name: &str, tensor: &RawTensor) -> Result<()> {
-        match tensor.rank() {
-            0 | 1 => require_shape(name, tensor, &[Some(self.entries())], "entries"),
-            _ => require_shape(name, tensor, &[Some(self.entries()), None], "entries, heads"),
-        }
-    }
-
-    /// `[entries, heads]`, from a closure that gives the scores.
-    fn softmax(
-        &self,
-        order: Side,
-        dtype: DType,
-        operands: &[Operand<'_>],
-        score: impl Fn(&[Any]) -> Any,
-    ) -> Result<RawTensor> {
-        let scores = Terms::new(self, operands, None, |v| vec![score(v)])?;
-        let of_rows = scores.fold("edge_softmax", Fold::Softmax, dtype.accumulator())?;
-        let operands = [&[Side::Row.of(&of_rows[0]), Side::Row.of(&of_rows[1])], operands].concat();
-        self.map_entries(order, dtype, &operands, |v| (score(&v[2..]) - v[0]).exp() * v[1])
-    }
-
-    /// `then` takes the gradient by a score, and the `others` of its entry.
-    fn softmax_backward(
-        &self,
-        order: Side,
-        dtype: DType,
-        grad: &RawTensor,
-        y: &RawTensor,
-        others: &[Operand<'_>],
-        then: impl FnOnce(Any, &[Any]) -> Any,
-    ) -> Result<RawTensor> {
+    /// The gradient by each score.
+    fn softmax_backward(&self, order: Side, grad: &RawTensor, y: &RawTensor) -> Result<Formula> {
         let both = [order.of(grad), order.of(y)];
-        let expected = self.fold_rows("edge_softmax_backward", Fold::Sum, dtype.accumulator(), &both, product)?;
-        let operands = [&both[..], &[Side::Row.of(&expected)], others].concat();
-        self.map_entries(order, dtype, &operands, |v| then(v[1] * (v[0] - v[2]), &v[3..]))
+        let expected = self.fold_rows("edge_softmax_backward", Fold::SUM, y.dtype().accumulator(), &both, product)?;
+        self.formula(y.dtype(), &[&both[..], &[Side::Row.of(&expected)]].concat(), |v| v[1] * (v[0] - v[2]))
     }
 }
 
-pub(super) fn leaky_relu(x: Any, slope: f64) -> Any {
-    x.gt(0).select(x, x * slope)
+impl Formula {
+    /// `[entries, width]`: the softmax of the one term over each row, in one of the orders of entries.
+    pub fn softmax(&self, order: Side) -> Result<RawTensor> {
+        let of_rows =
+            Terms::new(self, None)?.fold("edge_softmax", Fold::Softmax, &[self.dtypes[0].accumulator(); 2])?;
+        let powers = self.detach().with(Side::Row.of(&of_rows[0]), |score, maximum| (score - maximum).exp())?;
+        let weights = powers.with(Side::Row.of(&of_rows[1]), |power, scale| power * scale)?;
+        let weights = weights.sum("map_entries", order, self.width)?;
+        let Some(tracked) = self.tracked() else { return Ok(weights) };
+        let (rule, pattern) = (Rule::new(self, &tracked)?, self.pattern.clone());
+        Ok(self.node("edge_softmax").keeping_results().one(weights, move |back| {
+            let by_score = pattern.softmax_backward(order, back.grad(), &back.result(0)?)?;
+            rule.gradients(back.wanted(), &[Some(order.of(&by_score.sum("map_entries", order, by_score.width)?))])
+        }))
+    }
 }
 
 /// The sum along a dim of the product of two broadcast tensors, not yet rounded to their type.
@@ -81,79 +66,54 @@ pub(super) fn dot(a: &RawTensor, b: &RawTensor, dim: isize) -> Result<RawTensor>
     Source::mapped(&[a, b], a.dtype().accumulator(), product)?.reduce(Reducer::Sum, dim)
 }
 
-/// A graph attention layer, with its inputs checked.
-pub(super) struct Gat<'a> {
-    graph: &'a Pattern,
-    h: &'a RawTensor,
-    /// `a_src` and `a_dst`.
-    vectors: [&'a RawTensor; 2],
-    /// `[nodes, heads]`: what a node adds to the score of an edge that it sends, and of one that it receives.
-    scores: [RawTensor; 2],
-    slope: f64,
-}
+impl Pattern {
+    /// One pass over the edges, with a running softmax. Its rule saves only the inputs: `h`, `a_src` and `a_dst`.
+    pub fn gat(&self, inputs: [&RawTensor; 3], slope: f64) -> Result<RawTensor> {
+        let [h, a_src, a_dst] = &inputs.map(RawTensor::detach);
+        let [sent, received] = self.node_scores([h, a_src, a_dst])?;
+        // Head by head, so that a band of features finds its scores close together.
+        let sent = sent.transpose(0, 1)?.copy()?.transpose(0, 1)?;
+        let operands = vec![Side::Column.of(&sent), Side::Row.of(&received), Side::Column.of(h)];
+        let terms = Formula::new(self, vec![h.dtype(); 2], operands, |v| vec![(v[0] + v[1]).leaky_relu(slope), v[2]])?;
+        let out = Terms::new(&terms, Some(h.shape()[2]))?.fold("gat", Fold::Attention, &[h.dtype()])?;
+        let (graph, saved) = (self.clone(), inputs.map(Saved::new));
+        Ok(Tracked::new("gat", &inputs).one(out[0].reshape(h.shape())?, move |back| {
+            let inputs = [saved[0].get()?, saved[1].get()?, saved[2].get()?];
+            Ok(graph.gat_backward(inputs, back.grad(), slope)?.map(Some).into())
+        }))
+    }
 
-impl<'a> Gat<'a> {
-    pub fn new(
-        graph: &'a Pattern,
-        h: &'a RawTensor,
-        a_src: &'a RawTensor,
-        a_dst: &'a RawTensor,
-        slope: f64,
-    ) -> Result<Self> {
-        require_shape("h", h, &[Some(graph.rows()), None, None], "nodes, heads, features")?;
-        graph.require_square()?;
+    /// The gradients by the inputs. Nothing here is larger than `h` or `[edges, heads]`.
+    pub fn gat_backward(&self, inputs: [&RawTensor; 3], grad: &RawTensor, slope: f64) -> Result<[RawTensor; 3]> {
+        let ([h, a_src, a_dst], [sent, received]) = (inputs, self.node_scores(inputs)?);
+        let (shape, dtype) = (h.shape(), common_dtype(h, &[grad])?);
+        require!(grad.shape() == shape, "`grad` has shape {:?}, and `h` has {shape:?}", grad.shape());
+        let (exact, heads, ends) = (dtype.accumulator(), shape[1], [Side::Column.of(&sent), Side::Row.of(&received)]);
+
+        let scores = self.formula(exact, &ends, |v| (v[0] + v[1]).leaky_relu(slope))?;
+        let weights = scores.softmax(Side::Entry)?;
+        let by_weight = self.formula(exact, &[Side::Row.of(grad), Side::Column.of(h)], product)?;
+        let by_score = self.softmax_backward(Side::Entry, &by_weight.sum("sddmm", Side::Entry, heads)?, &weights)?;
+        let by_score = Side::Entry.of(&by_score.sum("map_entries", Side::Entry, heads)?);
+        let by_ends = Rule::new(&scores, &[true; 2])?.gradients(&[true; 2], &[Some(by_score)])?;
+        let by_end = |end: usize| by_ends[end].as_ref().expect("a score depends on both ends").unsqueeze(2);
+        let (by_sent, by_received) = (by_end(0)?, by_end(1)?);
+        let messages = self.formula(exact, &[Side::Row.of(grad), Side::Entry.of(&weights)], product)?;
+        let by_message = messages.sum("spmm", Side::Column, messages.width)?.reshape(shape)?;
+
+        let parts = [&by_message, &by_sent, a_src, &by_received, a_dst];
+        let by_h = map_one(&parts, dtype, |v| v[1].fma(v[2], v[3].fma(v[4], v[0])))?;
+        Ok([by_h, dot(h, &by_sent, 0)?.to_dtype(dtype)?, dot(h, &by_received, 0)?.to_dtype(dtype)?])
+    }
+
+    /// `[nodes, heads]`: what a node adds to the score of an edge that it sends, and of one that it receives.
+    fn node_scores(&self, [h, a_src, a_dst]: [&RawTensor; 3]) -> Result<[RawTensor; 2]> {
+        require_shape("h", h, &[Some(self.rows()), None, None], "nodes, heads, features")?;
+        self.require_square()?;
         for (name, vector) in [("a_src", a_src), ("a_dst", a_dst)] {
             require_shape(name, vector, &[Some(h.shape()[1]), Some(h.shape()[2])], "heads, features")?;
         }
         common_dtype(h, &[a_src, a_dst])?;
-        Ok(Self { graph, h, vectors: [a_src, a_dst], scores: [dot(h, a_src, 2)?, dot(h, a_dst, 2)?], slope })
-    }
-
-    fn ends(&self) -> [Operand<'_>; 2] {
-        [Side::Column.of(&self.scores[0]), Side::Row.of(&self.scores[1])]
-    }
-
-    fn score(&self, ends: &[Any]) -> Any {
-        leaky_relu(ends[0] + ends[1], self.slope)
-    }
-
-    /// One pass over the edges, with a running softmax.
-    pub fn forward(&self) -> Result<RawTensor> {
-        // Head by head, so that a band of features finds its scores close together.
-        let sent = self.scores[0].transpose(0, 1)?.copy()?.transpose(0, 1)?;
-        let operands = [Side::Column.of(&sent), Side::Row.of(&self.scores[1]), Side::Column.of(self.h)];
-        let terms = Terms::new(self.graph, &operands, Some(self.h.shape()[2]), |v| vec![self.score(v), v[2]])?;
-        terms.fold("gat", Fold::Attention, self.h.dtype())?[0].reshape(self.h.shape())
-    }
-
-    /// The gradients by `h`, `a_src` and `a_dst`. Nothing here is larger than `h` or `[edges, heads]`.
-    pub fn backward(&self, grad: &RawTensor) -> Result<[RawTensor; 3]> {
-        let (graph, shape, dtype) = (self.graph, self.h.shape(), common_dtype(self.h, &[grad])?);
-        require!(grad.shape() == shape, "`grad` has shape {:?}, and `h` has {shape:?}", grad.shape());
-        let (reversed, exact) = (graph.transposed()?, dtype.accumulator());
-
-        let weights = graph.softmax(Side::Entry, exact, &self.ends(), |ends| self.score(ends))?;
-        let by_weight = graph.sum_features(
-            "sddmm",
-            Side::Entry,
-            exact,
-            shape[1],
-            &[Side::Row.of(grad), Side::Column.of(self.h)],
-            product,
-        )?;
-        let by_score =
-            graph.softmax_backward(Side::Entry, exact, &by_weight, &weights, &self.ends(), |by_score, ends| {
-                (ends[0] + ends[1]).gt(0).select(by_score, by_score * self.slope)
-            })?;
-        let per_node = |graph: &Pattern, side: Side| {
-            graph.fold_rows("gat_backward", Fold::Sum, exact, &[side.of(&by_score)], |v| v[0])?.unsqueeze(2)
-        };
-        let (by_sent, by_received) = (per_node(&reversed, Side::Source)?, per_node(graph, Side::Entry)?);
-        let messages = [Side::Column.of(grad), Side::Source.of(&weights)];
-        let by_message = reversed.fold_rows("spmm", Fold::Sum, exact, &messages, product)?.reshape(shape)?;
-
-        let parts = [&by_message, &by_sent, self.vectors[0], &by_received, self.vectors[1]];
-        let by_h = map_one(&parts, dtype, |v| v[1].fma(v[2], v[3].fma(v[4], v[0])))?;
-        Ok([by_h, dot(self.h, &by_sent, 0)?.to_dtype(dtype)?, dot(self.h, &by_received, 0)?.to_dtype(dtype)?])
+        Ok([dot(h, a_src, 2)?, dot(h, a_dst, 2)?])
     }
 }

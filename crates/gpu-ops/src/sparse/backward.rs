@@ -1,12 +1,10 @@
 //! The gradients of a sparse product.
 
-use gpu_core::internal::{Any, RawTensor, common_dtype, map_one};
-use gpu_core::{Backend, DType, Float, Result, Tensor};
-use gpu_ir::Value;
+use gpu_core::internal::{RawTensor, common_dtype};
+use gpu_core::{Backend, Float, Result, Tensor, require};
 
-use super::matrix::product;
-use super::operand::Operand;
-use super::{Csr, Fold, RawCsr, Side, require_shape};
+use super::rule::FoldRule;
+use super::{Csr, RawCsr};
 use crate::Reduce;
 
 /// # Gradients of a product
@@ -26,80 +24,25 @@ use crate::Reduce;
 impl<B: Backend, T: Float> Csr<B, T> {
     /// The gradient by `x`. [Example](Self#gradients-of-a-product)
     pub fn spmm_backward(&self, x: &Tensor<B, T>, grad: &Tensor<B, T>, reduce: Reduce) -> Result<Tensor<B, T>> {
-        Tensor::from_op("spmm_backward", || Backward::new(&self.raw, x.raw(), grad.raw(), reduce)?.by_x())
+        Tensor::from_op("spmm_backward", || self.raw.product_gradient(0, x.raw(), grad.raw(), reduce))
     }
 
     /// The gradient by each edge's value. [Example](Self#gradients-of-a-product)
     pub fn spmm_backward_values(&self, x: &Tensor<B, T>, grad: &Tensor<B, T>, reduce: Reduce) -> Result<Tensor<B, T>> {
-        Tensor::from_op("spmm_backward_values", || Backward::new(&self.raw, x.raw(), grad.raw(), reduce)?.by_values())
-    }
-}
-
-struct Backward<'a> {
-    matrix: &'a RawCsr,
-    x: &'a RawTensor,
-    dtype: DType,
-    /// For each row and feature, the gradient by each term that counts.
-    shares: RawTensor,
-    /// The min or the max before rounding, which only the terms that count equal.
-    extremes: Option<RawTensor>,
-}
-
-impl<'a> Backward<'a> {
-    fn new(matrix: &'a RawCsr, x: &'a RawTensor, grad: &RawTensor, reduce: Reduce) -> Result<Self> {
-        let (pattern, fold) = (&matrix.pattern, Fold::try_from(reduce)?);
-        require_shape("x", x, &[Some(pattern.cols()), None], "columns, features")?;
-        require_shape("grad", grad, &[Some(pattern.rows()), Some(x.shape()[1])], "rows, features")?;
-        let (dtype, factors) = (common_dtype(x, &[grad])?, matrix.weighted(&[Side::Column.of(x)]));
-        let exact = dtype.accumulator();
-        let shared_among = |counts: &RawTensor| map_one(&[grad, counts], exact, |v| v[0] / v[1].max(1));
-        let (shares, extremes) = match reduce {
-            Reduce::Sum => (grad.clone(), None),
-            Reduce::Mean => (shared_among(&pattern.degrees(exact)?.unsqueeze(1)?)?, None),
-            _ => {
-                let extremes = pattern.fold_rows("spmm", fold, exact, &factors, product)?;
-                let operands = [&[Side::Row.of(&extremes)], &factors[..]].concat();
-                let ties = pattern.fold_rows("spmm_ties", Fold::Sum, exact, &operands, |v| attains(v).erase())?;
-                (shared_among(&ties)?, Some(extremes))
-            }
-        };
-        Ok(Self { matrix, x, dtype, shares, extremes })
-    }
-
-    fn by_x(self) -> Result<RawTensor> {
-        let values = self.matrix.values().map(|values| Side::Edge.of(values));
-        let operands =
-            [&self.operands(Side::Column, self.extremes.is_some().then_some(Side::Row)), values.as_slice()].concat();
-        self.matrix.pattern.transposed()?.fold_rows("spmm", Fold::Sum, self.dtype, &operands, |v| {
-            let term = values.map_or(v[0], |_| v[0] * v[v.len() - 1]);
-            self.where_it_counts(term, v)
+        Tensor::from_op("spmm_backward_values", || {
+            let weighted = RawCsr::new(self.raw.pattern.clone(), Some(&self.raw.values_or_ones(T::DTYPE)?))?;
+            weighted.product_gradient(1, x.raw(), grad.raw(), reduce)
         })
     }
-
-    fn by_values(self) -> Result<RawTensor> {
-        let operands = self.operands(Side::Row, Some(Side::Column));
-        let (x_position, pattern) = (operands.len() - 1, &self.matrix.pattern);
-        let operands = if self.extremes.is_some() { self.matrix.weighted(&operands) } else { operands };
-        pattern
-            .sum_features("sddmm", Side::Edge, self.dtype, 1, &operands, |v| {
-                self.where_it_counts(v[0] * v[x_position], v)
-            })?
-            .flatten()
-    }
-
-    /// The shares, any extremes, and `x` if it has a side.
-    fn operands(&self, of_result: Side, of_x: Option<Side>) -> Vec<Operand<'_>> {
-        let results = [&self.shares].into_iter().chain(&self.extremes).map(|tensor| of_result.of(tensor));
-        results.chain(of_x.map(|side| side.of(self.x))).collect()
-    }
-
-    fn where_it_counts(&self, term: Any, operands: &[Any]) -> Any {
-        if self.extremes.is_some() { attains(&operands[1..]).select(term, 0) } else { term }
-    }
 }
 
-/// Whether an extreme is the product of the factors after it. A NaN among a row's terms is its extreme.
-fn attains(extreme_and_factors: &[Any]) -> Value<bool> {
-    let term = product(&extreme_and_factors[1..]);
-    term.eq(extreme_and_factors[0]) | term.is_nan()
+impl RawCsr {
+    /// By one of the operands of its [`products`](Self::products).
+    fn product_gradient(&self, operand: usize, x: &RawTensor, grad: &RawTensor, reduce: Reduce) -> Result<RawTensor> {
+        let (fold, shape, wanted) = (reduce.try_into()?, self.product_shape(x)?, [operand == 0, operand == 1]);
+        require!(*grad.shape() == shape, "`grad` has shape {:?}, and the product has {shape:?}", grad.shape());
+        common_dtype(x, &[grad])?;
+        let mut gradients = FoldRule::new(&self.products(x)?, fold, &wanted)?.gradients(&wanted, grad)?;
+        Ok(gradients.remove(operand).expect("a product depends on each factor"))
+    }
 }

@@ -32,7 +32,7 @@ impl Coalesced {
         let (indptr, indices) = (ids::starts(&ids::take(&row, &firsts)?, rows + 1)?, ids::take(&col, &firsts)?);
         // SAFETY: `order` is a permutation cut into runs.
         let repeats = unsafe { Pattern::trusted(run_starts, order, values.len(), Order::ByRows)? };
-        let sums = repeats.fold_rows("sum_repeats", Fold::Sum, values.dtype(), &[Side::Column.of(values)], |v| v[0])?;
+        let sums = repeats.fold_rows("sum_repeats", Fold::SUM, values.dtype(), &[Side::Column.of(values)], |v| v[0])?;
         Ok(Self { indptr, indices, values: sums.flatten()?, cols, repeats })
     }
 

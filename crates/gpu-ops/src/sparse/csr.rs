@@ -7,7 +7,7 @@ use gpu_core::DType::I64;
 use gpu_core::internal::{RawTensor, op};
 use gpu_core::{Backend, Device, Float, Index, Result, Tensor};
 
-use super::attention::{Gat, GatGradients};
+use super::attention::GatGradients;
 use super::build::Coalesced;
 use super::{Pattern, RawCsr, Side};
 use crate::Reduce;
@@ -113,7 +113,8 @@ impl<B: Backend, T: Float> Csr<B, T> {
         })
     }
 
-    /// The same edges with other values, of any float type. It queues no work, and shares the checked indices, the
+    /// The same edges with other values, of any float type: `[edges]`, or `[edges, heads]` for [`spmm`](Self::spmm).
+    /// It queues no work, and shares the checked indices, the
     /// schedule and the transpose's. [Example](Self#building-a-matrix)
     pub fn with_values<U: Float>(&self, values: &Tensor<B, U>) -> Result<Csr<B, U>> {
         Csr::from_op("with_values", || RawCsr::new(self.raw.pattern.clone(), Some(values.raw())))
@@ -250,7 +251,8 @@ impl<B: Backend, T: Float> Csr<B, T> {
         Tensor::from_op("spmv", || self.raw.spmv(x.raw()))
     }
 
-    /// The product with a dense matrix of [`cols`](Self::cols) rows. [Example](Self#products-and-attention)
+    /// The product with a dense matrix of [`cols`](Self::cols) rows, or with each head of a tensor that is
+    /// `[cols, heads, d]`. [Example](Self#products-and-attention)
     pub fn spmm(&self, x: &Tensor<B, T>) -> Result<Tensor<B, T>> {
         self.spmm_reduce(x, Reduce::Sum)
     }
@@ -260,7 +262,8 @@ impl<B: Backend, T: Float> Csr<B, T> {
         Tensor::from_op("spmm", || self.raw.spmm(x.raw(), reduce))
     }
 
-    /// `dot(a[i], b[j])` for each edge `(i, j)`, whatever its value. [Example](Self#products-and-attention)
+    /// `dot(a[i], b[j])` for each edge `(i, j)`, whatever its value. Of `[n, heads, d]`, it is `[edges, heads]`.
+    /// [Example](Self#products-and-attention)
     pub fn sddmm(&self, a: &Tensor<B, T>, b: &Tensor<B, T>) -> Result<Tensor<B, T>> {
         Tensor::from_op("sddmm", || self.raw.pattern.sddmm(a.raw(), b.raw()))
     }
@@ -289,7 +292,7 @@ impl<B: Backend, T: Float> Csr<B, T> {
         a_dst: &Tensor<B, T>,
         slope: f64,
     ) -> Result<Tensor<B, T>> {
-        Tensor::from_op("gat", || Gat::new(&self.raw.pattern, h.raw(), a_src.raw(), a_dst.raw(), slope)?.forward())
+        Tensor::from_op("gat", || self.raw.pattern.gat([h, a_src, a_dst].map(Tensor::raw), slope))
     }
 
     /// The gradients of [`gat`](Self::gat), from the gradient by its result. The derivative at a score of 0 is `slope`.
@@ -302,7 +305,7 @@ impl<B: Backend, T: Float> Csr<B, T> {
         grad: &Tensor<B, T>,
         slope: f64,
     ) -> Result<GatGradients<B, T>> {
-        let backward = || Gat::new(&self.raw.pattern, h.raw(), a_src.raw(), a_dst.raw(), slope)?.backward(grad.raw());
+        let backward = || self.raw.pattern.gat_backward([h, a_src, a_dst].map(Tensor::raw), grad.raw(), slope);
         let [h, a_src, a_dst] = op("gat_backward", backward)?.map(Tensor::from_raw);
         Ok(GatGradients { h, a_src, a_dst })
     }

@@ -1,12 +1,11 @@
 //! The kernels that give a result for each entry. Entries are all alike, so they need no schedule.
 
+use gpu_core::Result;
 use gpu_core::internal::{Any, AnyArray, Const, Divisor, Grid, Launch, Out, RawTensor};
-use gpu_core::{DType, Result};
 use gpu_ir::internal::Dyn;
 use gpu_ir::{Value, Var, exit_if, for_range, global_id, when};
 
-use super::operand::{Operand, Side};
-use super::pattern::Pattern;
+use super::operand::Side;
 use super::terms::{TermReader, Terms};
 use crate::collective::{Team, tree};
 
@@ -16,21 +15,15 @@ const MAX_TEAM: usize = 8;
 /// The loads from each operand that one of them has under way at once.
 const IN_FLIGHT: u32 = 4;
 
-impl Pattern {
-    /// `[entries, width]`: `term` for each entry and feature, in one of the orders of entries.
-    pub fn map_entries(
-        &self,
-        order: Side,
-        dtype: DType,
-        operands: &[Operand<'_>],
-        term: impl FnOnce(&[Any]) -> Any,
-    ) -> Result<RawTensor> {
-        let terms = Terms::new(self, operands, None, |inputs| vec![term(inputs).cast_to(dtype.register())])?;
-        let out = RawTensor::uninitialized(self.runtime(), dtype, &[self.entries(), terms.width])?;
-        let count = self.entries() * terms.lanes();
-        let arguments = (&terms, terms.row_ids()?, Divisor(terms.lanes()), count, Out(&out), self.places(order)?);
-        let grid = Grid::covering(self.runtime(), count);
-        let launch = Launch::new(self.runtime(), "map_entries", grid, arguments, |arguments| {
+impl Terms<'_> {
+    /// `[entries, width]`: the one term for each entry and feature, in one of the orders of entries.
+    pub fn map_entries(&self, order: Side) -> Result<RawTensor> {
+        let (pattern, runtime) = (&self.formula.pattern, self.formula.pattern.runtime());
+        let out = RawTensor::uninitialized(runtime, self.formula.dtypes[0], &[pattern.entries(), self.formula.width])?;
+        let count = pattern.entries() * self.lanes();
+        let arguments = (self, self.row_ids()?, Divisor(self.lanes()), count, Out(&out), self.places(order)?);
+        let grid = Grid::covering(runtime, count);
+        let launch = Launch::new(runtime, "map_entries", grid, arguments, |arguments| {
             let (terms, rows, lanes, count, out, places) = arguments;
             exit_if(global_id().ge(count));
             let (entry, lane) = lanes.div_rem(global_id());
@@ -45,27 +38,18 @@ impl Pattern {
         Ok(out)
     }
 
-    /// `[entries, heads]`: the sum of `term` over each head's share of the features. `heads` divides their number.
-    pub fn sum_features(
-        &self,
-        name: &str,
-        order: Side,
-        dtype: DType,
-        heads: usize,
-        operands: &[Operand<'_>],
-        term: impl FnOnce(&[Any]) -> Any,
-    ) -> Result<RawTensor> {
-        let head_width = Terms::width_of(operands).checked_div(heads).unwrap_or(0);
-        let terms =
-            Terms::new(self, operands, Some(head_width), |inputs| vec![term(inputs).cast_to(dtype.register())])?;
-        let out = RawTensor::uninitialized(self.runtime(), dtype, &[self.entries(), heads])?;
-        let lanes = head_width / terms.vector as usize;
+    /// `[entries, heads]`: the sum of the one term over each head's share of the features, for which it was made.
+    pub fn sum_features(&self, name: &str, order: Side, heads: usize) -> Result<RawTensor> {
+        let (pattern, runtime) = (&self.formula.pattern, self.formula.pattern.runtime());
+        let head_width = self.formula.width / heads;
+        let out = RawTensor::uninitialized(runtime, self.formula.dtypes[0], &[pattern.entries(), heads])?;
+        let lanes = head_width / self.vector as usize;
         let team = lanes.next_power_of_two().min(MAX_TEAM) as u32;
         let in_flight = if lanes > team as usize { IN_FLIGHT } else { 1 };
         let sizes = (Divisor(heads), head_width, out.len());
-        let arguments = (&terms, terms.row_ids()?, sizes, (Out(&out), self.places(order)?), Const((team, in_flight)));
-        let grid = Grid::covering(self.runtime(), out.len() * team as usize);
-        let launch = Launch::new(self.runtime(), name, grid, arguments, |arguments| {
+        let arguments = (self, self.row_ids()?, sizes, (Out(&out), self.places(order)?), Const((team, in_flight)));
+        let grid = Grid::covering(runtime, out.len() * team as usize);
+        let launch = Launch::new(runtime, name, grid, arguments, |arguments| {
             let (terms, rows, (heads, head_width, count), (out, places), (size, in_flight)) = arguments;
             let (team, position) = (Team::of(size), global_id() / size);
             let (entry, head) = heads.div_rem(position.min(count - 1));
@@ -95,8 +79,8 @@ impl Pattern {
 
     /// Where each entry's result goes, unless to its own position.
     fn places(&self, order: Side) -> Result<Option<&RawTensor>> {
-        assert!(matches!(order, Side::Entry | Side::Edge | Side::Source), "{order:?} is no order of the entries");
-        self.positions(order)
+        assert!(order.is_order(), "{order:?} is no order of the entries");
+        self.formula.pattern.positions(order)
     }
 }
 

@@ -3,7 +3,7 @@
 use gpu_core::internal::{RawTensor, common_dtype, map_one};
 use gpu_core::{Backend, Float, Result, Tensor};
 
-use super::attention::{dot, leaky_relu};
+use super::attention::dot;
 use super::require_shape;
 use crate::reduce::{Extreme, Reducer, Source};
 use crate::sealed::Sealed;
@@ -56,7 +56,7 @@ pub(super) fn gat_score(src: &RawTensor, dst: &RawTensor, a: &RawTensor, slope: 
     let inputs = [src, &a.slice(0, 0, features, 1)?, dst, &a.slice(0, features, 2 * features, 1)?];
     let sums =
         Source::mapped(&inputs, dtype.accumulator(), |v| v[0].fma(v[1], v[2] * v[3]))?.reduce(Reducer::Sum, 1)?;
-    map_one(&[&sums], dtype, |v| leaky_relu(v[0], slope))
+    map_one(&[&sums], dtype, |v| v[0].leaky_relu(slope))
 }
 
 pub(super) fn gin_combine(x: &RawTensor, aggregated: &RawTensor, eps: f64) -> Result<RawTensor> {
@@ -71,7 +71,8 @@ pub(super) fn topk_score(x: &RawTensor, p: &RawTensor) -> Result<RawTensor> {
         return RawTensor::zeros(x.runtime(), dtype, &x.shape()[..1]);
     }
     // Only the direction of `p` matters, and its own squares could overflow or vanish.
-    let largest = Source::mapped(&[p], dtype, |v| v[0].abs())?.reduce(Reducer::Extreme(Extreme::Greatest), 0)?;
+    let largest =
+        Source::mapped(&[&p.detach()], dtype, |v| v[0].abs())?.reduce(Reducer::Extreme(Extreme::Greatest), 0)?;
     let p = &map_one(&[p, &largest], dtype.accumulator(), |v| v[1].ne(0).select(v[0] / v[1], 0))?;
     map_one(&[&dot(x, p, 1)?, &dot(p, p, 0)?], dtype, |v| v[1].ne(0).select((v[0] / v[1].sqrt()).tanh(), 0))
 }

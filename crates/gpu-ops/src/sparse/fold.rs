@@ -8,7 +8,8 @@ use crate::reduce::Extreme;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Fold {
-    Sum,
+    /// Of so many terms, each by itself.
+    Sums(usize),
     Mean,
     Min,
     Max,
@@ -29,18 +30,17 @@ pub(super) type Partial = Vec<Vec<Any>>;
 const LARGE: f64 = (1u64 << 32) as f64;
 
 impl Fold {
+    pub const SUM: Self = Self::Sums(1);
+
     /// Whether combining takes an exponential.
     pub(super) fn is_scaled(self) -> bool {
         matches!(self, Self::Softmax | Self::Attention)
     }
 
-    pub(super) fn outputs(self) -> usize {
-        if self == Self::Softmax { 2 } else { 1 }
-    }
-
     /// The number of parts, and the values in each.
     fn layout(self, vector: u32) -> (usize, usize) {
         match self {
+            Self::Sums(terms) => (vector as usize, terms),
             Self::Mean | Self::Softmax => (vector as usize, 2),
             Self::Attention => (1, 2 + vector as usize),
             _ => (vector as usize, 1),
@@ -55,7 +55,7 @@ impl Fold {
     pub(super) fn identity(self, ty: Type, vector: u32) -> Partial {
         let zero = Any::number(ty, 0);
         let first = match self {
-            Self::Sum | Self::Mean => zero,
+            Self::Sums(_) | Self::Mean => zero,
             Self::Min => Extreme::Least.worst(ty),
             Self::Max | Self::Softmax | Self::Attention => Extreme::Greatest.worst(ty),
         };
@@ -76,7 +76,7 @@ impl Fold {
 
     pub(super) fn combine(self, a: Partial, b: Partial) -> Partial {
         let combine = |(a, b): (&Vec<Any>, &Vec<Any>)| match self {
-            Self::Sum | Self::Mean => a.iter().zip(b).map(|(&a, &b)| a + b).collect(),
+            Self::Sums(_) | Self::Mean => a.iter().zip(b).map(|(&a, &b)| a + b).collect(),
             Self::Min => vec![a[0].minimum(b[0])],
             Self::Max => vec![a[0].maximum(b[0])],
             Self::Softmax => combine_sums(a, b),
@@ -89,7 +89,8 @@ impl Fold {
     pub(super) fn finish(self, partial: &Partial, degree: impl FnOnce() -> Value<u32>) -> Vec<Vec<Any>> {
         let each = |result: &dyn Fn(&[Any]) -> Any| partial.iter().map(|part| result(part)).collect::<Vec<_>>();
         match self {
-            Self::Sum | Self::Min | Self::Max => vec![each(&|part| part[0])],
+            Self::Sums(terms) => (0..terms).map(|term| each(&|part| part[term])).collect(),
+            Self::Min | Self::Max => vec![each(&|part| part[0])],
             Self::Mean => {
                 let count = degree().cast_to(partial[0][0].ty());
                 vec![each(&|part| mean(part, count))]

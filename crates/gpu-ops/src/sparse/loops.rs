@@ -29,6 +29,7 @@ impl RawCsr {
 
     pub fn gcn_normalize(&self, dtype: DType) -> Result<Self> {
         self.pattern.require_square()?;
+        self.require_no_heads()?;
         let (pattern, counts) = cached(&self.pattern.looped().where_missing, || self.pattern.with_missing_loops())?;
         let (values, exact) = (self.extended_to(pattern)?.values_or_ones(dtype)?, dtype.accumulator());
         let weights = [Side::Entry.of(counts), Side::Edge.of(&values)];
@@ -45,8 +46,8 @@ impl RawCsr {
     /// The matrix whose further edges are 1.
     fn extended_to(&self, pattern: &Pattern) -> Result<Self> {
         let with_ones = |values: &RawTensor| {
-            let ones = super::ones(pattern.runtime(), values.dtype(), pattern.entries() - values.len())?;
-            RawTensor::concat(&[values, &ones], 0)
+            let shape = values.shape().with(0, pattern.entries() - self.pattern.entries());
+            RawTensor::concat(&[values, &super::ones(pattern.runtime(), values.dtype(), &shape)?], 0)
         };
         Self::new(pattern.clone(), self.values().map(with_ones).transpose()?.as_ref())
     }

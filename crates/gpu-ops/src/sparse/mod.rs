@@ -1,22 +1,27 @@
 //! Sparse matrices and graphs.
 //!
-//! A [`Pattern`] says where the entries are, and has three kernels that take a closure: `fold_rows`, `map_entries`
-//! and `sum_features`. The ops are short compositions of those.
+//! A [`Pattern`] says where the entries are, and a `Formula` what to compute for each. Three kernels combine its terms:
+//! `fold`, `map_entries` and `sum_features`. The ops are short compositions of those, and take their gradients from them.
 
 mod attention;
 mod backward;
 mod build;
 mod compressed;
+mod copies;
 mod csr;
 mod entries;
 mod features;
 mod fold;
+mod formula;
 mod ids;
 mod loops;
 mod matrix;
+mod messages;
 mod operand;
+mod passing;
 mod pattern;
 mod rows;
+mod rule;
 mod schedule;
 mod stage;
 mod subset;
@@ -31,6 +36,7 @@ pub use self::features::GraphFeatures;
 pub(crate) use self::fold::Fold;
 pub(crate) use self::matrix::RawCsr;
 pub(crate) use self::operand::Side;
+pub use self::passing::{Edge, MessageInputs, Receiver, Sender, Shared};
 pub(crate) use self::pattern::Pattern;
 pub(crate) use self::table::OPS;
 
@@ -39,9 +45,9 @@ use std::sync::Arc;
 use gpu_core::internal::{Any, RawTensor, Runtime};
 use gpu_core::{DType, Result, require};
 
-/// A view of so many ones.
-fn ones(runtime: &Arc<Runtime>, dtype: DType, count: usize) -> Result<RawTensor> {
-    RawTensor::full(runtime, dtype, &[], Any::number(dtype.register(), 1))?.expand(&[count])
+/// A view of ones.
+fn ones(runtime: &Arc<Runtime>, dtype: DType, shape: &[usize]) -> Result<RawTensor> {
+    RawTensor::full(runtime, dtype, &[], Any::number(dtype.register(), 1))?.expand(shape)
 }
 
 /// Refuses any other shape. A size of `None` is free, and `meaning` names the dims.

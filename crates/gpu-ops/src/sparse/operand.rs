@@ -1,9 +1,12 @@
 //! The tensors that a sparse kernel reads for an entry.
 
+use std::sync::Arc;
+
 use gpu_core::internal::{Any, AnyArray, Argument, Binder, Const, Divider, Divisor, RawTensor, Tracer};
 use gpu_core::{Result, require};
 use gpu_ir::Value;
 
+use super::copies::Copies;
 use super::pattern::Pattern;
 
 /// The most features that an invocation takes at once.
@@ -12,6 +15,8 @@ const MAX_VECTOR: usize = 4;
 /// What the first dim of an operand counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Side {
+    /// Nothing: it is 1.
+    Shared,
     Row,
     Column,
     /// Entries, row by row.
@@ -23,16 +28,36 @@ pub(crate) enum Side {
 }
 
 impl Side {
-    pub fn of(self, tensor: &RawTensor) -> Operand<'_> {
-        Operand { side: self, tensor }
+    pub fn of(self, tensor: &RawTensor) -> Operand {
+        Operand { side: self, tensor: tensor.clone(), copies: None }
+    }
+
+    /// Whether it counts the entries, in some order.
+    pub(super) fn is_order(self) -> bool {
+        matches!(self, Self::Entry | Self::Edge | Self::Source)
+    }
+
+    /// Whether one kernel can sum onto both sides.
+    pub(super) fn shares_pass(self, other: Self) -> bool {
+        matches!((self, other), (Self::Column, Self::Column) | (Self::Row | Self::Shared, Self::Row | Self::Shared))
     }
 }
 
 impl Pattern {
-    /// The position of each entry on a side, unless that is its own number or its row's.
+    /// The size of an operand's first dim.
+    pub(super) fn count(&self, side: Side) -> usize {
+        match side {
+            Side::Shared => 1,
+            Side::Row => self.rows(),
+            Side::Column => self.cols(),
+            Side::Entry | Side::Edge | Side::Source => self.entries(),
+        }
+    }
+
+    /// The position of each entry on a side, where that takes a list.
     pub(super) fn positions(&self, side: Side) -> Result<Option<&RawTensor>> {
         Ok(match side {
-            Side::Row | Side::Entry => None,
+            Side::Shared | Side::Row | Side::Entry => None,
             Side::Column => Some(self.indices()),
             Side::Edge => self.edges(),
             Side::Source => Some(self.sources()?),
@@ -40,17 +65,39 @@ impl Pattern {
     }
 }
 
-/// A tensor whose dims after the first are its features. The widest operand gives the width. A narrower one has a
-/// feature for each head, which it repeats over that head's share of the width.
-#[derive(Clone, Copy)]
-pub(crate) struct Operand<'a> {
+/// A tensor whose dims after the first are its features. One that is narrower than its formula has a feature for each
+/// head, which it repeats over that head's share of the width.
+#[derive(Clone, Debug)]
+pub(crate) struct Operand {
     pub(super) side: Side,
-    pub(super) tensor: &'a RawTensor,
+    pub(super) tensor: RawTensor,
+    pub(super) copies: Option<Arc<Copies>>,
 }
 
-impl Operand<'_> {
-    pub(super) fn features(self) -> usize {
+impl Operand {
+    /// The same, for use in many kernels over one pattern and its transpose.
+    pub(super) fn lasting(self) -> Self {
+        Self { copies: Some(Arc::default()), ..self }
+    }
+
+    pub(super) fn features(&self) -> usize {
         self.tensor.shape().iter().skip(1).product()
+    }
+
+    pub(super) fn detach(&self) -> Self {
+        Self { tensor: self.tensor.detach(), ..self.clone() }
+    }
+
+    /// The same tensor as the transpose sees it.
+    pub(super) fn transposed(&self) -> Self {
+        let side = match self.side {
+            Side::Row => Side::Column,
+            Side::Column => Side::Row,
+            Side::Entry => Side::Source,
+            Side::Source => Side::Entry,
+            same @ (Side::Shared | Side::Edge) => same,
+        };
+        Self { side, ..self.clone() }
     }
 }
 
@@ -69,22 +116,25 @@ pub(super) struct Matrix {
 
 impl Matrix {
     /// The kernels' safety rests on these checks.
-    pub fn new(operand: Operand<'_>, pattern: &Pattern, width: usize) -> Result<Self> {
-        let (side, shape, features) = (operand.side, operand.tensor.shape(), operand.features());
-        let side = if side == Side::Edge && pattern.edges().is_none() { Side::Entry } else { side };
-        let count = match side {
-            Side::Row => pattern.rows(),
-            Side::Column => pattern.cols(),
-            Side::Entry | Side::Edge | Side::Source => pattern.entries(),
-        };
+    pub fn new(operand: &Operand, pattern: &Pattern, width: usize) -> Result<Self> {
+        let (shape, features, count) = (operand.tensor.shape(), operand.features(), pattern.count(operand.side));
         let fits = shape.first() == Some(&count) && width.is_multiple_of(features);
         require!(fits, "an operand of shape {shape:?} does not fit the sparse matrix");
         operand.tensor.require_on(pattern.runtime())?;
-        let mut tensor = operand.tensor.reshape(&[shape[0], features])?;
-        if features == width && features > 1 && tensor.strides()[1] != 1 {
-            tensor = tensor.copy()?;
-        }
+        let Operand { side, tensor, .. } = operand.for_kernel(pattern)?;
+        let side = if side == Side::Edge && pattern.edges().is_none() { Side::Entry } else { side };
+        let tensor = tensor.reshape(&[tensor.shape()[0], features])?;
+        let tensor = match tensor.strides()[1] {
+            0 if features > 1 => tensor.slice(1, 0, 1, 1)?,
+            2.. if features == width && features > 1 => tensor.copy()?,
+            _ => tensor,
+        };
         Ok(Self { side, tensor, width })
+    }
+
+    /// What is shared is at any position.
+    fn stride(&self) -> usize {
+        if self.side == Side::Shared { 0 } else { self.tensor.strides()[0] }
     }
 
     pub fn bytes(&self) -> usize {
@@ -93,7 +143,7 @@ impl Matrix {
 
     pub fn widest_vector(&self) -> u32 {
         match self.tensor.shape()[1] {
-            features if features == self.width => self.tensor.vector_width(&[self.tensor.strides()[0], self.width]),
+            features if features == self.width => self.tensor.vector_width(&[self.stride(), self.width]),
             heads => vector_dividing(self.width / heads),
         }
     }
@@ -113,11 +163,11 @@ impl Argument for Matrix {
     type Traced = MatrixReader;
 
     fn bind(&self, binder: &mut Binder<'_>) {
-        (&self.tensor, self.tensor.strides()[0], self.heads(), Const((self.side, self.is_full()))).bind(binder);
+        (&self.tensor, self.stride(), self.heads(), Const((self.side, self.is_full()))).bind(binder);
     }
 
     fn trace(&self, tracer: &mut Tracer) -> MatrixReader {
-        let (array, stride, heads) = (&self.tensor, self.tensor.strides()[0], self.heads()).trace(tracer);
+        let (array, stride, heads) = (&self.tensor, self.stride(), self.heads()).trace(tracer);
         MatrixReader { side: self.side, array, stride, heads, is_full: self.is_full() }
     }
 }

@@ -5,12 +5,13 @@
 use std::sync::{Arc, OnceLock};
 
 use gpu_core::DType::U32;
-use gpu_core::internal::{Grid, Launch, RawTensor, Runtime, unrecorded};
-use gpu_core::{Result, refuse, require};
+use gpu_core::internal::{Grid, Launch, RawTensor, Runtime, map_one, unrecorded};
+use gpu_core::{DType, Result, refuse, require};
 use gpu_ir::{global_id, when};
 
 use super::ids::{self, FirstFault};
 use super::loops::Looped;
+use super::operand::{Operand, Side};
 use super::schedule::Schedule;
 
 /// Clones share all that has been worked out, and so does the transpose.
@@ -18,6 +19,7 @@ use super::schedule::Schedule;
 pub(crate) struct Pattern {
     own: Arc<Layout>,
     transposed: Arc<OnceLock<Arc<Layout>>>,
+    is_transposed: bool,
 }
 
 /// The order of a pattern's edges.
@@ -39,6 +41,8 @@ struct Layout {
     schedule: Schedule,
     row_ids: OnceLock<RawTensor>,
     sources: OnceLock<RawTensor>,
+    /// In f32 and in f64.
+    shares: [OnceLock<Operand>; 2],
     looped: Looped,
 }
 
@@ -61,9 +65,9 @@ impl Pattern {
         ids::require_size("rows", indptr.len() - 1)?;
         ids::require_size("entries", indices.len())?;
         let schedule = Schedule::new(&indptr, indices.len())?;
-        let (row_ids, sources, looped) = Default::default();
-        let own = Arc::new(Layout { indptr, indices, cols, order, schedule, row_ids, sources, looped });
-        Ok(Self { own, transposed: Arc::default() })
+        let (row_ids, sources, shares, looped) = Default::default();
+        let own = Arc::new(Layout { indptr, indices, cols, order, schedule, row_ids, sources, shares, looped });
+        Ok(Self { own, transposed: Arc::default(), is_transposed: false })
     }
 
     /// From the row and the column of each edge. A row keeps the order of its edges.
@@ -140,6 +144,18 @@ impl Pattern {
         cached(&self.own.row_ids, || ids::owners(self.indptr(), self.entries()))
     }
 
+    /// For each row, what an entry weighs in its mean, in f32 or f64.
+    pub fn shares(&self, dtype: DType) -> Result<Operand> {
+        let shares =
+            || Ok(Side::Row.of(&map_one(&[&self.degrees(dtype)?], dtype, |v| v[0].max(1).reciprocal())?).lasting());
+        cached(&self.own.shares[usize::from(dtype == DType::F64)], shares).cloned()
+    }
+
+    /// Tells a pattern from its transpose.
+    pub fn is_transposed(&self) -> bool {
+        self.is_transposed
+    }
+
     /// The position of each entry in the transpose.
     pub fn sources(&self) -> Result<&RawTensor> {
         // Of the two, the one that was made by transposing has had its own from the start.
@@ -158,7 +174,7 @@ impl Pattern {
             layout.sources.get_or_init(|| sources);
             Ok(layout)
         })?;
-        Ok(Self { own: own.clone(), transposed: Arc::new(self.own.clone().into()) })
+        Ok(Self { own: own.clone(), transposed: Arc::new(self.own.clone().into()), is_transposed: !self.is_transposed })
     }
 }
 

@@ -1,13 +1,11 @@
 //! The kernels that fold each row's entries into one result: SpMM, and all that has its shape.
 
-use gpu_core::internal::{Any, Divider, Divisor, Grid, Launch, RawTensor, knob};
+use gpu_core::internal::{Divider, Divisor, Grid, Launch, RawTensor, knob};
 use gpu_core::{DType, Result};
 use gpu_ir::internal::hint_resident_groups;
 use gpu_ir::{Array, Value, global_id};
 
 use super::fold::{Fold, Partial};
-use super::operand::Operand;
-use super::pattern::Pattern;
 use super::schedule::{Piece, Schedule};
 use super::stage::{Folder, Plan, Stage};
 use super::terms::Terms;
@@ -18,28 +16,13 @@ const CACHED_BYTES: usize = 32 << 20;
 /// The lanes of one band of such features: a cache line of f32.
 const BAND_LANES: usize = 8;
 
-impl Pattern {
-    /// `[rows, width]`: for each row and feature, the fold of `term` over the row's entries, or 0 if it has none.
-    pub fn fold_rows(
-        &self,
-        name: &str,
-        fold: Fold,
-        dtype: DType,
-        operands: &[Operand<'_>],
-        term: impl FnOnce(&[Any]) -> Any,
-    ) -> Result<RawTensor> {
-        let terms = Terms::new(self, operands, None, |inputs| vec![term(inputs).cast_to(dtype.register())])?;
-        Ok(terms.fold(name, fold, dtype)?.remove(0))
-    }
-}
-
 impl Terms<'_> {
-    /// Each of the fold's outputs. The terms are in the register type of `dtype`.
-    pub fn fold(&self, name: &str, fold: Fold, dtype: DType) -> Result<Vec<RawTensor>> {
-        let (pattern, lanes, vector) = (self.pattern, self.lanes(), self.vector);
+    /// Each of the fold's outputs, as one of `dtypes`, which have the terms' register type.
+    pub fn fold(&self, name: &str, fold: Fold, dtypes: &[DType]) -> Result<Vec<RawTensor>> {
+        let (pattern, lanes, vector, dtype) = (&self.formula.pattern, self.lanes(), self.vector, dtypes[0]);
         let new = |dtype, shape: &[usize]| RawTensor::uninitialized(pattern.runtime(), dtype, shape);
         let outputs: Vec<_> =
-            (0..fold.outputs()).map(|_| new(dtype, &[pattern.rows(), self.width])).collect::<Result<_>>()?;
+            dtypes.iter().map(|&dtype| new(dtype, &[pattern.rows(), self.formula.width])).collect::<Result<_>>()?;
         let (Schedule { levels, tiles }, mut earlier) = (pattern.schedule(), None);
         for level in levels {
             let partials = new(dtype.accumulator(), &[level.slots, fold.partial_len(vector), lanes])?;

@@ -4,7 +4,6 @@ use gpu_core::DType::{F32, I64, U32};
 use gpu_core::Result;
 use gpu_core::internal::RawTensor;
 
-use super::attention::Gat;
 use super::build::Coalesced;
 use super::features::{gat_score, gin_combine, topk_score};
 use super::{Pattern, RawCsr, Side};
@@ -44,13 +43,38 @@ pub(crate) const OPS: &[Op] = &[
         "gat(indptr, indices, h, a_src, a_dst; slope)",
         FLOATS,
         "Multi-head graph attention over `h`, which is `[nodes, heads, d]`. It adds no self loops.",
-        |call| attend(call, |layer| Ok(vec![layer.forward()?])),
+        |call| {
+            let (graph, inputs) = gat_layer(call)?;
+            Ok(vec![graph.gat(inputs, call.parameter("slope")?)?])
+        },
     ),
     Op::new(
         "gat_backward(indptr, indices, h, a_src, a_dst, grad; slope) -> grad_h, grad_a_src, grad_a_dst",
         FLOATS,
         "The gradients of `gat`.",
-        |call| attend(call, |layer| Ok(layer.backward(call.input("grad")?)?.into())),
+        |call| {
+            let (graph, inputs) = gat_layer(call)?;
+            Ok(graph.gat_backward(inputs, call.input("grad")?, call.parameter("slope")?)?.into())
+        },
+    ),
+    Op::new(
+        "gatv2(indptr, indices, src, dst, a; slope)",
+        FLOATS,
+        "For each head, the sum of `src[j]`, weighted by the softmax of `dot(a, leaky_relu(src[j] + dst[i]))`.",
+        |call| {
+            let (src, dst, a) = (call.input("src")?, call.input("dst")?, call.input("a")?);
+            Ok(vec![pattern(call, first_size(src))?.gatv2(src, dst, a, call.parameter("slope")?)?])
+        },
+    ),
+    Op::new(
+        "edge_attention(indptr, indices, q, k, v, [edge]; [scale])",
+        FLOATS,
+        "For each head, the sum of `v[j] + edge[e]`, weighted by the softmax of `scale * dot(q[i], k[j] + edge[e])`.",
+        |call| {
+            let inputs = [call.input("q")?, call.input("k")?, call.input("v")?];
+            let (edge, scale) = (call.optional_input("edge")?, call.optional_parameter("scale")?);
+            Ok(vec![pattern(call, first_size(inputs[1]))?.edge_attention(inputs, edge, scale)?])
+        },
     ),
     Op::new("gin_combine(x, aggregated; eps)", FLOATS, "`(1 + eps) * x + aggregated`.", |call| {
         Ok(vec![gin_combine(call.input("x")?, call.input("aggregated")?, call.parameter("eps")?)?])
@@ -100,8 +124,7 @@ fn matrix(call: &Call<'_>, cols: usize) -> Result<RawCsr> {
     RawCsr::new(pattern(call, cols)?, call.optional_input("values")?)
 }
 
-fn attend(call: &Call<'_>, run: impl FnOnce(Gat<'_>) -> Result<Vec<RawTensor>>) -> Result<Vec<RawTensor>> {
+fn gat_layer<'a>(call: &Call<'a>) -> Result<(Pattern, [&'a RawTensor; 3])> {
     let h = call.input("h")?;
-    let graph = pattern(call, first_size(h))?;
-    run(Gat::new(&graph, h, call.input("a_src")?, call.input("a_dst")?, call.parameter("slope")?)?)
+    Ok((pattern(call, first_size(h))?, [h, call.input("a_src")?, call.input("a_dst")?]))
 }

@@ -1,57 +1,42 @@
-//! What the sparse kernels compute for each entry and feature: a closure of tensors that belong to the entry, to its
-//! row or to its column.
+//! A formula as the kernels take it.
 
 use gpu_core::Result;
-use gpu_core::internal::{Any, AnyArray, Argument, Binder, Closure, Const, RawTensor, Tracer, trace};
-use gpu_ir::internal::Fragment;
+use gpu_core::internal::{Any, AnyArray, Argument, Binder, Closure, Const, RawTensor, Tracer};
 use gpu_ir::{Array, Value};
 
-use super::operand::{Matrix, MatrixReader, Operand, Side, vector_dividing};
-use super::pattern::Pattern;
+use super::formula::Formula;
+use super::operand::{Matrix, MatrixReader, Side, vector_dividing};
 
 /// The sides on which an entry's position comes from a list.
 const LISTED: [Side; 3] = [Side::Column, Side::Edge, Side::Source];
 
-/// A traced closure with its operands.
+/// A formula with its operands checked, and detached.
 pub(super) struct Terms<'a> {
-    pub pattern: &'a Pattern,
+    pub formula: &'a Formula,
     operands: Vec<Matrix>,
     /// For each of [`LISTED`] that an operand is on.
     lists: Vec<Option<&'a RawTensor>>,
-    pub closure: Fragment,
-    pub width: usize,
     /// The neighbouring features that an invocation takes. It divides the width, and suits every operand's alignment.
     pub vector: u32,
 }
 
 impl<'a> Terms<'a> {
     /// No invocation's features straddle a multiple of `head_width`.
-    pub fn new(
-        pattern: &'a Pattern,
-        operands: &[Operand<'_>],
-        head_width: Option<usize>,
-        body: impl FnOnce(&[Any]) -> Vec<Any>,
-    ) -> Result<Self> {
-        let width = Self::width_of(operands);
-        let closure = trace(&operands.iter().map(|operand| operand.tensor).collect::<Vec<_>>(), body)?;
+    pub fn new(formula: &'a Formula, head_width: Option<usize>) -> Result<Self> {
+        let (pattern, width) = (&formula.pattern, formula.width);
         let operands: Vec<_> =
-            operands.iter().map(|&operand| Matrix::new(operand, pattern, width)).collect::<Result<_>>()?;
+            formula.operands.iter().map(|operand| Matrix::new(operand, pattern, width)).collect::<Result<_>>()?;
         let vector =
             operands.iter().map(Matrix::widest_vector).fold(vector_dividing(head_width.unwrap_or(width)), u32::min);
         let list =
             |side| if operands.iter().any(|matrix| matrix.side == side) { pattern.positions(side) } else { Ok(None) };
         let lists = LISTED.into_iter().map(list).collect::<Result<_>>()?;
-        Ok(Self { pattern, operands, lists, closure, width, vector })
-    }
-
-    pub fn width_of(operands: &[Operand<'_>]) -> usize {
-        let features = operands.iter().map(|operand| operand.features());
-        if features.clone().any(|count| count == 0) { 0 } else { features.max().unwrap_or(1) }
+        Ok(Self { formula, operands, lists, vector })
     }
 
     /// The invocations that it takes to cover the width.
     pub fn lanes(&self) -> usize {
-        self.width / self.vector as usize
+        self.formula.width / self.vector as usize
     }
 
     /// The size of what is read by column, which is the traffic that a cache can save.
@@ -62,7 +47,7 @@ impl<'a> Terms<'a> {
 
     /// For a kernel that goes by entries: their rows, if an operand needs them.
     pub fn row_ids(&self) -> Result<Option<&RawTensor>> {
-        self.operands.iter().any(|matrix| matrix.side == Side::Row).then(|| self.pattern.row_ids()).transpose()
+        self.operands.iter().any(|matrix| matrix.side == Side::Row).then(|| self.formula.pattern.row_ids()).transpose()
     }
 }
 
@@ -70,13 +55,13 @@ impl Argument for Terms<'_> {
     type Traced = TermReader;
 
     fn bind(&self, binder: &mut Binder<'_>) {
-        (&self.operands, &self.lists, &self.closure, Const(self.vector)).bind(binder);
+        (&self.operands, &self.lists, &self.formula.closure, Const(self.vector)).bind(binder);
     }
 
     fn trace(&self, tracer: &mut Tracer) -> TermReader {
-        let (operands, lists, closure) = (&self.operands, &self.lists, &self.closure).trace(tracer);
+        let (operands, lists, closure) = (&self.operands, &self.lists, &self.formula.closure).trace(tracer);
         let lists = std::array::from_fn(|side| lists[side].map(AnyArray::assume));
-        let results = self.closure.result_types().len();
+        let results = self.formula.closure.result_types().len();
         TermReader { operands, lists, closure, vector: self.vector, results }
     }
 }
@@ -108,10 +93,13 @@ impl TermReader {
         rows.map_or(entry, |rows| rows.assume().load(entry))
     }
 
-    /// The operands that belong to a row, which all its entries share.
+    /// The operands that all of a row's entries share.
     pub fn load_row(&self, row: Value<u32>, feature: Value<usize>) -> Loaded {
         let load = |operand: &MatrixReader| operand.load(row, feature, self.vector);
-        self.operands.iter().map(|operand| (operand.side == Side::Row).then(|| load(operand))).collect()
+        self.operands
+            .iter()
+            .map(|operand| matches!(operand.side, Side::Row | Side::Shared).then(|| load(operand)))
+            .collect()
     }
 
     /// Where each operand has its features for an entry.

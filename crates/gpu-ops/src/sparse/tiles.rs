@@ -56,8 +56,8 @@ impl Tiles {
 
     /// Whether the terms have one feature, and leave some workgroup memory for the teams.
     pub fn suit(&self, terms: &Terms<'_>) -> bool {
-        let bytes = terms.closure.result_types().map(|ty| self.capacity * ty.bytes()).sum::<u32>();
-        terms.width == 1 && bytes <= self.pieces.runtime().target().workgroup_memory / 2
+        let bytes = terms.formula.closure.result_types().map(|ty| self.capacity * ty.bytes()).sum::<u32>();
+        terms.formula.width == 1 && bytes <= self.pieces.runtime().target().workgroup_memory / 2
     }
 
     /// The first stage of a fold of terms that [`suit`](Self::suit).

@@ -14,7 +14,7 @@ cases![
 ];
 
 /// Adds a value made of earlier ones. Each stays moderate, so that differences can follow it.
-fn grow(rng: &mut Rng, values: &mut Vec<Any>) {
+pub fn grow(rng: &mut Rng, values: &mut Vec<Any>) {
     let [a, b, c] = [values[values.len() - 1], values[rng.usize(..values.len())], values[rng.usize(..values.len())]];
     let number = rng.f64() + 0.5;
     values.push(match rng.usize(..16) {

@@ -8,6 +8,7 @@ mod everyday;
 mod graph;
 mod index;
 mod layers;
+mod messages;
 mod reduce;
 mod sparse;
 
@@ -23,6 +24,7 @@ pub const FILES: &[&[Case]] = &[
     graph::CASES,
     index::CASES,
     layers::CASES,
+    messages::CASES,
     reduce::CASES,
     sparse::CASES,
     CASES,

@@ -25,7 +25,7 @@ fn dot(a: &[f64], b: &[f64]) -> f64 {
 }
 
 /// Of `[entries, heads]`, in row-major order.
-fn softmax(graph: &Graph, heads: usize, scores: &[f64]) -> Vec<f64> {
+pub fn softmax(graph: &Graph, heads: usize, scores: &[f64]) -> Vec<f64> {
     let rows = graph.row_ids();
     let maxima = graph.fold(F64, heads, "max", |entry, head| scores[entry * heads + head]).data;
     let power = |entry: usize, head: usize| (scores[entry * heads + head] - maxima[rows[entry] * heads + head]).exp();

@@ -4,6 +4,7 @@ mod attention;
 mod backward;
 mod building;
 mod graph;
+mod heads;
 mod order;
 mod products;
 mod refusals;
@@ -15,6 +16,7 @@ pub const FILES: &[&[crate::support::Case]] = &[
     order::CASES,
     products::CASES,
     attention::CASES,
+    heads::CASES,
     refusals::CASES,
     repeatability::CASES,
     backward::CASES,
