@@ -151,8 +151,12 @@ fn a_refusal_names_the_op_and_the_cause_and_writes_nothing() {
 #[test]
 fn eval_takes_the_shape_and_type_of_its_first_input() {
     let folder = Folder::new();
-    folder.stdout("eval result[i]=v[i]*k+a[i]; v=v.npy a=m.mtx --set k=2 --backend cpu --output result.npy");
-    assert_eq!(gpu_io::read_npy(folder.path("result.npy")).unwrap(), vector(&[21.0f64, 40.0, 62.0]));
+    folder.stdout("eval result[i]=v[i]*k+a[i]; a=m.mtx v=v.npy --set k=2 --backend cpu --output result.npy");
+    let broadcast = Array::from_slice(&[2, 3], &[21.0f64, 40.0, 62.0, 20.0, 43.0, 60.0]).unwrap();
+    assert_eq!(gpu_io::read_npy(folder.path("result.npy")).unwrap(), broadcast);
+    let longer =
+        folder.gpuops("eval result[i]=v[i]+a[i]; v=v.npy a=m.mtx --backend cpu --output no.npy").output().unwrap();
+    assert!(String::from_utf8(longer.stderr).unwrap().contains("`a[i]` needs the shape of the first input"));
 }
 
 #[test]
