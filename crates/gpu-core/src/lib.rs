@@ -43,7 +43,7 @@ pub use product::Precision;
 pub use raw::MAX_RANK;
 pub use recording::Recording;
 pub use runtime::MemoryUsage;
-pub use tensor::{AnyTensor, Int, Ints, Operand, Positions, Row, Tensor};
+pub use tensor::{AnyTensor, AsTensor, Int, Ints, Operand, Positions, Row, Tensor};
 
 /// A list of an op's operands, or of something for each, which seldom needs the heap.
 type Few<T> = smallvec::SmallVec<[T; 4]>;

@@ -82,9 +82,9 @@ mod train;
 mod types;
 
 pub use gpu_core::{
-    AnyTensor, Backend, DType, Device, DeviceInfo, DeviceKind, DlPack, Element, Error, ErrorKind, Float, Index, Int,
-    Ints, MAX_RANK, MapInputs, MapOutputs, MemoryUsage, Number, Operand, Positions, Precision, Recording, Result, Row,
-    Target, Tensor, Timestamp, TotalsIn, Value, kernel, map, map_into,
+    AnyTensor, AsTensor, Backend, DType, Device, DeviceInfo, DeviceKind, DlPack, Element, Error, ErrorKind, Float,
+    Index, Int, Ints, MAX_RANK, MapInputs, MapOutputs, MemoryUsage, Number, Operand, Positions, Precision, Recording,
+    Result, Row, Target, Tensor, Timestamp, TotalsIn, Value, kernel, map, map_into,
 };
 #[doc(no_inline)]
 pub use gpu_core::{bf16, f16};

@@ -20,21 +20,22 @@ pub struct MapRule {
 impl MapRule {
     /// For a closure whose results are not kept.
     pub fn new(inputs: &[&RawTensor], closure: &Fragment) -> Result<Self> {
-        Self::cheapest(inputs, closure, &[])
+        Self::keeping_results(inputs, closure, &[])
     }
 
-    /// Reads `results` in place of inputs where that keeps no more memory: the next op has often saved them anyway.
-    fn cheapest(inputs: &[&RawTensor], closure: &Fragment, results: &[RawTensor]) -> Result<Self> {
+    /// For one whose results, of these types, go to [`attach`](Self::attach). It reads those in place of inputs where
+    /// that keeps no more memory, since the next op has often saved them anyway.
+    pub fn keeping_results(inputs: &[&RawTensor], closure: &Fragment, results: &[DType]) -> Result<Self> {
         let wanted: Few<_> = inputs.iter().map(|input| input.is_tracked()).collect();
         let types: Few<_> = closure.result_types().collect();
         let cotangents: Few<_> = types.iter().map(|&ty| ty.is_float().then_some(ty)).collect();
-        let is_exact = |position: usize| {
-            results.get(position).is_some_and(|result| result.dtype().format() == types[position].into())
-        };
+        let is_exact =
+            |position: usize| results.get(position).is_some_and(|result| result.format() == types[position].into());
+        let shape = common_shape(inputs)?;
         let memory = |reads: &Vec<Read>| {
             let each = reads.iter().map(|&read| match read {
-                Read::Parameter(position) => inputs[position].span(),
-                Read::Result(position) => results[position].len(),
+                Read::Parameter(position) => inputs[position].len(),
+                Read::Result(_) => shape.iter().product(),
                 Read::Cotangent(_) => 0,
             });
             each.sum::<usize>()
@@ -44,7 +45,6 @@ impl MapRule {
         if reads.iter().any(|read| matches!(read, Read::Result(_))) {
             reads = std::cmp::min_by_key(reads, plan(types.iter().map(|_| false).collect())?, memory);
         }
-        let shape = common_shape(inputs)?;
         let saved = |(position, input): (usize, &&RawTensor)| {
             reads.contains(&Read::Parameter(position)).then(|| Saved::new(input))
         };
@@ -53,6 +53,20 @@ impl MapRule {
             inputs: inputs.iter().enumerate().map(saved).collect(),
             dtypes: inputs.iter().map(|input| gradient_dtype(input, &shape)).collect(),
             stored: (0..types.len()).map(|position| reads.contains(&Read::Result(position))).collect(),
+        })
+    }
+
+    /// Whether it has saved an input.
+    pub fn reads(&self, input: usize) -> bool {
+        self.inputs[input].is_some()
+    }
+
+    /// Makes it the rule of the results.
+    pub fn attach(self, inputs: &[&RawTensor], results: Vec<RawTensor>) -> Vec<RawTensor> {
+        let tracked = Tracked::new("map", inputs);
+        let tracked = if self.stored.contains(&true) { tracked.keeping_results() } else { tracked };
+        tracked.many(results, move |back| {
+            self.gradients_with(back.wanted(), back.grads(), &|position| back.result(position))
         })
     }
 
@@ -118,8 +132,5 @@ pub(super) fn tracked_map(inputs: &[&RawTensor], dtypes: &[DType], closure: &Fra
     if !dtypes.iter().any(|dtype| dtype.is_float()) {
         return Ok(results);
     }
-    let (rule, tracked) = (MapRule::cheapest(inputs, closure, &results)?, Tracked::new("map", inputs));
-    let tracked = if rule.stored.contains(&true) { tracked.keeping_results() } else { tracked };
-    Ok(tracked
-        .many(results, move |back| rule.gradients_with(back.wanted(), back.grads(), &|position| back.result(position))))
+    Ok(MapRule::keeping_results(inputs, closure, dtypes)?.attach(inputs, results))
 }

@@ -4,6 +4,7 @@ mod any;
 mod arithmetic;
 mod assign;
 mod create;
+mod held;
 mod integers;
 #[cfg(feature = "ndarray")]
 mod ndarray;
@@ -18,6 +19,7 @@ use gpu_ir::Value;
 pub use self::any::AnyTensor;
 pub use self::arithmetic::Operand;
 pub use self::create::Row;
+pub use self::held::AsTensor;
 pub use self::integers::{Int, Ints, Positions};
 use crate::error::op;
 use crate::raw::RawTensor;

@@ -18,13 +18,16 @@ use crate::types::{FLOATS, require_type};
 /// An estimate is kept if it is above this part of `|a|² + |b|²`, so that it has lost at most three bits.
 const TRUSTED_PART: f64 = 0.125;
 /// With so few dims, the differences cost no more than the estimate.
-const FEW_DIMS: usize = 16;
+pub(super) const FEW_DIMS: usize = 16;
 /// The most columns that share a minimum.
 const WIDEST_GROUP: u32 = 32;
 
 /// `[n, d]` and `[m, d]` give `[n, m]`.
 pub(crate) fn pairwise_sq_distance(a: &RawTensor, b: &RawTensor) -> Result<RawTensor> {
     require_points(["a", "b"], a, b)?;
+    if a.is_tracked() || b.is_tracked() {
+        return super::gradient::tracked_distances(a, b);
+    }
     distances(a, b, a.dtype())
 }
 

@@ -29,6 +29,9 @@ const LANES_PER_CANDIDATE: u32 = 8;
 /// The squared distances and the indices, each `[queries, k]`.
 pub(crate) fn knn(queries: &RawTensor, points: &RawTensor, k: usize) -> Result<(RawTensor, RawTensor)> {
     require_points(["queries", "points"], queries, points)?;
+    if queries.is_tracked() || points.is_tracked() {
+        return super::gradient::tracked_knn(queries, points, k);
+    }
     let (count, dims, choices) = (queries.shape()[0], queries.shape()[1], points.shape()[0]);
     require!(k <= choices, "`k` is {k}, and there are only {choices} points");
     let output = |dtype| queries.new_uninitialized(dtype, &[count, k]);

@@ -35,6 +35,15 @@ impl LastStep {
         Ok(Self { inputs: inputs.iter().map(|&input| input.clone()).collect(), closure: Some(closure), dtype })
     }
 
+    pub(super) fn is_tracked(&self) -> bool {
+        self.inputs.iter().any(RawTensor::is_tracked)
+    }
+
+    /// The closure, unless it only stores, and the inputs that follow the sum.
+    pub(super) fn parts(&self) -> Option<(&Fragment, &[RawTensor])> {
+        self.closure.as_ref().map(|closure| (closure, &*self.inputs))
+    }
+
     pub(super) fn only_stores(&self) -> bool {
         self.closure.is_none()
     }

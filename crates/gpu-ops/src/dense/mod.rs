@@ -2,6 +2,7 @@
 
 mod block;
 mod distance;
+mod gradient;
 mod knn;
 mod last_step;
 mod panel;
@@ -26,6 +27,17 @@ pub(crate) fn matmul(a: &RawTensor, b: &RawTensor) -> Result<RawTensor> {
     matmul_then(a, b, LastStep::store(a.dtype()))
 }
 
+/// `x * weightᵀ + bias`, over the last dim of `x`.
+pub(crate) fn linear(x: &RawTensor, weight: &RawTensor, bias: Option<&RawTensor>) -> Result<RawTensor> {
+    let (dtype, given) = (common_dtype(x, &[weight])?, weight.shape());
+    let fits = weight.rank() == 2 && x.shape().last() == given.last();
+    require!(fits, "`x` has shape {:?} and `weight` {given:?}, and they must be [.., in] and [out, in]", x.shape());
+    let Some(bias) = bias else { return matmul(x, &weight.transpose(0, 1)?) };
+    common_dtype(x, &[bias])?;
+    require!(**bias.shape() == given[..1], "`bias` has shape {:?}, and must be [{}]", bias.shape(), given[0]);
+    matmul_then(x, &weight.transpose(0, 1)?, LastStep::new(dtype, &[bias], dtype, |sum, bias| sum + bias[0])?)
+}
+
 /// The inner product of two vectors.
 fn dot(a: &RawTensor, b: &RawTensor) -> Result<RawTensor> {
     let (dtype, left, right) = (a.dtype(), a.shape(), b.shape());
@@ -43,11 +55,7 @@ pub(crate) fn gemm(a: &RawTensor, b: &RawTensor, c: &RawTensor, alpha: f64, beta
     let whole_c = c.expand(&result)?;
     let number = |value: f64| Any::number(dtype.register(), value);
     if alpha == 0.0 || k == 0 {
-        return if beta == 0.0 {
-            RawTensor::zeros(a.runtime(), dtype, &result)
-        } else {
-            map_one(&[&whole_c], dtype, |c| c[0] * number(beta))
-        };
+        return map_one(&[&whole_c], dtype, |c| if beta == 0.0 { number(0.0) } else { c[0] * number(beta) });
     }
     let last_step = match (alpha, beta) {
         (1.0, 0.0) => LastStep::store(dtype),
@@ -59,6 +67,9 @@ pub(crate) fn gemm(a: &RawTensor, b: &RawTensor, c: &RawTensor, alpha: f64, beta
 
 /// [`matmul`], with each sum passed through a last step.
 pub(crate) fn matmul_then(a: &RawTensor, b: &RawTensor, last_step: LastStep) -> Result<RawTensor> {
+    if a.is_tracked() || b.is_tracked() || last_step.is_tracked() {
+        return gradient::tracked_product(a, b, last_step);
+    }
     let Shapes { batch, m, k, n, result } = Shapes::of(a, b)?;
     let batched = |rows, columns| [&batch[..], &[rows, columns]].concat();
     let b = if b.rank() == 1 { &b.unsqueeze(1)? } else { b };

@@ -2,7 +2,7 @@
 
 use super::distance::pairwise_sq_distance;
 use super::knn::knn;
-use super::{gemm, matmul};
+use super::{gemm, linear, matmul};
 use crate::registry::Op;
 use crate::types::FLOATS;
 
@@ -26,6 +26,12 @@ pub(crate) const OPS: &[Op] = &[
             let (a, b) = (operand("a", "trans_a")?, operand("b", "trans_b")?);
             Ok(vec![gemm(&a, &b, call.input("c")?, call.parameter("alpha")?, call.parameter("beta")?)?])
         },
+    ),
+    Op::new(
+        "linear(x, weight, [bias])",
+        FLOATS,
+        "`x` times the transpose of `weight`, which is `[out, in]`, plus `bias`.",
+        |call| Ok(vec![linear(call.input("x")?, call.input("weight")?, call.optional_input("bias")?)?]),
     ),
     Op::new(
         "pairwise_sq_distance(a, b)",

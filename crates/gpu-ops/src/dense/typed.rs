@@ -1,11 +1,11 @@
 //! Products and distances of typed tensors.
 
 use gpu_core::internal::{Any, RawTensor, op};
-use gpu_core::{Backend, Element, Float, Result, Tensor, Value};
+use gpu_core::{AsTensor, Backend, Element, Float, Result, Tensor, Value};
 
 use super::distance::pairwise_sq_distance;
 use super::knn::knn;
-use super::{LastStep, dot, gemm, matmul, matmul_then};
+use super::{LastStep, dot, gemm, linear, matmul, matmul_then};
 
 /// Matrix products. A transposed or sliced view is multiplied where it lies, with no copy by the caller.
 ///
@@ -19,7 +19,8 @@ use super::{LastStep, dot, gemm, matmul, matmul_then};
 /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
 /// let x = Tensor::new(&device, &[[1.0f32, 2.0], [3.0, 4.0]])?;
 /// let bias = Tensor::new(&device, &[-8.0f32, 1.0])?;
-/// assert_eq!(x.matmul(&x.t()?)?.to_vec()?, [5.0, 11.0, 11.0, 25.0]);
+/// assert_eq!(x.matmul(x.t()?)?.to_vec()?, [5.0, 11.0, 11.0, 25.0]);
+/// assert_eq!(x.linear(&x, Some(&bias))?.to_vec()?, [-3.0, 12.0, 3.0, 26.0]);
 /// assert_eq!(bias.dot(&bias)?.item()?, 65.0);
 /// assert_eq!(x.gemm(&x, &bias, 2.0, 1.0)?.to_vec()?, [6.0, 21.0, 22.0, 45.0]);
 ///
@@ -30,14 +31,17 @@ use super::{LastStep, dot, gemm, matmul, matmul_then};
 pub trait Matmul<B: Backend, T: Float>: crate::sealed::Sealed + Sized {
     /// `[.., m, k]` by `[.., k, n]` gives `[.., m, n]`, and the batch dims broadcast. A vector is one row on the left
     /// and one column on the right, and that dim is left out of the result. [Example](Self#example)
-    fn matmul(&self, other: &Self) -> Result<Self>;
+    fn matmul(&self, other: impl AsTensor<B, T>) -> Result<Self>;
+
+    /// `self * weightᵀ + bias` over the last dim, with PyTorch's `[out, in]` weights. [Example](Self#example)
+    fn linear(&self, weight: impl AsTensor<B, T>, bias: Option<&Self>) -> Result<Self>;
 
     /// The sum of the products of two vectors' elements, as a scalar on the device. [Example](Self#example)
-    fn dot(&self, other: &Self) -> Result<Self>;
+    fn dot(&self, other: impl AsTensor<B, T>) -> Result<Self>;
 
     /// `alpha * self.matmul(b) + beta * c`. `c` broadcasts to the product, and is not read if `beta` is 0.
     /// [Example](Self#example)
-    fn gemm(&self, b: &Self, c: &Self, alpha: f64, beta: f64) -> Result<Self>;
+    fn gemm(&self, b: impl AsTensor<B, T>, c: impl AsTensor<B, T>, alpha: f64, beta: f64) -> Result<Self>;
 
     /// [`matmul`](Self::matmul) with a closure as its last step, as in [`map`](crate::map). [Example](Self#example)
     ///
@@ -45,34 +49,38 @@ pub trait Matmul<B: Backend, T: Float>: crate::sealed::Sealed + Sized {
     /// `()`, a tensor or a tuple of up to four, and broadcast to the product.
     fn matmul_map<F, U: Element>(
         &self,
-        other: &Self,
+        other: impl AsTensor<B, T>,
         inputs: impl ProductInputs<B, T, F, U>,
         closure: F,
     ) -> Result<Tensor<B, U>>;
 }
 
 impl<B: Backend, T: Float> Matmul<B, T> for Tensor<B, T> {
-    fn matmul(&self, other: &Self) -> Result<Self> {
-        Self::from_op("matmul", || matmul(self.raw(), other.raw()))
+    fn matmul(&self, other: impl AsTensor<B, T>) -> Result<Self> {
+        Self::from_op("matmul", || matmul(self.raw(), other.as_tensor().raw()))
     }
 
-    fn dot(&self, other: &Self) -> Result<Self> {
-        Self::from_op("dot", || dot(self.raw(), other.raw()))
+    fn linear(&self, weight: impl AsTensor<B, T>, bias: Option<&Self>) -> Result<Self> {
+        Self::from_op("linear", || linear(self.raw(), weight.as_tensor().raw(), bias.map(Self::raw)))
     }
 
-    fn gemm(&self, b: &Self, c: &Self, alpha: f64, beta: f64) -> Result<Self> {
-        Self::from_op("gemm", || gemm(self.raw(), b.raw(), c.raw(), alpha, beta))
+    fn dot(&self, other: impl AsTensor<B, T>) -> Result<Self> {
+        Self::from_op("dot", || dot(self.raw(), other.as_tensor().raw()))
+    }
+
+    fn gemm(&self, b: impl AsTensor<B, T>, c: impl AsTensor<B, T>, alpha: f64, beta: f64) -> Result<Self> {
+        Self::from_op("gemm", || gemm(self.raw(), b.as_tensor().raw(), c.as_tensor().raw(), alpha, beta))
     }
 
     fn matmul_map<F, U: Element>(
         &self,
-        other: &Self,
+        other: impl AsTensor<B, T>,
         inputs: impl ProductInputs<B, T, F, U>,
         closure: F,
     ) -> Result<Tensor<B, U>> {
         Tensor::from_op("matmul_map", || {
             let step = LastStep::new(T::DTYPE, &inputs.tensors(), U::DTYPE, |sum, x| inputs.apply(closure, sum, x))?;
-            matmul_then(self.raw(), other.raw(), step)
+            matmul_then(self.raw(), other.as_tensor().raw(), step)
         })
     }
 }
@@ -94,21 +102,21 @@ impl<B: Backend, T: Float> Matmul<B, T> for Tensor<B, T> {
 /// ```
 pub trait Distances<B: Backend, T: Float>: crate::sealed::Sealed + Sized {
     /// `[n, d]` and `[m, d]` give `[n, m]`. [Example](Self#example)
-    fn pairwise_sq_distance(&self, other: &Self) -> Result<Self>;
+    fn pairwise_sq_distance(&self, other: impl AsTensor<B, T>) -> Result<Self>;
 
     /// For each row, the squared distances to its `k` nearest `points`, nearest first, and their indices. The lower
     /// index wins among equals, and NaN is the farthest. Its temporaries stay small however many rows there are.
     /// [Example](Self#example)
-    fn knn(&self, points: &Self, k: usize) -> Result<(Self, Tensor<B, i64>)>;
+    fn knn(&self, points: impl AsTensor<B, T>, k: usize) -> Result<(Self, Tensor<B, i64>)>;
 }
 
 impl<B: Backend, T: Float> Distances<B, T> for Tensor<B, T> {
-    fn pairwise_sq_distance(&self, other: &Self) -> Result<Self> {
-        Self::from_op("pairwise_sq_distance", || pairwise_sq_distance(self.raw(), other.raw()))
+    fn pairwise_sq_distance(&self, other: impl AsTensor<B, T>) -> Result<Self> {
+        Self::from_op("pairwise_sq_distance", || pairwise_sq_distance(self.raw(), other.as_tensor().raw()))
     }
 
-    fn knn(&self, points: &Self, k: usize) -> Result<(Self, Tensor<B, i64>)> {
-        let (distances, indices) = op("knn", || knn(self.raw(), points.raw(), k))?;
+    fn knn(&self, points: impl AsTensor<B, T>, k: usize) -> Result<(Self, Tensor<B, i64>)> {
+        let (distances, indices) = op("knn", || knn(self.raw(), points.as_tensor().raw(), k))?;
         Ok((Self::from_raw(distances), Tensor::from_raw(indices)))
     }
 }
