@@ -45,9 +45,9 @@ impl DumpFlags {
         let write = move |kernel: &Kernel| {
             let number = count.fetch_add(1, Ordering::Relaxed);
             named.emit(kernel)?.into_iter().try_for_each(|(extension, code)| {
-                let path = folder.join(format!("{number:03}-{}.{extension}", kernel.name));
-                let written = std::fs::create_dir_all(&folder).and_then(|()| std::fs::write(&path, code));
-                written.map_err(|error| Error::new(ErrorKind::Io, format!("{}: {error}", path.display())))
+                let created = std::fs::create_dir_all(&folder);
+                created.map_err(|error| Error::new(ErrorKind::Io, format!("{}: {error}", folder.display())))?;
+                gpu_io::write_bytes(folder.join(format!("{number:03}-{}.{extension}", kernel.name)), &code)
             })
         };
         let mut info = DeviceInfo::new("cpu", "the simulated target".into(), DeviceKind::Cpu);

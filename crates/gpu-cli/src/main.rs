@@ -4,6 +4,7 @@ mod backend;
 mod devices;
 #[cfg(feature = "dump")]
 mod dump;
+mod format;
 mod inputs;
 mod ops;
 mod output;

@@ -1,32 +1,15 @@
 //! The file that results go to.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use gpu_io::Array;
 
-/// A file format, as its extension tells.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Format {
-    Npy,
-    Safetensors,
-    Mtx,
-}
-
-impl Format {
-    pub fn of(path: &Path) -> Option<Self> {
-        match path.extension()?.to_ascii_lowercase().to_str()? {
-            "npy" => Some(Self::Npy),
-            "safetensors" => Some(Self::Safetensors),
-            "mtx" => Some(Self::Mtx),
-            _ => None,
-        }
-    }
-}
+use crate::format::Format;
 
 #[derive(clap::Args)]
 pub struct Output {
-    /// Where the results go: a .safetensors file, or .npy for a single result
+    /// Where the results go: a .safetensors or .npz file, or .npy or .mtx for a single result
     #[arg(short = 'o', long = "output", value_name = "FILE")]
     path: PathBuf,
 }
@@ -36,20 +19,27 @@ impl Output {
     pub fn check(&self, names: &[&str]) -> Result<()> {
         let path = self.path.display();
         match Format::of(&self.path) {
-            Some(Format::Safetensors) => {}
-            Some(Format::Npy) => {
-                ensure!(names.len() == 1, "{path} holds one array; write .safetensors for {}", names.join(", "));
+            Some(Format::Safetensors | Format::Npz) => {}
+            Some(Format::Npy | Format::Mtx) => {
+                ensure!(
+                    names.len() == 1,
+                    "{path} holds one array; write .safetensors or .npz for {}",
+                    names.join(", ")
+                );
             }
-            _ => bail!("the output {path} must end in .safetensors or .npy"),
+            _ => bail!("the output {path} must end in .safetensors, .npz, .npy or .mtx"),
         }
         Ok(())
     }
 
     /// Writes results whose names have been [checked](Self::check).
     pub fn write(&self, results: &[(&str, Array)]) -> Result<()> {
+        let named = results.iter().map(|(name, array)| (name, array));
         Ok(match (Format::of(&self.path), results) {
             (Some(Format::Npy), [(_, array)]) => gpu_io::write_npy(&self.path, array),
-            _ => gpu_io::write_safetensors(&self.path, results.iter().map(|(name, array)| (name, array))),
+            (Some(Format::Mtx), [(_, array)]) => gpu_io::write_dense_mtx(&self.path, array),
+            (Some(Format::Npz), _) => gpu_io::write_npz(&self.path, named),
+            _ => gpu_io::write_safetensors(&self.path, named),
         }?)
     }
 }

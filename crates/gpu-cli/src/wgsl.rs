@@ -11,7 +11,7 @@ use gpu_io::Array;
 use gpu_wgsl::{Loop, Shader};
 
 use crate::backend::BackendFlags;
-use crate::inputs::Inputs;
+use crate::inputs::{InputArguments, Inputs};
 use crate::output::Output;
 use crate::run::parse_parameter;
 
@@ -47,9 +47,8 @@ pub struct ShaderArguments {
 
 #[derive(clap::Args)]
 struct Data {
-    /// name=file.npy, name=file.mtx, or a .safetensors file whose tensors are taken by name
-    #[arg(value_name = "INPUT")]
-    inputs: Vec<String>,
+    #[command(flatten)]
+    inputs: InputArguments,
 
     /// A value that the WGSL reads, such as factor=2 or gravity=0,-9.8,0
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = parse_parameter)]

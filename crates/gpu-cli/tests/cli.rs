@@ -26,6 +26,14 @@ impl Folder {
         self.0.path().join(name)
     }
 
+    fn text(&self, name: &str, text: &str) {
+        fs::write(self.path(name), text).unwrap();
+    }
+
+    fn npy<T: Element>(&self, name: &str, shape: &[usize], elements: &[T]) {
+        gpu_io::write_npy(self.path(name), &Array::from_slice(shape, elements).unwrap()).unwrap();
+    }
+
     fn gpuops(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_gpuops"));
         command.args(line.split(' ')).current_dir(&self.0);
@@ -121,6 +129,119 @@ fn safetensors_are_taken_by_name_and_results_chain() {
 }
 
 #[test]
+fn text_keeps_every_whole_number() {
+    let folder = Folder::new();
+    let matrix = |field, value| format!("%%MatrixMarket matrix coordinate {field} general\n1 1 1\n1 1 {value}\n");
+    for (field, value, want) in [
+        ("integer", "16777216", vector(&[-16777216f32])),
+        ("integer", "16777217", vector(&[-16777217f64])),
+        ("real", "16777217", vector(&[-16777217f64])),
+        ("integer", "9007199254740993", vector(&[-9007199254740993i64])),
+        ("real", "0.1", vector(&[-0.1f32])),
+        ("real", "1e-60", vector(&[-1e-60f64])),
+        ("real", "1e60", vector(&[-1e60f64])),
+    ] {
+        folder.text("n.mtx", &matrix(field, value));
+        folder.text("n.csv", value);
+        assert_eq!(folder.result("neg x=n.mtx").reshape(&[1]).unwrap(), want);
+        assert_eq!(folder.result("neg x=n.csv"), want);
+    }
+    folder.text("n.mtx", &matrix("integer", "16777217"));
+    folder.npy("float.npy", &[1], &[1f32]);
+    folder.npy("integer.npy", &[1], &[1]);
+    for line in ["add a=n.mtx b=float.npy", "spmv csr=n.mtx x=float.npy"] {
+        folder.assert_refused(&format!("{line} --output y.npy"), "16777217 is not exact in f32");
+    }
+    assert_eq!(folder.result("spmv csr=n.mtx x=integer.npy"), vector(&[16777217]));
+}
+
+#[test]
+fn a_table_takes_the_type_and_shape_that_its_input_needs() {
+    let folder = Folder::new();
+    folder.text("column.csv", "value\n1\n0\n1\n");
+    assert_eq!(folder.result("index_select x=v.npy index=column.csv --set dim=0"), vector(&[20.0f64, 10.0, 20.0]));
+    assert_eq!(folder.result("masked_select x=v.npy mask=column.csv"), vector(&[10.0f64, 30.0]));
+    assert_eq!(folder.result("add a=v.npy b=column.csv"), vector(&[11.0f64, 20.0, 31.0]));
+    assert_eq!(folder.result("spmm csr=m.mtx x=column.csv"), Array::from_slice(&[2, 1], &[3f32, 0.0]).unwrap());
+    folder.assert_refused("neg x=column.csv --no-header x --output y.npy", "line 1: column 1: \"value\"");
+    folder.assert_refused("neg x=column.csv --header y --output y.npy", "not y");
+}
+
+#[test]
+fn data_of_entries_follows_the_files_order() {
+    let folder = Folder::new();
+    folder.text("p.mtx", "%%MatrixMarket matrix coordinate pattern general\n3 3 3\n2 2\n1 3\n1 1\n");
+    folder.text("p.edges", "1 1\n2 0\n0 0\n");
+    folder.npy("edges.npy", &[2, 3], &[1, 2, 0, 1, 0, 0]);
+    gpu_io::write_npz(
+        folder.path("ab.npz"),
+        [("a", [1.0, 2.0, 3.0]), ("b", [10.0, 100.0, 1000.0])]
+            .map(|(name, column)| (name, Array::from_slice::<f64>(&[3, 1], &column).unwrap()))
+            .iter()
+            .map(|(name, array)| (name, array)),
+    )
+    .unwrap();
+    folder.npy("scores.npy", &[3, 2], &[5.0, 5.0, 0.0, -1e9, -1e9, 0.0f64]);
+    folder.npy("y.npy", &[3], &[1.0, 0.5, 0.5f64]);
+    for graph in ["p.mtx", "p.edges", "edges.npy"] {
+        let result = |line: &str| folder.result(&format!("{line} csr={graph}")).to_vec::<f64>().unwrap();
+        assert_eq!(result("sddmm ab.npz"), [200.0, 1000.0, 10.0]);
+        assert_eq!(result("sddmm ab.npz --sorted-entries"), [10.0, 1000.0, 200.0]);
+        assert_eq!(result("edge_softmax scores=scores.npy"), [1.0, 1.0, 1.0, 0.0, 0.0, 1.0]);
+        assert_eq!(result("edge_softmax_backward grad=v.npy y=y.npy"), [0.0, -2.5, 2.5]);
+        assert_eq!(result("spmv values=v.npy x=v.npy"), [900.0, 200.0, 0.0]);
+    }
+    for (text, cause) in [
+        ("coordinate pattern symmetric\n3 3 2\n2 1\n3 3", "one triangle"),
+        ("coordinate pattern general\n3 3 4\n1 1\n1 1\n2 1\n3 3", "twice"),
+        ("array real general\n3 3\n1\n0\n0\n1\n0\n0\n1\n0\n0", "zeros"),
+    ] {
+        folder.text("p.mtx", &format!("%%MatrixMarket matrix {text}"));
+        for line in ["sddmm ab.npz", "edge_softmax scores=v.npy"] {
+            folder.assert_refused(&format!("{line} csr=p.mtx --output out.npy"), cause);
+            assert_eq!(folder.result(&format!("{line} csr=p.mtx --sorted-entries")).shape(), [3]);
+        }
+    }
+    folder.assert_refused("spmv csr=m.mtx values=v.npy x=v.npy --output out.npy", "given twice");
+}
+
+#[test]
+fn an_edge_list_is_a_graph_of_as_many_nodes_as_its_operand_has_rows() {
+    let folder = Folder::new();
+    folder.text("g.csv", "0,1,2\n0,1,3\n");
+    folder.assert_refused("spmv csr=g.csv x=v.npy --output y.npy", "--weights 3");
+    assert_eq!(folder.result("spmv csr=g.csv x=v.npy --weights 3"), vector(&[0.0f64, 50.0, 0.0]));
+    assert_eq!(folder.result("spmv csr=g.csv x=v.npy --weights none --undirected"), vector(&[40.0f64, 20.0, 0.0]));
+    folder.text("g.txt", "1 2\n2 3\n");
+    folder.assert_refused("spmv csr=g.txt x=v.npy --output y.npy", "count from 1");
+    folder.text("g.txt", "cy ann\nann bob\n");
+    folder.assert_refused("spmv csr=g.txt x=v.npy --renumber g.txt --output y.npy", "cannot be the edge list");
+    assert_eq!(folder.result("spmv csr=g.txt x=v.npy --renumber names.txt"), vector(&[30.0f64, 10.0, 0.0]));
+    assert_eq!(fs::read_to_string(folder.path("names.txt")).unwrap(), "ann\nbob\ncy\n");
+}
+
+#[test]
+fn arrays_are_picked_from_an_archive_and_results_go_to_any_format() {
+    let folder = Folder::new();
+    let (x, other) = (vector(&[1.0f32, 2.0]), vector(&[7]));
+    gpu_io::write_npz(folder.path("a.npz"), [("x", &x), ("k:0", &other)]).unwrap();
+    gpu_io::write_safetensors(folder.path("a.safetensors"), [("x", &x), ("k:0", &other)]).unwrap();
+    for file in ["a.npz", "a.safetensors"] {
+        assert_eq!(folder.result(&format!("neg {file}")), vector(&[-1.0f32, -2.0]));
+        assert_eq!(folder.result(&format!("neg x={file}:k:0")), vector(&[-7]));
+        folder.assert_refused(&format!("neg x={file} --output y.npy"), "pick one");
+        folder.assert_refused(&format!("neg x={file}:z --output y.npy"), "it has \"k:0\", \"x\"");
+    }
+    gpu_io::write_npz(folder.path("slip.npz"), [("x", &x), ("value", &x)]).unwrap();
+    folder.assert_refused("spmv csr=m.mtx slip.npz --output y.npy", "rename it `values`");
+
+    gpu_io::write_sparse_npz(folder.path("m.npz"), &gpu_io::read_mtx(folder.path("m.mtx")).unwrap()).unwrap();
+    folder.stdout("run spmv csr=m.npz x=v.npy --backend cpu --output y.npz");
+    folder.stdout("run neg x=y.npz --backend cpu --output y.mtx");
+    assert_eq!(gpu_io::read_mtx(folder.path("y.mtx")).unwrap().values(), [-70.0, -60.0]);
+}
+
+#[test]
 fn a_refusal_names_the_op_and_the_cause_and_writes_nothing() {
     let folder = Folder::new();
     fs::write(folder.path("c.mtx"), MATRIX.replace("integer", "complex")).unwrap();
@@ -135,7 +256,7 @@ fn a_refusal_names_the_op_and_the_cause_and_writes_nothing() {
         ("neg x=v.npy --fast", "--fast"),
         ("neg v.npy", "needs a name"),
         ("neg x=absent.npy", "absent.npy"),
-        ("neg x=v.csv", ".npy, .mtx or .safetensors"),
+        ("neg x=v.xlsx", "must end in .npy, .npz"),
         ("neg x=c.mtx", "complex"),
         ("neg csr=m.mtx", "takes no csr="),
         ("cast x=v.npy --set dtype=bf16", "no bf16"),
@@ -219,4 +340,15 @@ fn code_is_dumped_for_a_target_without_its_device() {
         assert!(fs::read(&files[0]).unwrap().starts_with(start));
         assert_eq!(gpu_io::read_npy(folder.path("result.npy")).unwrap(), vector(&[-10.0f64, -20.0, -30.0]));
     }
+}
+
+#[cfg(all(feature = "dump", unix))]
+#[test]
+fn a_dump_that_runs_out_of_room_leaves_no_part_of_a_file() {
+    let folder = Folder::new();
+    let script = "trap '' XFSZ; ulimit -f 1; exec \"$0\" run exp x=v.npy --dump code --target sm_90 --output y.npy";
+    let mut shell = Command::new("sh");
+    let output = shell.args(["-c", script, env!("CARGO_BIN_EXE_gpuops")]).current_dir(&folder.0).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("too large"), "{output:?}");
+    assert_eq!(fs::read_dir(folder.path("code")).unwrap().count(), 0);
 }

@@ -38,6 +38,11 @@ impl Rings {
         self.array(name, &[elements.len()], elements);
     }
 
+    fn text(&self, name: &str, header: &str, line: impl Fn(usize) -> String) {
+        let lines: Vec<_> = (0..NODES).map(line).collect();
+        fs::write(self.0.path().join(name), format!("{header}{}\n", lines.join("\n"))).unwrap();
+    }
+
     fn remove(&self, name: &str) {
         fs::remove_file(self.0.path().join(name)).unwrap();
     }
@@ -103,6 +108,57 @@ fn masks_columns_and_unlabelled_nodes_read_like_lists() {
 }
 
 #[test]
+fn a_mask_of_any_type_and_name_is_a_mask() {
+    let rings = Rings::new();
+    rings.list("val.npy", &[4, 5]);
+    let scores =
+        || String::from_utf8(rings.run("gcn . --epochs 2").stdout).unwrap().split_once("loss").unwrap().1.to_owned();
+    let want = scores();
+    assert!(want.contains("validation accuracy"));
+    let mask = |nodes: &[usize]| (0..NODES).map(|node| i32::from(nodes.contains(&node))).collect::<Vec<_>>();
+    rings.list("train.npy", &mask(&[8, 9, 10, 11]));
+    rings.array("test.npy", &[NODES, 1], &mask(&[0, 1, 6, 7]).iter().map(|&set| set as f32).collect::<Vec<_>>());
+    rings.remove("val.npy");
+    for name in ["valid.npy", "Validation.NPY", "val_mask.npy", "idx_val.npy"] {
+        rings.list(name, &mask(&[4, 5]));
+        assert_eq!(scores(), want, "{name}");
+        rings.remove(name);
+    }
+}
+
+#[test]
+fn text_and_archives_train_like_the_plain_files() {
+    let rings = Rings::new();
+    let feature = |node: usize, column| if node >= 4 && node % 2 == column { 3.0 } else { 0.0 };
+    rings.dense_features(&[NODES, 2], |at| feature(at / 2, at % 2));
+    let want = rings.train("gcn . --epochs 3");
+
+    let features = gpu_io::read_npy(rings.0.path().join("features.npy")).unwrap();
+    let edges: Vec<_> = (0..NODES as i64).flat_map(|node| [node, (node + 2) % NODES as i64]).collect();
+    let one_hot = Array::from_slice(&[NODES, 2], &[true, false, false, true].repeat(NODES / 2)).unwrap();
+    let masks = |nodes: [usize; 4]| {
+        let second: Vec<_> = (0..2 * NODES).map(|at| at == 2 || at >= NODES && nodes.contains(&(at - NODES))).collect();
+        Array::from_slice(&[2, NODES], &second).unwrap()
+    };
+    let arrays = [
+        ("edges", &Array::from_slice(&[NODES, 2], &edges).unwrap()),
+        ("node_features", &features),
+        ("node_labels", &one_hot),
+        ("train_masks", &masks([8, 9, 10, 11])),
+        ("test_masks", &masks([0, 1, 6, 7])),
+    ];
+    gpu_io::write_npz_compressed(rings.0.path().join("all.npz"), arrays).unwrap();
+    assert_eq!(rings.train("gcn all.npz --split 1 --epochs 3"), want);
+
+    ["graph.mtx", "features.npy", "labels.npy", "train.npy"].iter().for_each(|name| rings.remove(name));
+    rings.text("edges.csv", "target,source\n", |node| format!("{},{node}", (node + 2) % NODES));
+    rings.text("features.tsv", "id\ta\tb\n", |node| format!("{node}\t{}\t{}", feature(node, 0), feature(node, 1)));
+    rings.text("labels.csv", "0\n", |node| format!("{}.0", node % 2));
+    rings.text("train_mask.txt", "", |node| (node >= 8).to_string());
+    assert_eq!(rings.train("gcn . --epochs 3"), want);
+}
+
+#[test]
 fn a_faulty_folder_is_refused_with_its_file_and_cause() {
     let refused = |spoil: fn(&Rings), file: &str, cause: &str| {
         let rings = Rings::new();
@@ -111,8 +167,8 @@ fn a_faulty_folder_is_refused_with_its_file_and_cause() {
         let message = String::from_utf8(output.stderr).unwrap();
         assert!(output.status.code() == Some(1) && message.contains(file) && message.contains(cause), "{message}");
     };
-    refused(|rings| rings.remove("graph.mtx"), "graph.mtx", "No such file");
-    refused(|rings| rings.remove("features.mtx"), "features.npy", "neither");
+    refused(|rings| rings.remove("graph.mtx"), "graph.mtx", "has no graph");
+    refused(|rings| rings.remove("features.mtx"), "features.npy", "has no features");
     refused(|rings| rings.list("features.npy", &[1]), "features.npy", "both");
     refused(|rings| rings.matrix("graph.mtx", 5, []), "graph.mtx", "12 by 5");
     refused(|rings| rings.matrix("graph.mtx", NODES, [(0, 1, -2.0)]), "graph.mtx", "-2");
@@ -124,6 +180,12 @@ fn a_faulty_folder_is_refused_with_its_file_and_cause() {
     refused(|rings| rings.list("labels.npy", &[1i64 << 40; NODES]), "labels.npy", "1099511627776");
     refused(|rings| rings.list("labels.npy", &[-1; NODES]), "train.npy", "needs a class");
     refused(|rings| rings.list("train.npy", &[0, 12]), "train.npy", "node 12");
+    refused(|rings| rings.list("train.npy", &[8, 6]), "test.npy", "node 6 is in both train and test");
+    refused(|rings| rings.list("valid.npy", &[7]), "test.npy", "node 7 is in both val and test");
+    refused(|rings| rings.list("train.npy", &[8, 9, 8]), "train.npy", "node 8 twice");
+    refused(|rings| rings.list("train.npy", &[0, 1, 1, 0]), "train.npy", "the mask has 4 elements");
+    refused(|rings| rings.list("train_mask.npy", &[true; NODES]), "train_mask.npy", "keep one");
+    refused(|rings| rings.array("labels.npy", &[NODES, 2], &[1; 2 * NODES]), "labels.npy", "one 1 among zeros");
     refused(|rings| rings.list("val.npy", &[-1]), "val.npy", "node -1");
     refused(|rings| rings.list::<i64>("test.npy", &[]), "test.npy", "no node");
 }

@@ -1,10 +1,13 @@
 //! A dense array on the host.
 
+use std::borrow::Cow;
 use std::fmt;
 
-use gpu_core::{AnyTensor, Backend, DType, Device, Element, Result, Tensor, refuse, require};
+use gpu_core::{AnyTensor, Backend, DType, Device, Element, ErrorKind, Result, Tensor, refuse, require};
 
+use crate::file::at;
 use crate::memory;
+use crate::number::Number;
 
 /// NumPy's limit. A tensor's is lower.
 const MAX_RANK: usize = 64;
@@ -23,7 +26,7 @@ impl Array {
     /// # Errors
     /// If the bytes are not as many as the type and shape need, or the rank is above 64.
     pub fn from_bytes(dtype: DType, shape: &[usize], mut bytes: Vec<u8>) -> Result<Self> {
-        let (needed, given) = (byte_count(dtype, shape)?, bytes.len());
+        let (needed, given) = (byte_count(dtype.size(), shape)?, bytes.len());
         require!(needed == given, "{dtype} of shape {shape:?} takes {needed} bytes, not {given}");
         if dtype == DType::Bool {
             bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
@@ -66,24 +69,53 @@ impl Array {
         &self.bytes
     }
 
+    /// The same elements in another shape.
+    ///
+    /// # Errors
+    /// If that has another number of elements.
+    pub fn reshape(self, shape: &[usize]) -> Result<Self> {
+        Self::from_bytes(self.dtype, shape, self.bytes)
+    }
+
+    /// The same values in another type: whole floats as integers, say, or 0 and 1 as bool.
+    ///
+    /// # Errors
+    /// Names the first value that is not exact in that type.
+    pub fn exactly_as(&self, dtype: DType) -> Result<Self> {
+        self.in_type(dtype).map(Cow::into_owned)
+    }
+
+    /// The nearest values in a float type. For another type it is [`exactly_as`](Self::exactly_as).
+    ///
+    /// # Errors
+    /// Names the first value that is too large for the type.
+    pub fn rounded_to(&self, dtype: DType) -> Result<Self> {
+        self.convert(dtype, Number::rounded)
+    }
+
+    /// As [`rounded_to`](Self::rounded_to), except that integers must stay exact.
+    #[doc(hidden)]
+    pub fn with_reals_rounded_to(&self, dtype: DType) -> Result<Self> {
+        if self.dtype.is_float() { self.rounded_to(dtype) } else { self.exactly_as(dtype) }
+    }
+
     /// A copy of the elements in row-major order.
     ///
     /// # Errors
-    /// If they are not `T`s.
+    /// If a value is not exact in `T`. [`rounded_to`](Self::rounded_to) rounds.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        self.require_type::<T>()?;
-        let mut stored = memory::zeroed::<T::Stored>(self.bytes.len() / size_of::<T>())?;
-        bytemuck::cast_slice_mut(&mut stored).copy_from_slice(&self.bytes);
+        let array = self.in_type(T::DTYPE)?;
+        let mut stored = memory::zeroed::<T::Stored>(self.len())?;
+        bytemuck::cast_slice_mut(&mut stored).copy_from_slice(&array.bytes);
         Ok(T::from_stored(stored))
     }
 
     /// Uploads the array.
     ///
     /// # Errors
-    /// If its elements are not `T`s, or the device cannot hold it.
+    /// As for [`to_vec`](Self::to_vec), and if the device cannot hold it.
     pub fn to_tensor<B: Backend, T: Element>(&self, device: &Device<B>) -> Result<Tensor<B, T>> {
-        self.require_type::<T>()?;
-        self.to_any_tensor(device)?.typed()
+        self.in_type(T::DTYPE)?.to_any_tensor(device)?.typed()
     }
 
     /// Uploads the array, whatever its type. [`AnyTensor::cast`] then gives it the type wanted.
@@ -91,9 +123,45 @@ impl Array {
         AnyTensor::from_bytes(device, self.dtype, &self.shape, &self.bytes)
     }
 
-    fn require_type<T: Element>(&self) -> Result<()> {
-        require!(self.dtype == T::DTYPE, "the array holds {}, not {}; cast it on a device", self.dtype, T::DTYPE);
-        Ok(())
+    pub(crate) fn len(&self) -> usize {
+        self.bytes.len() / self.dtype.size()
+    }
+
+    pub(crate) fn number(&self, place: usize) -> Number {
+        Number::load(self.dtype, &self.bytes[place * self.dtype.size()..])
+    }
+
+    pub(crate) fn numbers(&self) -> impl ExactSizeIterator<Item = Number> {
+        (0..self.len()).map(|place| self.number(place))
+    }
+
+    /// A vector of the elements at these places.
+    pub(crate) fn select(&self, places: impl ExactSizeIterator<Item = usize>) -> Result<Self> {
+        let (count, size) = (places.len(), self.dtype.size());
+        let mut bytes = memory::with_capacity(count * size)?;
+        places.for_each(|place| bytes.extend_from_slice(&self.bytes[place * size..][..size]));
+        Self::from_bytes(self.dtype, &[count], bytes)
+    }
+
+    fn in_type(&self, dtype: DType) -> Result<Cow<'_, Self>> {
+        if dtype == self.dtype {
+            return Ok(Cow::Borrowed(self));
+        }
+        match self.convert(dtype, Number::exact) {
+            Err(error) if self.dtype.is_float() && dtype.is_float() && error.kind() == ErrorKind::InvalidInput => {
+                refuse!("{error}; the array holds {}, and `rounded_to` rounds it", self.dtype)
+            }
+            converted => converted.map(Cow::Owned),
+        }
+    }
+
+    fn convert(&self, dtype: DType, element: impl Fn(Number, DType) -> Result<[u8; 8]>) -> Result<Self> {
+        let mut bytes = memory::with_capacity(byte_count(dtype.size(), &self.shape)?)?;
+        for (place, number) in self.numbers().enumerate() {
+            let converted = element(number, dtype).map_err(at(format_args!("element {place}")))?;
+            bytes.extend_from_slice(&converted[..dtype.size()]);
+        }
+        Self::from_bytes(dtype, &self.shape, bytes)
     }
 }
 
@@ -104,9 +172,9 @@ impl fmt::Debug for Array {
 }
 
 /// The size of an array's elements. Even in an empty one, no product of sizes may overflow, as its strides are such.
-pub(crate) fn byte_count(dtype: DType, shape: &[usize]) -> Result<usize> {
+pub(crate) fn byte_count(element_size: usize, shape: &[usize]) -> Result<usize> {
     require!(shape.len() <= MAX_RANK, "the rank is {}, and the limit is {MAX_RANK}", shape.len());
-    match shape.iter().try_fold(dtype.size(), |bytes, &size| bytes.checked_mul(size.max(1))) {
+    match shape.iter().try_fold(element_size, |bytes, &size| bytes.checked_mul(size.max(1))) {
         Some(_) if shape.contains(&0) => Ok(0),
         Some(bytes) => Ok(bytes),
         None => refuse!("the shape {shape:?} has more elements than any memory holds"),

@@ -2,27 +2,51 @@
 
 use std::fmt::Display;
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, BufWriter, Read, Seek, Write};
 use std::path::Path;
 
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use gpu_core::{Error, ErrorKind, Result, require};
 
 use crate::memory;
 
-/// The unread rest of a file.
-pub(crate) struct Source {
-    file: File,
+/// A compressed file may unpack to this many bytes, or to [`UNPACKED_PER_BYTE`] times its size if that is more.
+const UNPACKED: u64 = 2 << 30;
+const UNPACKED_PER_BYTE: u64 = 64;
+
+/// The most that a compressed file of this size may unpack to.
+pub(crate) fn unpacked_limit(size: u64) -> u64 {
+    UNPACKED.max(size.saturating_mul(UNPACKED_PER_BYTE))
+}
+
+/// The unread rest of a file, or of a member of an archive.
+pub(crate) struct Source<R> {
+    pub(crate) reader: R,
     left: u64,
 }
 
-impl Source {
-    fn open(path: &Path) -> Result<Self> {
+impl Source<File> {
+    pub(crate) fn open(path: &Path) -> Result<Self> {
         // Asked before opening, which would block on a pipe.
         let metadata = fs::metadata(path).map_err(io_error)?;
         require!(!metadata.is_dir(), "it is a directory");
         require!(metadata.is_file(), "it is not a regular file");
         require!(metadata.len() > 0, "the file is empty");
-        Ok(Self { file: File::open(path).map_err(io_error)?, left: metadata.len() })
+        Ok(Self::new(File::open(path).map_err(io_error)?, metadata.len()))
+    }
+
+    /// Up to `count` bytes from the start, which stay unread.
+    pub(crate) fn signature(&mut self, count: u64) -> Result<Vec<u8>> {
+        let start = Source::new(&self.reader, self.left).take(self.left.min(count), "the signature")?;
+        self.reader.rewind().map_err(io_error)?;
+        Ok(start)
+    }
+}
+
+impl<R: Read> Source<R> {
+    pub(crate) fn new(reader: R, length: u64) -> Self {
+        Self { reader, left: length }
     }
 
     pub(crate) fn left(&self) -> u64 {
@@ -40,7 +64,7 @@ impl Source {
     pub(crate) fn take(&mut self, count: u64, what: &str) -> Result<Vec<u8>> {
         self.must_hold(count, what)?;
         let mut bytes = memory::zeroed(usize::try_from(count).unwrap_or(usize::MAX))?;
-        self.file.read_exact(&mut bytes).map_err(io_error)?;
+        self.reader.read_exact(&mut bytes).map_err(io_error)?;
         self.left -= count;
         Ok(bytes)
     }
@@ -64,17 +88,35 @@ impl Source {
     }
 }
 
-/// Opens a file and parses it.
-pub(crate) fn read<T>(path: &Path, parse: impl FnOnce(&mut Source) -> Result<T>) -> Result<T> {
-    Source::open(path).and_then(|mut source| parse(&mut source)).map_err(at(path.display()))
+/// Runs a reader or a writer, and names its file in its error.
+pub(crate) fn named<T>(path: impl AsRef<Path>, body: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+    body(path.as_ref()).map_err(at(path.as_ref().display()))
 }
 
-/// Replaces a file with a header and its data, by renaming a finished neighbour.
-pub(crate) fn write(path: &Path, header: Result<Vec<u8>>, data: &[&[u8]]) -> Result<()> {
-    header.and_then(|header| replace(path, &header, data).map_err(io_error)).map_err(at(path.display()))
+/// Replaces a file in one step, or leaves it as it was.
+#[doc(hidden)]
+pub fn write_bytes(path: impl AsRef<Path>, bytes: &[u8]) -> Result<()> {
+    named(path, |path| write(path, |out| out.write_all(bytes)))
 }
 
-fn replace(path: &Path, header: &[u8], data: &[&[u8]]) -> io::Result<()> {
+/// As [`write`], through gzip if the name ends in `.gz`.
+pub(crate) fn write_text(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz")) {
+        return write(path, |out| fill(out));
+    }
+    write(path, |out| {
+        let mut packed = BufWriter::new(GzEncoder::new(out, Compression::default()));
+        fill(&mut packed)?;
+        packed.into_inner().map_err(io::IntoInnerError::into_error)?.try_finish()
+    })
+}
+
+/// Replaces a file with what `fill` writes, by renaming a finished neighbour.
+pub(crate) fn write(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<()> {
+    replace(path, fill).map_err(io_error)
+}
+
+fn replace(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> io::Result<()> {
     // A link to the file stays a link.
     let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
     let old = fs::metadata(&path).ok();
@@ -82,19 +124,20 @@ fn replace(path: &Path, header: &[u8], data: &[&[u8]]) -> io::Result<()> {
         return Err(io::Error::other("it exists, and is not a writable file"));
     }
     // `create_new` gives the permissions of any new file, where a temporary one would be private.
-    let mut new = tempfile::Builder::new().make_in(path.parent().unwrap_or(&path), |name| File::create_new(name))?;
-    let file = new.as_file_mut();
+    let new = tempfile::Builder::new().make_in(path.parent().unwrap_or(&path), |name| File::create_new(name))?;
+    let file = new.as_file();
     if let Some(old) = old {
         file.set_permissions(old.permissions())?;
     }
-    file.write_all(header)?;
-    data.iter().try_for_each(|part| file.write_all(part))?;
+    let mut out = BufWriter::new(file);
+    fill(&mut out)?;
+    out.into_inner().map_err(io::IntoInnerError::into_error)?;
     file.sync_all()?;
     new.persist(&path)?;
     Ok(())
 }
 
-fn io_error(error: io::Error) -> Error {
+pub(crate) fn io_error(error: io::Error) -> Error {
     Error::new(ErrorKind::Io, error.to_string())
 }
 
@@ -109,10 +152,4 @@ pub(crate) fn quoted(text: impl AsRef<[u8]>) -> String {
     let text = text.as_ref();
     let start = String::from_utf8_lossy(&text[..text.len().min(LONGEST)]);
     format!("{start:?}{}", if text.len() > LONGEST { "..." } else { "" })
-}
-
-/// The refusal of a type that no [`DType`](gpu_core::DType) stands for.
-pub(crate) fn unsupported_type(name: impl Display) -> Error {
-    let types: Vec<_> = gpu_core::DType::ALL.iter().map(ToString::to_string).collect();
-    Error::new(ErrorKind::Unsupported, format!("{name} data is not supported; the types are {}", types.join(", ")))
 }

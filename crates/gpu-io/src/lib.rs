@@ -1,39 +1,58 @@
-//! Tensors from and to `.npy` and `.safetensors` files, and sparse matrices from Matrix Market files.
+//! Tensors and graphs from and to files: NumPy's `.npy` and `.npz`, `.safetensors`, SciPy's sparse `.npz`, Matrix Market,
+//! edge lists, CSV, and the folders of the TU collection. Text may be gzipped.
 //!
-//! A file is read into an [`Array`] or a [`SparseMatrix`] on the host, which then goes to a device. An error names the
-//! file, the line if there is one, and the cause. A write replaces its file in one step, or leaves it as it was.
+//! A file is read into an [`Array`], a [`SparseMatrix`] or an [`EdgeList`] on the host, which then goes to a device. An
+//! error names the file, the line or array, and the cause. A write replaces its file in one step, or leaves it as it was.
 //!
 //! ```
-//! # use gpu_core::{Device, Tensor};
+//! # use gpu_ops::prelude::*;
 //! # let device = Device::<gpu_cpu::Cpu>::open(0)?;
 //! # let temporary = tempfile::tempdir()?;
 //! # let folder = temporary.path();
-//! use gpu_io::{Array, read_mtx, read_npy, read_safetensors, write_npy, write_safetensors};
+//! use gpu_io::{Archive, Array, SparseMatrix, read_csv, read_edges, read_mtx, write_mtx, write_npz};
 //!
-//! let x = Array::from_tensor(&Tensor::new(&device, &[[1.0f32, 2.0], [3.0, 4.0]])?)?;
-//! write_npy(folder.join("x.npy"), &x)?;
-//! let loaded: Tensor<_, f32> = read_npy(folder.join("x.npy"))?.to_tensor(&device)?;
-//! assert_eq!((loaded.shape(), loaded.to_vec()?), (x.shape(), x.to_vec()?));
+//! std::fs::write(folder.join("edges.csv"), "source,target,weight\n1,0,0.5\n0,1,2\n")?;
+//! std::fs::write(folder.join("features.csv"), "age,height\n1,2\n3,4\n")?;
+//! let graph: Csr<_, f32> = read_edges(folder.join("edges.csv"))?.to_csr(&device)?;
+//! let y = graph.spmm(&read_csv(folder.join("features.csv"))?.to_tensor(&device)?)?;
+//! assert_eq!(y.to_vec()?, [1.5, 2.0, 2.0, 4.0]);
 //!
-//! write_safetensors(folder.join("model.safetensors"), [("weights", &x)])?;
-//! assert_eq!(read_safetensors(folder.join("model.safetensors"))?["weights"], x);
+//! write_npz(folder.join("results.npz"), [("y", &Array::from_tensor(&y)?)])?;
+//! assert_eq!(Archive::open(folder.join("results.npz"))?.read("y")?.shape(), [2, 2]);
 //!
-//! std::fs::write(folder.join("a.mtx"), "%%MatrixMarket matrix coordinate real general\n2 2 1\n2 1 0.5\n")?;
-//! let a = read_mtx(folder.join("a.mtx"))?;
-//! assert_eq!((a.indptr(), a.indices(), a.values()), (&[0, 0, 1][..], &[0][..], &[0.5][..]));
+//! write_mtx(folder.join("graph.mtx.gz"), &SparseMatrix::from_csr(&graph)?)?;
+//! let a = read_mtx(folder.join("graph.mtx.gz"))?;
+//! assert_eq!((a.indptr(), a.indices(), a.values()), (&[0, 1, 2][..], &[1, 0][..], &[0.5, 2.0][..]));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod archive;
 mod array;
+mod edges;
+mod entries;
 mod file;
 mod memory;
 mod mtx;
 mod npy;
+mod npz;
+mod number;
 mod safetensors;
+mod scipy;
 mod sparse;
+mod stored;
+mod text;
+mod tu;
 
+pub use crate::archive::Archive;
 pub use crate::array::Array;
-pub use crate::mtx::read_mtx;
+pub use crate::edges::{EdgeList, write_edges};
+#[doc(hidden)]
+pub use crate::file::write_bytes;
+pub use crate::mtx::{read_mtx, write_dense_mtx, write_mtx};
 pub use crate::npy::{read_npy, write_npy};
+pub use crate::npz::{read_npz, write_npz, write_npz_compressed};
 pub use crate::safetensors::{read_safetensors, write_safetensors};
+pub use crate::scipy::{read_sparse_npz, write_sparse_npz};
 pub use crate::sparse::SparseMatrix;
+pub use crate::text::{TextOptions, read_csv, read_edges};
+pub use crate::tu::{TuDataset, read_tu};

@@ -13,6 +13,27 @@ pub(crate) fn with_capacity<T>(count: usize) -> Result<Vec<T>> {
     Ok(items)
 }
 
+/// Makes room for `more` items. Growing by half keeps a list and its copy within three times what it holds.
+pub(crate) fn reserve<T>(items: &mut Vec<T>, more: usize) -> Result<()> {
+    if items.capacity() - items.len() >= more {
+        return Ok(());
+    }
+    let more = more.max(items.len() / 2).max(16);
+    items.try_reserve_exact(more).map_err(|_| no_room::<T>(items.len().saturating_add(more)))
+}
+
+pub(crate) fn push<T>(items: &mut Vec<T>, item: T) -> Result<()> {
+    reserve(items, 1)?;
+    items.push(item);
+    Ok(())
+}
+
+pub(crate) fn collect<T>(source: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
+    let mut items = with_capacity(source.len())?;
+    items.extend(source);
+    Ok(items)
+}
+
 fn no_room<T>(count: usize) -> Error {
     let bytes = count.saturating_mul(size_of::<T>());
     Error::new(ErrorKind::OutOfMemory, format!("the host has no room for {bytes} bytes"))

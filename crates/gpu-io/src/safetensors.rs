@@ -3,6 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::fs::File;
+use std::io::{Seek, SeekFrom, Write};
 use std::path::Path;
 
 use gpu_core::{DType, Error, ErrorKind, Result, require};
@@ -10,27 +12,36 @@ use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
 use crate::Array;
-use crate::file::{self, Source, at, quoted, unsupported_type};
+use crate::archive::{Archive, Members};
+use crate::file::{self, Source, io_error, quoted};
+use crate::stored::{Stored, unsupported_type};
 
 /// The format's own limit.
 const MAX_HEADER: u64 = 100_000_000;
-const TYPES: [(DType, Dtype); 8] = [
-    (DType::F32, Dtype::F32),
-    (DType::F64, Dtype::F64),
-    (DType::F16, Dtype::F16),
-    (DType::Bf16, Dtype::BF16),
-    (DType::I32, Dtype::I32),
-    (DType::I64, Dtype::I64),
-    (DType::U32, Dtype::U32),
-    (DType::Bool, Dtype::BOOL),
+const TYPES: [(Stored, Dtype); 13] = [
+    (Stored::As(DType::F32), Dtype::F32),
+    (Stored::As(DType::F64), Dtype::F64),
+    (Stored::As(DType::F16), Dtype::F16),
+    (Stored::As(DType::Bf16), Dtype::BF16),
+    (Stored::As(DType::I32), Dtype::I32),
+    (Stored::As(DType::I64), Dtype::I64),
+    (Stored::As(DType::U32), Dtype::U32),
+    (Stored::As(DType::Bool), Dtype::BOOL),
+    (Stored::U8, Dtype::U8),
+    (Stored::I8, Dtype::I8),
+    (Stored::U16, Dtype::U16),
+    (Stored::I16, Dtype::I16),
+    (Stored::U64, Dtype::U64),
 ];
 
-/// Reads every tensor of a `.safetensors` file, by name.
+/// Reads every tensor of a `.safetensors` file, by name. Integers of 8 and 16 bits become i32, and u64 becomes
+/// i64. An [`Archive`] reads only those that are wanted.
 ///
 /// # Errors
-/// If the file cannot be read, is not what its header says, or holds a type that is no [`DType`].
+/// If the file cannot be read, is not what its header says, holds a float type that is no [`DType`], or has a u64
+/// that is too large.
 pub fn read_safetensors(path: impl AsRef<Path>) -> Result<BTreeMap<String, Array>> {
-    file::read(path.as_ref(), parse)
+    Archive::with(path.as_ref(), |source| Tensors::open(source).map(Members::Safetensors))?.read_all()
 }
 
 /// Writes named arrays as a `.safetensors` file.
@@ -44,8 +55,13 @@ pub fn write_safetensors<'a>(
     let mut arrays: Vec<_> = arrays.into_iter().map(|(name, array)| (name.as_ref().to_owned(), array)).collect();
     // With the widest type first, every array starts at a multiple of its element's size.
     arrays.sort_by_key(|(_, array)| Reverse(array.dtype().size()));
-    let data: Vec<_> = arrays.iter().map(|(_, array)| array.bytes()).collect();
-    file::write(path.as_ref(), header_of(&arrays), &data)
+    file::named(path, |path| {
+        let header = header_of(&arrays)?;
+        file::write(path, |out| {
+            out.write_all(&header)?;
+            arrays.iter().try_for_each(|(_, array)| out.write_all(array.bytes()))
+        })
+    })
 }
 
 fn header_of(arrays: &[(String, &Array)]) -> Result<Vec<u8>> {
@@ -54,7 +70,7 @@ fn header_of(arrays: &[(String, &Array)]) -> Result<Vec<u8>> {
     for (name, array) in arrays {
         require!(name != "__metadata__", "the format reserves the name {}", quoted(name));
         require!(names.insert(name), "two arrays are named {}", quoted(name));
-        let known = TYPES.iter().find(|(ours, _)| *ours == array.dtype());
+        let known = TYPES.iter().find(|(ours, _)| *ours == Stored::As(array.dtype()));
         let &(_, dtype) = known.ok_or_else(|| unsupported_type(array.dtype()))?;
         let data_offsets = (end, end + array.bytes().len());
         end = data_offsets.1;
@@ -67,26 +83,38 @@ fn header_of(arrays: &[(String, &Array)]) -> Result<Vec<u8>> {
     Ok([&length.to_le_bytes()[..], &json].concat())
 }
 
-fn parse(source: &mut Source) -> Result<BTreeMap<String, Array>> {
-    let header: Metadata = serde_json::from_slice(&source.take_header(8, MAX_HEADER)?).map_err(bad_header)?;
-    source.must_end_after(header.data_len() as u64)?;
-    let mut tensors: Vec<_> = header.tensors().into_iter().collect();
-    tensors.sort_by_key(|(_, info)| info.data_offsets);
-    let read = |(name, info)| {
-        let array = parse_tensor(source, info).map_err(at(format_args!("tensor {}", quoted(&name))))?;
-        Ok((name, array))
-    };
-    tensors.into_iter().map(read).collect()
+/// An open file whose header has been checked.
+pub(crate) struct Tensors {
+    file: File,
+    header: Metadata,
+    data_start: u64,
 }
 
-fn parse_tensor(source: &mut Source, info: &TensorInfo) -> Result<Array> {
-    let dtype = match TYPES.iter().find(|(_, theirs)| *theirs == info.dtype) {
-        Some(&(dtype, _)) => dtype,
-        None if info.dtype == Dtype::C64 => return Err(unsupported_type("complex (C64)")),
-        None => return Err(unsupported_type(info.dtype)),
-    };
-    let (start, end) = info.data_offsets;
-    Array::from_bytes(dtype, &info.shape, source.take((end - start) as u64, "the data")?)
+impl Tensors {
+    pub(crate) fn open(mut source: Source<File>) -> Result<Self> {
+        let length = source.left();
+        let header: Metadata = serde_json::from_slice(&source.take_header(8, MAX_HEADER)?).map_err(bad_header)?;
+        source.must_end_after(header.data_len() as u64)?;
+        Ok(Self { data_start: length - source.left(), file: source.reader, header })
+    }
+
+    pub(crate) fn names(&self) -> Vec<String> {
+        self.header.tensors().into_keys().collect()
+    }
+
+    /// One of the [`names`](Self::names).
+    pub(crate) fn read(&mut self, name: &str) -> Result<Array> {
+        let info = self.header.info(name).expect("the archive has checked the name");
+        let stored = match TYPES.iter().find(|(_, theirs)| *theirs == info.dtype) {
+            Some(&(stored, _)) => stored,
+            None if info.dtype == Dtype::C64 => return Err(unsupported_type("complex (C64)")),
+            None => return Err(unsupported_type(info.dtype)),
+        };
+        let (start, end) = info.data_offsets;
+        let count = (end - start) as u64;
+        self.file.seek(SeekFrom::Start(self.data_start + start as u64)).map_err(io_error)?;
+        stored.into_array(&info.shape, Source::new(&self.file, count).take(count, "the data")?)
+    }
 }
 
 fn bad_header(cause: impl Display) -> Error {

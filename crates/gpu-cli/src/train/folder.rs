@@ -1,161 +1,169 @@
-//! Reading a data set from a folder, and refusing one whose files do not fit together.
+//! Reading a data set from a folder or a file of arrays, and refusing one whose parts do not fit together.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use gpu_io::SparseMatrix;
+use gpu_io::{Array, SparseMatrix};
 use gpu_ops::DType;
 use gpu_ops::prelude::*;
 
 use super::dataset::{Dataset, Features, Split};
+use super::parts::{FEATURES, GRAPH, LABELS, Parts, SPLITS};
+use super::targets::{self, UNLABELLED};
+use crate::format::Format;
+use crate::inputs::{Dense, Location, ReadFlags, Sparse};
 
-/// The label of a node whose class is not known.
-const UNLABELLED: i64 = -1;
 /// A few bytes of a sparse file can ask for any number, and each takes a row of weights.
 const MAX_FEATURES: usize = 1 << 22;
 
-pub fn read<B: Backend>(device: &Device<B>, path: &Path) -> Result<Dataset<B>> {
-    ensure!(path.is_dir(), "{} is not a folder", path.display());
-    let graph = gpu_io::read_mtx(path.join("graph.mtx"))?;
-    let folder = Folder { device, path, nodes: graph.rows() };
-    let graph = folder.within("graph.mtx", folder.graph(&graph))?;
-    let (features, labels) = (folder.features()?, folder.labels()?);
-    let split = |name| folder.split(name, &labels);
+#[derive(clap::Args)]
+pub struct DataFlags {
+    /// Which split to take, counted from 0, where the masks have several
+    #[arg(long, default_value_t = 0, value_name = "N")]
+    split: usize,
+
+    #[command(flatten)]
+    read: ReadFlags,
+}
+
+pub fn read<B: Backend>(device: &Device<B>, path: &Path, flags: &DataFlags) -> Result<Dataset<B>> {
+    flags.read.check(&Parts::names(), true)?;
+    let reader = Reader { parts: Parts::list(path)?, flags };
+    let (graph_at, features_at) = (reader.parts.required(GRAPH)?, reader.parts.required(FEATURES)?);
+    let (graph, features) = match flags.read.read_graph(GRAPH, &graph_at)? {
+        Sparse::Matrix(matrix) => {
+            let features = reader.dense(FEATURES, &features_at, Some(matrix.entries.rows()));
+            (matrix.entries, features)
+        }
+        Sparse::Edges(edges) => {
+            let (features, nodes) = reader.features_beside_edges(&features_at, edges.nodes())?;
+            let edges =
+                edges.with_nodes(nodes).with_context(|| format!("{features_at} has {nodes} rows: {graph_at}"))?;
+            flags.read.write_names(edges.names())?;
+            (edges.into_matrix()?, Ok(features))
+        }
+    };
+    let nodes = graph.rows();
+    let graph = upload_graph(device, &graph).with_context(|| graph_at.to_string())?;
+    let features = upload_features(device, features?, nodes).with_context(|| features_at.to_string())?;
+
+    let labels_at = reader.parts.required(LABELS)?;
+    let labels =
+        targets::labels(&reader.list(LABELS, &labels_at, nodes)?, nodes).with_context(|| labels_at.to_string())?;
+    let mut splits = Splits { reader: &reader, labels: &labels, owners: vec![None; nodes] };
+    let [train, validation, test] = SPLITS;
     Ok(Dataset {
         graph,
         features,
         classes: labels.iter().max().map_or(0, |&largest| (largest + 1) as usize),
-        train: split("train.npy")?,
-        validation: path.join("val.npy").exists().then(|| split("val.npy")).transpose()?,
-        test: split("test.npy")?,
+        train: splits.read(device, train, &reader.parts.required(train)?)?,
+        validation: reader.parts.optional(validation)?.map(|at| splits.read(device, validation, &at)).transpose()?,
+        test: splits.read(device, test, &reader.parts.required(test)?)?,
     })
 }
 
-struct Folder<'a, B> {
-    device: &'a Device<B>,
-    path: &'a Path,
-    nodes: usize,
+struct Reader<'a> {
+    parts: Parts,
+    flags: &'a DataFlags,
 }
 
-impl<B: Backend> Folder<'_, B> {
-    fn graph(&self, matrix: &SparseMatrix) -> Result<Csr<B, f32>> {
-        let (rows, cols) = (matrix.rows(), matrix.cols());
-        ensure!(rows == cols && rows > 0, "the matrix is {rows} by {cols}, and must be square and not empty");
-        if let Some(weight) = matrix.values().iter().find(|weight| **weight < 0.0) {
-            bail!("an edge has the weight {weight}, and none may be negative");
-        }
-        self.upload(matrix)
+impl Reader<'_> {
+    fn dense(&self, part: &str, location: &Location, nodes: Option<usize>) -> Result<Dense> {
+        let options = self.flags.read.options(part, false);
+        location.read_dense(&nodes.into_iter().fold(options, |options, nodes| options.nodes(nodes)))
     }
 
-    fn features(&self) -> Result<Features<B>> {
-        let (sparse, dense) = (self.path.join("features.mtx"), self.path.join("features.npy"));
-        match (sparse.exists(), dense.exists()) {
-            (true, false) => self.within("features.mtx", self.sparse_features(&gpu_io::read_mtx(sparse)?)),
-            (false, true) => self.within("features.npy", self.dense_features(&gpu_io::read_npy(dense)?)),
-            (true, true) => bail!("{} has both features.mtx and features.npy; keep one", self.path.display()),
-            (false, false) => bail!("{} has neither features.mtx nor features.npy", self.path.display()),
-        }
-    }
-
-    fn sparse_features(&self, matrix: &SparseMatrix) -> Result<Features<B>> {
-        self.require_feature_shape(&[matrix.rows(), matrix.cols()])?;
-        Ok(Features::sparse(self.upload(matrix)?)?)
-    }
-
-    fn dense_features(&self, array: &gpu_io::Array) -> Result<Features<B>> {
-        self.require_feature_shape(array.shape())?;
-        // Not every device has f64.
-        let rows = match array.dtype() {
-            DType::F64 => {
-                let narrowed: Vec<_> = array.to_vec::<f64>()?.into_iter().map(|value| value as f32).collect();
-                Tensor::from_slice(self.device, array.shape(), &narrowed)?
-            }
-            _ => array.to_any_tensor(self.device)?.cast()?,
+    /// The features and their number of rows, which an edge list understates if the last nodes have no edges.
+    fn features_beside_edges(&self, location: &Location, fewest: usize) -> Result<(Dense, usize)> {
+        let rows = |features: &Dense| match features {
+            Dense::Typed(array) | Dense::Table(array) => array.shape().first().copied().unwrap_or(1),
+            Dense::Matrix(matrix) => matrix.entries.rows(),
         };
-        require_finite(&rows)?;
-        Ok(Features::dense(&rows)?)
+        let features = self.dense(FEATURES, location, Some(fewest)).or_else(|_| {
+            let nodes = rows(&self.dense(FEATURES, location, None)?);
+            self.dense(FEATURES, location, Some(nodes))
+        })?;
+        let nodes = rows(&features);
+        Ok((features, nodes))
     }
 
-    fn require_feature_shape(&self, shape: &[usize]) -> Result<()> {
-        let nodes = self.nodes;
-        ensure!(
-            matches!(*shape, [rows, width] if rows == nodes && width > 0),
-            "the shape is {shape:?}, and must be [{nodes}, features]: a row for each node of graph.mtx"
-        );
-        ensure!(shape[1] <= MAX_FEATURES, "there are {} features, and the limit is {MAX_FEATURES}", shape[1]);
-        Ok(())
+    /// Labels or a split. In text, either may be one row, and a split need not have a row for each node.
+    fn list(&self, part: &str, location: &Location, nodes: usize) -> Result<Array> {
+        let list = self.dense(part, location, Some(nodes)).or_else(|error| match self.dense(part, location, None) {
+            Ok(Dense::Table(array)) if array.shape()[0] != nodes => Ok(Dense::Table(array)),
+            Err(plainer) if location.format() == Some(Format::Text) => Err(plainer),
+            _ => Err(error),
+        })?;
+        Ok(match list {
+            Dense::Typed(array) | Dense::Table(array) => array,
+            Dense::Matrix(matrix) => matrix.entries.to_dense(DType::F64).with_context(|| location.to_string())?,
+        })
     }
+}
 
-    fn labels(&self) -> Result<Vec<i64>> {
-        let (array, nodes) = (gpu_io::read_npy(self.path.join("labels.npy"))?, self.nodes);
-        let check = |labels: Vec<i64>| {
-            ensure!(labels.len() == nodes, "there are {} labels for the {nodes} nodes of graph.mtx", labels.len());
-            match labels.iter().enumerate().find(|(_, label)| !(UNLABELLED..nodes as i64).contains(label)) {
-                Some((node, label)) => {
-                    bail!("node {node} has the label {label}, out of range for at most {nodes} classes")
-                }
-                None => Ok(labels),
-            }
-        };
-        self.within("labels.npy", self.integers(&array).and_then(check))
-    }
+/// Reads splits that share no node.
+struct Splits<'a> {
+    reader: &'a Reader<'a>,
+    labels: &'a [i64],
+    /// The split that each node is in.
+    owners: Vec<Option<&'static str>>,
+}
 
-    fn split(&self, name: &str, labels: &[i64]) -> Result<Split<B>> {
-        let nodes = self.within(name, self.members(&gpu_io::read_npy(self.path.join(name))?, labels))?;
-        Ok(Split::new(&self.list(&nodes)?, &self.list(labels)?)?)
-    }
-
-    /// The nodes that a list of numbers or a mask names.
-    fn members(&self, array: &gpu_io::Array, labels: &[i64]) -> Result<Vec<i64>> {
-        let nodes = self.nodes;
-        let members = if array.dtype() == DType::Bool {
-            ensure!(
-                array.shape() == [nodes],
-                "the mask has shape {:?}, and graph.mtx has {nodes} nodes",
-                array.shape()
-            );
-            (0..).zip(array.to_vec::<bool>()?).filter_map(|(node, chosen)| chosen.then_some(node)).collect()
-        } else {
-            self.integers(array)?
-        };
-        ensure!(!members.is_empty(), "it names no node");
+impl Splits<'_> {
+    fn read<B: Backend>(&mut self, device: &Device<B>, part: &'static str, location: &Location) -> Result<Split<B>> {
+        let nodes = self.labels.len();
+        let array = self.reader.list(part, location, nodes)?;
+        let members = targets::members(&array, nodes, self.reader.flags.split).with_context(|| location.to_string())?;
         for &node in &members {
             ensure!(
-                (0..nodes as i64).contains(&node),
-                "node {node} is out of range for the {nodes} nodes of graph.mtx"
+                self.labels[node as usize] != UNLABELLED,
+                "{location}: node {node} has no label, and needs a class"
             );
-            ensure!(
-                labels[node as usize] != UNLABELLED,
-                "node {node} has the label {UNLABELLED} in labels.npy, and needs a class"
-            );
+            if let Some(other) = self.owners[node as usize].replace(part) {
+                bail!("{location}: node {node} is in both {other} and {part}, and splits must not overlap");
+            }
         }
-        Ok(members)
-    }
-
-    /// A list or a column, of any integer type.
-    fn integers(&self, array: &gpu_io::Array) -> Result<Vec<i64>> {
-        ensure!(array.dtype().is_integer(), "it holds {}, and must hold integers", array.dtype());
-        ensure!(matches!(array.shape(), [_] | [_, 1]), "the shape is {:?}, and must have one dim", array.shape());
-        Ok(array.to_any_tensor(self.device)?.cast()?.to_vec()?)
-    }
-
-    fn upload(&self, matrix: &SparseMatrix) -> Result<Csr<B, f32>> {
-        let values = matrix.values_as(DType::F32)?.to_tensor(self.device)?;
-        require_finite(&values)?;
-        Ok(Csr::new(&self.list(matrix.indptr())?, &self.list(matrix.indices())?, Some(&values), matrix.cols())?)
-    }
-
-    fn list(&self, numbers: &[i64]) -> Result<Tensor<B, i64>> {
-        Ok(Tensor::from_slice(self.device, &[numbers.len()], numbers)?)
-    }
-
-    /// Names the file in an error about its contents.
-    fn within<T>(&self, name: &str, result: Result<T>) -> Result<T> {
-        result.with_context(|| self.path.join(name).display().to_string())
+        Ok(Split::new(&Tensor::new(device, &members)?, &Tensor::new(device, self.labels)?)?)
     }
 }
 
-fn require_finite<B: Backend>(values: &Tensor<B, f32>) -> Result<()> {
-    ensure!(lazy_map(values, |value| value.is_finite())?.all(..)?.item()?, "a value is NaN, or infinite as f32");
-    Ok(())
+fn upload_graph<B: Backend>(device: &Device<B>, matrix: &SparseMatrix) -> Result<Csr<B, f32>> {
+    let (rows, cols) = (matrix.rows(), matrix.cols());
+    ensure!(rows == cols && rows > 0, "the matrix is {rows} by {cols}, and must be square and not empty");
+    if let Some(weight) = matrix.values().iter().find(|weight| **weight < 0.0) {
+        bail!("an edge has the weight {weight}, and none may be negative");
+    }
+    upload_matrix(device, matrix)
+}
+
+fn upload_features<B: Backend>(device: &Device<B>, features: Dense, nodes: usize) -> Result<Features<B>> {
+    let shape = match &features {
+        Dense::Table(column) if column.shape().len() == 1 => vec![column.shape()[0], 1],
+        Dense::Typed(array) | Dense::Table(array) => array.shape().into(),
+        Dense::Matrix(matrix) => vec![matrix.entries.rows(), matrix.entries.cols()],
+    };
+    ensure!(
+        matches!(*shape, [rows, width] if rows == nodes && width > 0),
+        "the shape is {shape:?}, and must be [{nodes}, features]: a row for each node of the graph"
+    );
+    ensure!(shape[1] <= MAX_FEATURES, "there are {} features, and the limit is {MAX_FEATURES}", shape[1]);
+    Ok(match features {
+        Dense::Typed(array) | Dense::Table(array) => Features::dense(&upload_finite(device, array.reshape(&shape)?)?)?,
+        Dense::Matrix(matrix) => Features::sparse(upload_matrix(device, &matrix.entries)?)?,
+    })
+}
+
+/// In the order of its rows, which is the fastest, as training has no data of its own for the entries.
+fn upload_matrix<B: Backend>(device: &Device<B>, matrix: &SparseMatrix) -> Result<Csr<B, f32>> {
+    let values = upload_finite(device, matrix.values_as(matrix.dtype().unwrap_or(DType::F32))?)?;
+    let (indptr, indices) = (Tensor::new(device, matrix.indptr())?, Tensor::new(device, matrix.indices())?);
+    Ok(Csr::new(&indptr, &indices, Some(&values), matrix.cols())?)
+}
+
+fn upload_finite<B: Backend>(device: &Device<B>, values: Array) -> Result<Tensor<B, f32>> {
+    let values = if values.dtype() == DType::F32 { values } else { values.rounded_to(DType::F32)? };
+    let values: Tensor<B, f32> = values.to_tensor(device)?;
+    let is_finite = lazy_map(&values, |value| value.is_finite())?.all(..)?.item()?;
+    ensure!(is_finite, "a value is missing, NaN or infinite");
+    Ok(values)
 }

@@ -5,6 +5,8 @@ mod dataset;
 mod folder;
 mod gat;
 mod gcn;
+mod parts;
+mod targets;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -25,10 +27,13 @@ const WEIGHT_DECAY: f64 = 5e-4;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A folder with graph.mtx, features.mtx or features.npy, labels.npy, train.npy, test.npy and, if you like, val.npy.
+    /// A folder, or an .npz or .safetensors file, with the graph, features, labels, train, test and, if you like, val.
     /// Without one, a graph of communities is generated
-    #[arg(value_name = "DIR")]
+    #[arg(value_name = "DATA")]
     folder: Option<PathBuf>,
+
+    #[command(flatten)]
+    data: folder::DataFlags,
 
     /// The seed of the first weights and of dropout
     #[arg(long, default_value_t = 0, value_name = "N")]
@@ -79,7 +84,7 @@ fn train<B: Backend, M: Model<B>>(
     out: &mut impl Write,
 ) -> anyhow::Result<()> {
     let data = match &arguments.folder {
-        Some(path) => folder::read(device, path)?,
+        Some(path) => folder::read(device, path, &arguments.data)?,
         None => communities::generate(device)?,
     };
     writeln!(out, "device: {} ({})\n{data}", device.info().name, device.info().backend)?;

@@ -2,11 +2,11 @@
 
 use gpu_core::{Result, refuse, require};
 
-use super::lines::Line;
-use crate::file::{quoted, unsupported_type};
-use crate::sparse::Entry;
+use super::words::Words;
+use crate::file::quoted;
+use crate::stored::unsupported_type;
 
-const EXAMPLE: &str = "a banner like \"%%MatrixMarket matrix coordinate real general\"";
+pub(super) const EXAMPLE: &str = "a banner like \"%%MatrixMarket matrix coordinate real general\"";
 
 pub(super) struct Banner {
     pub(super) layout: Layout,
@@ -35,10 +35,15 @@ pub(super) enum Symmetry {
 }
 
 impl Banner {
-    pub(super) fn parse(line: &Line) -> Result<Self> {
-        let [tag, object, layout, field, symmetry] = line.exactly(EXAMPLE)?.map(str::to_ascii_lowercase);
+    pub(super) fn starts(line: &[u8]) -> bool {
         // Some collections publish their files with a single percent sign.
-        require!(tag.trim_start_matches('%') == "matrixmarket", "expected {EXAMPLE}, but found {}", quoted(line.text));
+        let tag = Words::WITH_COMMAS.of(line).next().unwrap_or_default();
+        tag.trim_start_matches('%').eq_ignore_ascii_case("matrixmarket")
+    }
+
+    pub(super) fn parse(line: &[u8]) -> Result<Self> {
+        let [_, object, layout, field, symmetry] =
+            Words::WITH_COMMAS.exactly(line, EXAMPLE)?.map(str::to_ascii_lowercase);
         require!(object == "matrix", "the object is {}, not matrix", quoted(object));
         let layout = match layout.as_str() {
             "coordinate" => Layout::Coordinate,
@@ -71,11 +76,5 @@ impl Symmetry {
             Self::Symmetric => col,
             Self::Skew => col + 1,
         }
-    }
-
-    /// The entry that a listed one implies across the diagonal.
-    pub(super) fn mirror(self, entry: &Entry) -> Option<Entry> {
-        let value = if self == Self::Skew { -entry.value } else { entry.value };
-        (self != Self::General && entry.row != entry.col).then_some(Entry { row: entry.col, col: entry.row, value })
     }
 }

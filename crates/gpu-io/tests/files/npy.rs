@@ -50,15 +50,28 @@ fn other_writers_headers_are_read() {
 }
 
 #[test]
+fn narrow_integers_widen_and_u64_must_fit() {
+    for (descr, data, want) in [
+        ("'|u1'", &[255, 1][..], [255, 1]),
+        ("'|i1'", &[255, 1], [-1, 1]),
+        ("'<u2'", &[255, 255, 1, 0], [65535, 1]),
+        ("'>i2'", &[255, 254, 1, 0], [-2, 256]),
+    ] {
+        let array = read(read_npy, file(1, descr, "False", "(2,)", data)).unwrap();
+        assert_eq!((array.dtype(), array.to_vec::<i32>().unwrap()), (DType::I32, want.into()));
+    }
+    let unsigned = |value: u64| read(read_npy, file(1, "'<u8'", "False", "()", &value.to_le_bytes()));
+    assert_eq!(unsigned(i64::MAX as u64).unwrap(), gpu_io::Array::from_slice(&[], &[i64::MAX]).unwrap());
+    assert_refused(unsigned(1 << 63), "9223372036854775808 is too large for i64");
+}
+
+#[test]
 fn other_types_are_refused_by_name() {
     for (descr, name) in [
         ("'<c8'", "complex64"),
         ("'>c16'", "complex128"),
-        ("'|u1'", "uint8"),
-        ("'<i2'", "int16"),
-        ("'<u8'", "uint64"),
         ("'<U3'", "string"),
-        ("'|O'", "object"),
+        ("'|O'", "pickled object"),
         ("'<M8[ns]'", "datetime"),
         ("[('shape', '<f4')]", "structured"),
     ] {
@@ -79,6 +92,7 @@ fn a_header_must_match_its_file() {
     ] {
         assert_refused(read(read_npy, file(1, "'<f4'", "True", shape, &[0; 8])), cause);
     }
+    assert_refused(read(read_npy, file(1, "'<f4'", "False", "(2,)", &[0; 8]).repeat(2)), "more arrays follow");
     assert_refused(read(read_npy, b"\x93NUMPY\x02\0\xff\xff\xff\xff{"), "claims 4294967295 bytes");
     assert_refused(read(read_npy, b"\x93NUMPY\x01\0\xff\x00{"), "cut short");
     assert_refused(read(read_npy, b"\x93NUMPY\x04\0"), "version 4.0");

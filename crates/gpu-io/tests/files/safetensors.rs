@@ -41,7 +41,16 @@ fn names_that_would_lose_an_array_are_refused() {
 #[test]
 fn other_types_are_refused_by_name() {
     assert_refused(read(read_safetensors, one_tensor("C64", 1, 8, &[0; 8])), "tensor \"x\": complex");
-    assert_refused(read(read_safetensors, one_tensor("U8", 8, 8, &[0; 8])), "tensor \"x\": U8");
+    assert_refused(read(read_safetensors, one_tensor("F8_E4M3", 8, 8, &[0; 8])), "tensor \"x\": F8_E4M3");
+}
+
+#[test]
+fn every_integer_type_is_read() {
+    for (dtype, bytes, want) in [("U8", 1, 255), ("I8", 1, -1), ("U16", 2, 65535), ("I16", 2, -1)] {
+        let arrays = read(read_safetensors, one_tensor(dtype, 1, bytes, &vec![255; bytes as usize])).unwrap();
+        assert_eq!(arrays["x"].bytes(), i32::to_le_bytes(want));
+    }
+    assert_refused(read(read_safetensors, one_tensor("U64", 1, 8, &[255; 8])), "18446744073709551615 is too large");
 }
 
 #[test]

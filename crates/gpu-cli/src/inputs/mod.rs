@@ -1,0 +1,111 @@
+//! Reading the files that a command line names.
+
+mod entry_order;
+mod flags;
+mod for_op;
+mod location;
+mod types;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use gpu_core::{DType, ErrorKind};
+use gpu_io::{Archive, Array};
+
+pub use self::flags::ReadFlags;
+pub use self::for_op::OpInputs;
+pub use self::location::{Dense, Location, Sparse};
+use crate::format::Format;
+
+/// The name under which a matrix stays sparse.
+const CSR: &str = "csr";
+
+#[derive(clap::Args)]
+pub struct InputArguments {
+    /// name=FILE, name=FILE:KEY, csr=FILE for a graph, or an .npz or .safetensors file whose arrays are taken by name
+    #[arg(value_name = "INPUT")]
+    inputs: Vec<String>,
+
+    #[command(flatten)]
+    flags: ReadFlags,
+}
+
+/// The dense inputs by name.
+#[derive(Default)]
+pub struct Inputs {
+    by_name: BTreeMap<String, Dense>,
+    names: Vec<String>,
+}
+
+impl Inputs {
+    /// Reads every input as a dense one.
+    pub fn read(arguments: &InputArguments) -> Result<Self> {
+        let mut inputs = Self::default();
+        for argument in &arguments.inputs {
+            match split_name(argument) {
+                Some((name, at)) => inputs.insert(name, at.read_dense(&arguments.flags.options(name, true))?)?,
+                None => inputs.read_all(&mut open_unnamed(argument)?)?,
+            }
+        }
+        arguments.flags.check(&inputs.names, false)?;
+        Ok(inputs)
+    }
+
+    /// Leaves out the arrays of other types, which are then unknown to whatever names them.
+    fn read_all(&mut self, archive: &mut Archive) -> Result<()> {
+        archive.names().to_vec().iter().try_for_each(|name| match archive.read(name) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                crate::report(format_args!("warning: left out: {error}"));
+                Ok(())
+            }
+            array => self.insert(name, Dense::Typed(array?)),
+        })
+    }
+
+    fn insert(&mut self, name: &str, input: Dense) -> Result<()> {
+        ensure!(self.by_name.insert(name.into(), input).is_none(), "the input {name} is given twice");
+        self.names.push(name.into());
+        Ok(())
+    }
+
+    fn iter(&self) -> impl Iterator<Item = (&str, &Dense)> {
+        self.by_name.iter().map(|(name, input)| (name.as_str(), input))
+    }
+
+    /// The names in the order of the command line, and in alphabetical order within a file of arrays.
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    /// Every input as a dense array.
+    pub fn into_arrays(self) -> Result<BTreeMap<String, Array>> {
+        let dtype = types::common_type(None, self.iter())?;
+        self.by_name.into_iter().map(|(name, input)| Ok((name.clone(), into_array(&name, input, dtype)?))).collect()
+    }
+}
+
+/// An input as an array, of this type unless it has its own.
+fn into_array(name: &str, input: Dense, dtype: DType) -> Result<Array> {
+    let array = match input {
+        Dense::Typed(array) => Ok(array),
+        Dense::Table(array) => array.with_reals_rounded_to(dtype),
+        Dense::Matrix(matrix) => matrix.entries.to_dense(dtype),
+    };
+    array.with_context(|| format!("the input {name}"))
+}
+
+/// Splits `name=FILE`. An equals sign in the path of a file of arrays, as in `lr=0.1/in.safetensors`, names nothing.
+fn split_name(argument: &str) -> Option<(&str, Location)> {
+    let (name, place) = argument.split_once('=')?;
+    let is_name = !name.is_empty() && name.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
+    (is_name && !Path::new(argument).is_file()).then(|| (name, Location::parse(place)))
+}
+
+fn open_unnamed(argument: &str) -> Result<Archive> {
+    let is_archive = Format::of(Path::new(argument)).is_some_and(Format::is_archive);
+    ensure!(is_archive, "the input {argument:?} needs a name, as in x=FILE");
+    let archive = Archive::open(argument)?;
+    ensure!(!archive.is_sparse_matrix(), "{argument} is a SciPy matrix and needs a name, as in {CSR}=FILE");
+    Ok(archive)
+}

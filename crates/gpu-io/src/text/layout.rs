@@ -1,0 +1,252 @@
+//! How a file is laid out, as its first rows show: the separator, titles, the header and the columns.
+
+use std::cmp::Reverse;
+use std::path::Path;
+
+use gpu_core::{Result, refuse, require};
+
+use super::numerals::{is_missing, is_number};
+use super::records::{Records, Row, Separator};
+use super::{CHOOSE_HEADER, TextOptions, headings};
+use crate::file::quoted;
+
+/// The sample ends after this many rows, or after [`FEWEST_ROWS`] once it has [`SAMPLE_CELLS`].
+const SAMPLE_ROWS: usize = 64;
+const FEWEST_ROWS: usize = 6;
+const SAMPLE_CELLS: usize = 1 << 14;
+
+pub(super) struct Layout {
+    pub(super) separator: Separator,
+    /// Each column's name, if there is a header.
+    pub(super) names: Option<Vec<Vec<u8>>>,
+    /// Whether the first column has the rows' labels, as pandas and R write them.
+    pub(super) has_labels: bool,
+    /// The other columns, but for those that are empty.
+    pub(super) columns: Vec<usize>,
+    /// The first rows of data.
+    pub(super) sample: Vec<Row>,
+    /// The row just above them.
+    pub(super) above: Option<Row>,
+    /// Whether no column has numbers, so that a header would look like data.
+    pub(super) is_text: bool,
+}
+
+impl Layout {
+    pub(super) fn of(path: &Path, options: &TextOptions) -> Result<Self> {
+        let (separator, mut top) = best_sample(path)?;
+        let pattern = Pattern::of(&top, options.renumber);
+        let sample = top.split_off(pattern.data_start(&top, options.header)?);
+
+        let fitting: Vec<_> = top.iter().filter(|row| pattern.fits(row)).collect();
+        // A row of units may follow the names, and a row of groups may come before them.
+        let header = fitting.iter().rfind(|row| headings::names_both_ends(row.cells())).or(fitting.last());
+        let mut names = header.map(|row| row.cells().map(Vec::from).collect::<Vec<_>>());
+        let mut has_labels = header.is_some() && fitting.iter().all(|row| headings::is_unnamed(row.cell(0)));
+        if let (None, Some(above)) = (&names, top.last())
+            && matches!(separator, Separator::Tab | Separator::Blanks)
+            && above.width() + 1 == pattern.width
+            && sample.first().is_some_and(|row| !row.after_gap)
+            && (!pattern.numeric[0] || pattern.width > 2 && counts_rows(&sample))
+        {
+            // R leaves out the cell above the labels.
+            (names, has_labels) = (Some([&[][..]].into_iter().chain(above.cells()).map(Vec::from).collect()), true);
+        }
+
+        let rows = || sample.iter().chain(header.copied());
+        let is_used = |&column: &usize| rows().any(|row| !row.cell(column).is_empty());
+        let mut columns: Vec<_> = (0..pattern.length).filter(is_used).collect();
+        has_labels &= columns.len() > 1 && columns[0] == 0;
+        columns.drain(..usize::from(has_labels));
+        let is_text = !pattern.numeric.contains(&true);
+        Ok(Self { separator, names, has_labels, columns, above: top.pop(), sample, is_text })
+    }
+
+    /// The file's records from the first row of data on.
+    pub(super) fn data(&self, path: &Path) -> Result<Option<Records>> {
+        let Some(first) = self.sample.first() else { return Ok(None) };
+        let mut records = Records::open(path, self.separator)?;
+        for _ in 1..first.line {
+            records.lines.next()?;
+        }
+        Ok(Some(records))
+    }
+
+    pub(super) fn name(&self, column: usize) -> Option<&[u8]> {
+        self.names.as_ref()?.get(column).map(Vec::as_slice)
+    }
+
+    /// Refuses a row that lacks a column, or has a cell outside them.
+    pub(super) fn check_width(&self, row: &Row) -> Result<()> {
+        let (labels, width) = (usize::from(self.has_labels), self.columns.last().map_or(0, |last| last + 1));
+        let found = if row.len() < width { row.len() } else { row.width().max(width) };
+        require!(found == width, "it has {found} cells, and other rows have {width}");
+        if labels + self.columns.len() < width {
+            let mut unused = (labels..width).filter(|column| self.columns.binary_search(column).is_err());
+            if let Some(column) = unused.find(|&column| !row.cell(column).is_empty()) {
+                refuse!("column {} has {}, and is empty in the first rows", column + 1, quoted(row.cell(column)));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The first rows, split by the separator that makes the most of them.
+fn best_sample(path: &Path) -> Result<(Separator, Vec<Row>)> {
+    let mut best = None;
+    let mut first_error = None;
+    for separator in [Separator::Semicolon, Separator::Tab, Separator::Comma, Separator::Blanks] {
+        let mut records = Records::open(path, separator)?;
+        match sample(&mut records) {
+            Ok(rows) => {
+                let score = score(&rows);
+                if best.as_ref().is_none_or(|(highest, _, _)| score > *highest) {
+                    best = Some((score, separator, rows));
+                }
+            }
+            Err(error) => first_error = first_error.or(Some(error)),
+        }
+    }
+    match (best, first_error) {
+        // What one separator could not read, the others have only failed to split.
+        (Some((score, ..)), Some(error)) if score == (0, 0) => Err(error),
+        (Some((_, separator, rows)), _) => Ok((separator, rows)),
+        (None, error) => Err(error.expect("each separator gives rows or an error")),
+    }
+}
+
+fn sample(records: &mut Records) -> Result<Vec<Row>> {
+    let (mut rows, mut cells, mut empty_above) = (Vec::new(), 0, None);
+    while rows.len() < FEWEST_ROWS || rows.len() < SAMPLE_ROWS && cells < SAMPLE_CELLS {
+        let Some(row) = records.next()? else { break };
+        let (line, comment) = (row.line, row.comment.to_ascii_lowercase());
+        let is_matrix = comment.strip_prefix(b"%").unwrap_or(&comment).starts_with(b"matrixmarket");
+        require!(!is_matrix, "this is a Matrix Market file; end its name in .mtx");
+        require!(!row.cell(0).starts_with(&[0]), "line {line}: it has NUL bytes, so this is not UTF-8 text");
+        let is_excels_note = rows.is_empty() && row.cell(0).to_ascii_lowercase().starts_with(b"sep=");
+        if row.is_bare() {
+            empty_above = Some(line);
+        }
+        if row.is_bare() || is_excels_note {
+            continue;
+        }
+        let mut row = row.clone();
+        row.empty_above = empty_above.take();
+        row.after_gap |= row.empty_above.is_some();
+        cells += row.len() + row.cells().map(<[u8]>::len).sum::<usize>() / 16;
+        rows.push(row);
+    }
+    Ok(rows)
+}
+
+/// The numbers in rows of the usual length that hold nothing else; then, for text, the rows that are split at all.
+fn score(rows: &[Row]) -> (usize, usize) {
+    let length = usual(rows, Row::len);
+    let usual_rows = || rows.iter().filter(|row| row.len() == length);
+    let numeric = usual_rows().filter(|row| row.cells().all(|cell| is_missing(cell) || is_number(cell)));
+    let numbers = numeric.map(|row| row.cells().filter(|cell| !cell.is_empty()).count()).sum();
+    (numbers, if length > 1 { usual_rows().count() } else { 0 })
+}
+
+/// The later rows, which titles do not reach.
+fn later(rows: &[Row]) -> &[Row] {
+    &rows[rows.len() / 2..]
+}
+
+/// The commonest measure of the later rows; among equals, of all rows; and then the first row's.
+fn usual(rows: &[Row], measure: fn(&Row) -> usize) -> usize {
+    let count = |rows: &[Row], size| rows.iter().filter(|row| measure(row) == size).count();
+    let sizes = rows.iter().map(measure).enumerate();
+    let best = sizes.max_by_key(|&(at, size)| (count(later(rows), size), count(rows, size), Reverse(at)));
+    best.map_or(0, |(_, size)| size)
+}
+
+/// Whether the first column counts the rows, from 1.
+fn counts_rows(rows: &[Row]) -> bool {
+    rows.len() > 2 && rows.iter().zip(1..).all(|(row, number)| row.cell(0) == format!("{number}").as_bytes())
+}
+
+/// Whether these are the names 0, 1, 2 and so on, which pandas gives to columns.
+pub(super) fn counts_columns<'a>(names: impl Iterator<Item = &'a [u8]>) -> bool {
+    names.zip(0..).all(|(name, number)| name == format!("{number}").as_bytes())
+}
+
+/// What a row of data is like.
+struct Pattern {
+    /// The number of cells, and of those up to the last that has anything.
+    length: usize,
+    width: usize,
+    /// Which columns have numbers.
+    numeric: Vec<bool>,
+}
+
+impl Pattern {
+    /// Where ids may be text, a column with some text among its numbers is one of text.
+    fn of(rows: &[Row], text_ids: bool) -> Self {
+        let length = usual(rows, Row::len);
+        let is_numeric = |column| {
+            let cells = |rows| <[Row]>::iter(rows).map(move |row| row.cell(column)).filter(|cell| !is_missing(cell));
+            let numbers = |rows| cells(rows).filter(|cell| is_number(cell)).count();
+            if text_ids {
+                let mut from_first = cells(rows).skip_while(|cell| !is_number(cell));
+                numbers(rows) > 0 && 2 * numbers(rows) >= cells(rows).count() && from_first.all(is_number)
+            } else {
+                numbers(later(rows)) > 0 && 2 * numbers(later(rows)) >= cells(later(rows)).count()
+                    || cells(rows).find(|cell| is_number(cell)).is_some() && numbers(rows) + 1 >= cells(rows).count()
+            }
+        };
+        let usual_rows = rows.iter().filter(|row| row.len() == length);
+        let width = usual_rows.map(Row::width).max().unwrap_or(0);
+        Self { length, width, numeric: (0..length.max(1)).map(is_numeric).collect() }
+    }
+
+    /// Whether a row has a cell for each column. A spreadsheet pads a title to that length too.
+    fn fits(&self, row: &Row) -> bool {
+        row.width() == self.width
+    }
+
+    fn has_number(&self, row: &Row) -> bool {
+        row.cells().zip(&self.numeric).any(|(cell, &numeric)| numeric && is_number(cell))
+    }
+
+    fn is_data(&self, row: &Row) -> bool {
+        let first = row.cell(0);
+        if row.len() > 1 && headings::is_unnamed(first) && counts_columns(row.cells().take(row.width()).skip(1)) {
+            false
+        } else if self.numeric[0] {
+            is_number(first) || is_missing(first) && (self.has_number(row) || row.cells().all(is_missing))
+        } else {
+            row.len() == self.length && self.has_number(row)
+        }
+    }
+
+    /// How many rows are titles or a header.
+    fn data_start(&self, rows: &[Row], header: Option<bool>) -> Result<usize> {
+        if header == Some(false) {
+            return Ok(0);
+        }
+        let start = if self.numeric.contains(&true) {
+            rows.iter().position(|row| self.is_data(row)).unwrap_or(0)
+        } else if let Some(named) = rows.iter().position(|row| self.fits(row) && headings::names_both_ends(row.cells()))
+            && rows[..named].iter().all(|row| !self.fits(row) || rows[named].after_gap)
+        {
+            return Ok(named + 1);
+        } else {
+            rows.iter().position(|row| self.fits(row)).filter(|&start| rows[start].after_gap).unwrap_or(0)
+        };
+        if header == Some(true) {
+            let found = rows[..start].last().is_some_and(|row| self.fits(row) && !rows[start].after_gap);
+            return Ok(if found { start } else { rows.len().min(start + 1) });
+        }
+        if let Some(above) = rows[..start].last() {
+            let is_note = rows[start].after_gap || matches!(above.cell(0), [.., b':' | b'=']);
+            let is_mixed = self.fits(above) && self.has_number(above) && !headings::is_unnamed(above.cell(0));
+            require!(
+                is_note || !is_mixed,
+                "line {}: it has numbers beside {}, and could be a header or faulty data; {CHOOSE_HEADER}",
+                above.line,
+                quoted(above.cell(0))
+            );
+        }
+        Ok(start)
+    }
+}
