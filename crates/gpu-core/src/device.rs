@@ -27,7 +27,9 @@ use crate::{Backend, DeviceInfo, MemoryUsage, Precision, Result, require};
 ///
 /// drop(x);
 /// device.release_cached_memory()?;
-/// assert_eq!(device.memory_usage().cached, 0);
+/// assert_eq!((device.memory_usage().cached, device.memory_usage().peak), (0, 4096));
+/// device.reset_peak_memory();
+/// assert_eq!(device.memory_usage().peak, 0);
 /// # Ok::<(), gpu_core::Error>(())
 /// ```
 pub struct Device<B> {
@@ -94,6 +96,11 @@ impl<B: Backend> Device<B> {
     /// How much memory its tensors take.
     pub fn memory_usage(&self) -> MemoryUsage {
         self.runtime.memory_usage()
+    }
+
+    /// Lowers the [`peak`](MemoryUsage::peak) to what is used now, to measure that of the work that follows.
+    pub fn reset_peak_memory(&self) {
+        self.runtime.reset_peak_memory();
     }
 
     /// Keeps used and cached memory together within so many bytes. A tensor that would pass the limit is an

@@ -97,6 +97,7 @@ fn numbers_in_generic_code() -> Result<()> {
     for (got, want) in formulas(&x)?.iter().zip([[1.0, 3.0], [1.0, 0.0], [1.0, 3.0], [2.0, 1.0]]) {
         ensure!(got.to_vec()? == want);
     }
+    ensure!((&x * 2.0 + Tensor::ones(&x.device(), &[2])?)?.to_vec()? == [1.0, 3.0], "the sum gives `ones` its type");
     let rate = 0.5f32;
     ensure!((1.0 - &x)?.to_vec()? == [1.0, 0.0] && (rate * &x + &x)?.to_vec()? == [0.0, 1.5]);
     Ok(())

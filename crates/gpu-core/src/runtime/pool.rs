@@ -33,7 +33,8 @@ pub struct MemoryUsage {
     pub used: u64,
     /// Free, and kept for the next tensors.
     pub cached: u64,
-    /// The most that was ever `used` at once.
+    /// The most that was `used` at once, since the device was opened or the
+    /// [last reset](crate::Device::reset_peak_memory).
     pub peak: u64,
 }
 
@@ -85,6 +86,8 @@ pub(super) struct Pool {
     free: HashMap<usize, Vec<Box<Opaque>>, RandomState>,
     /// Blocks count as cached until the driver has them back.
     usage: MemoryUsage,
+    /// The peak that no reset lowers, by which the pool judges its cache.
+    most_ever_used: u64,
     /// Bytes that are being allocated, so that threads cannot pass the limit together.
     reserved: u64,
     limit: Option<u64>,
@@ -116,7 +119,7 @@ impl Pool {
     fn larger_than(&self, capacity: usize) -> Option<usize> {
         let sizes = self.free.iter().filter(|(_, blocks)| !blocks.is_empty()).map(|(&size, _)| size);
         let near = sizes.filter(|size| (capacity..=capacity + capacity / 3).contains(size));
-        (self.usage.cached > self.usage.peak + SLACK).then(|| near.min()).flatten()
+        (self.usage.cached > self.most_ever_used + SLACK).then(|| near.min()).flatten()
     }
 
     fn reserve(&mut self, capacity: usize) -> Result<()> {
@@ -132,6 +135,7 @@ impl Pool {
     fn count_as_used(&mut self, capacity: usize) {
         self.usage.used += capacity as u64;
         self.usage.peak = self.usage.peak.max(self.usage.used);
+        self.most_ever_used = self.most_ever_used.max(self.usage.used);
     }
 
     fn total(&self) -> u64 {
@@ -143,7 +147,7 @@ impl Pool {
     }
 
     fn is_hoarding(&self) -> bool {
-        self.usage.cached > HOARD * self.usage.peak + SLACK
+        self.usage.cached > HOARD * self.most_ever_used + SLACK
     }
 }
 
@@ -190,6 +194,11 @@ impl Runtime {
 
     pub(crate) fn memory_usage(&self) -> MemoryUsage {
         lock(&self.pool).usage
+    }
+
+    pub(crate) fn reset_peak_memory(&self) {
+        let usage = &mut lock(&self.pool).usage;
+        usage.peak = usage.used;
     }
 
     pub(crate) fn memory_limit(&self) -> Option<u64> {
