@@ -86,7 +86,7 @@ fn halves_find_their_extremes(device: &Device) -> Result<()> {
 
 /// They take several steps, so softmax cannot keep them in registers.
 fn long_lines(device: &Device) -> Result<()> {
-    let (count, mut rng) = (3000, Rng::with_seed(2));
+    let (count, mut rng) = (5000, Rng::with_seed(2));
     let (host, weights) =
         (Host::from_fn(F32, &[count], |_| 1.0 + (rng.f64() - 0.5) / 64.0), Host::random(&mut rng, F32, &[count]));
     let (x, seed) = (host.upload(device)?.typed::<f32>()?, weights.upload(device)?.typed::<f32>()?);
