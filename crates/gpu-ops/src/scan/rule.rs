@@ -1,13 +1,13 @@
 //! The gradients of scans. Those of products divide by nothing, so zeros are no special case at any order.
 
+use gpu_core::Result;
 use gpu_core::internal::{Any, RawTensor, Saved, Tracked, map_one};
-use gpu_core::{DType, Result};
 
 use super::step::Plan;
 use super::{cumprod, cumsum, scan_chunks};
-use crate::index::index_select;
 use crate::lines::Lines;
 use crate::reduce::Reducer;
+use crate::shaping::flip;
 
 /// Gives a scan of `x` its rule. A scalar has no `dim`.
 pub(super) fn tracked(
@@ -51,19 +51,14 @@ fn delayed(x: &RawTensor, dim: usize, first: i32) -> Result<RawTensor> {
     RawTensor::concat(&[&first, &x.slice(dim as isize, 0, x.shape()[dim] - 1, 1)?], dim as isize)
 }
 
-fn reversed(x: &RawTensor, dim: usize) -> Result<RawTensor> {
-    let places = RawTensor::arange(x.runtime(), DType::I64, x.shape()[dim])?;
-    index_select(x, dim as isize, &map_one(&[&places], DType::I64, |place| -place[0] + (places.len() as i64 - 1))?)
-}
-
 /// A scan from the other end.
 fn backwards(x: &RawTensor, dim: usize, scan: impl FnOnce(&RawTensor) -> Result<RawTensor>) -> Result<RawTensor> {
-    reversed(&scan(&reversed(x, dim)?)?, dim)
+    flip(&scan(&flip(x, &[dim as isize])?)?, &[dim as isize])
 }
 
 /// `out[i] = grad[i] + factors[i + 1] * out[i + 1]`: all that a [`recurrence`] owes to each of its steps.
 fn pulled_back(factors: &RawTensor, grad: &RawTensor, dim: usize) -> Result<RawTensor> {
-    backwards(grad, dim, |grad| recurrence(&delayed(&reversed(factors, dim)?, dim, 0)?, grad, dim))
+    backwards(grad, dim, |grad| recurrence(&delayed(&flip(factors, &[dim as isize])?, dim, 0)?, grad, dim))
 }
 
 /// `out[i] = factors[i] * out[i - 1] + terms[i]`, from 0.

@@ -9,6 +9,7 @@ use gpu_core::Result;
 use gpu_core::internal::{Any, RawOperand, RawTensor};
 
 use self::matrices::Triangle;
+pub(crate) use self::moves::flip;
 pub use self::typed::Shaping;
 use crate::elementwise::logic::select;
 use crate::registry::{Call, Op};

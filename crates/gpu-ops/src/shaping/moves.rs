@@ -7,7 +7,7 @@ use gpu_ir::{global_id, when};
 use crate::index::segment_reduce;
 use crate::{Over, Reduce};
 
-pub(super) fn flip(x: &RawTensor, dims: &[isize]) -> Result<RawTensor> {
+pub(crate) fn flip(x: &RawTensor, dims: &[isize]) -> Result<RawTensor> {
     let flipped = Over::from(dims).resolve(x.rank())?;
     let strides = |of_flipped: bool| -> Dims {
         (0..x.rank()).map(|dim| if flipped.contains(&dim) == of_flipped { x.strides()[dim] } else { 0 }).collect()
