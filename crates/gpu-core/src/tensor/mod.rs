@@ -61,7 +61,7 @@ use crate::{Backend, DType, Device, Element, Result, require};
 /// ```
 /// # use gpu_core::{Device, Tensor};
 /// # let device = Device::<gpu_cpu::Cpu>::open(0)?;
-/// let (mut x, step) = (Tensor::new(&device, &[1.0f32, 2.0])?, Tensor::new(&device, &[2.0, 2.0])?);
+/// let (mut x, step) = (Tensor::new(&device, &[1.0f32, 2.0])?, Tensor::new(&device, &[2.0f32, 2.0])?);
 /// x -= 0.5 * &step;
 /// assert_eq!(x.to_vec()?, [0.0, 1.0]);
 /// x += Tensor::new(&device, &[1.0, 2.0, 3.0])?;
