@@ -32,7 +32,7 @@
 //! | reduce and scan | [`Reductions`], [`BoolReductions`], [`Softmax`], [`Scans`] |
 //! | multiply matrices, and find neighbours | [`Matmul`], [`Distances`] |
 //! | gather, scatter, sort and count | [`Indexing`], [`Sorting`], [`Selection`] |
-//! | use sparse matrices and graphs | [`Csr`], [`GraphFeatures`] |
+//! | use sparse matrices and graphs | [`Csr`], [`GraphBatch`], [`GraphFeatures`] |
 //! | write a graph layer as a closure | [`Csr::aggregate`], [`Csr::attend`], [`Csr::score_edges`] |
 //! | differentiate | [`value_and_grad`], [`vjp`], [`Parameters`], [`model!`], [`with_rule`], [`recompute`] |
 //! | train | [`Norms`], [`Losses`], [`Optimizer`], [`Dropout`], [`Generator`] |
@@ -101,7 +101,10 @@ pub use crate::scan::Scans;
 pub use crate::select::{Selection, Unique};
 pub use crate::shaping::Shaping;
 pub use crate::sort::Sorting;
-pub use crate::sparse::{Compressed, Csr, Edge, GatGradients, GraphFeatures, MessageInputs, Receiver, Sender, Shared};
+pub use crate::sparse::{
+    Compressed, Csr, Edge, GatGradients, GraphBatch, GraphFeatures, MessageInputs, MiniBatch, Receiver, SampledBlocks,
+    Sender, Shared,
+};
 pub use crate::train::{Adam, CrossEntropy, Losses, Optimizer, Schedule, Sgd};
 
 /// What most programs need: `use gpu_ops::prelude::*;`.
@@ -111,10 +114,10 @@ pub mod prelude {
     #[doc(no_inline)]
     pub use crate::{
         Adam, Arithmetic, Backend, BoolReductions, Comparisons, CrossEntropy, Csr, DType, Device, Distances, Dropout,
-        Edge, Element, Float, FloatFunctions, Frozen, Generator, GraphFeatures, Indexing, Keep, Logic, Losses, Matmul,
-        Norms, Number, Optimizer, Over, Parameters, Receiver, Reduce, Reductions, Result, Scans, Schedule, Selection,
-        Sender, Sgd, Shaping, Shared, Softmax, Sorting, Tensor, Value, grad, lazy_map, map, map_into, model, recompute,
-        value_and_grad, vjp, with_rule,
+        Edge, Element, Float, FloatFunctions, Frozen, Generator, GraphBatch, GraphFeatures, Indexing, Keep, Logic,
+        Losses, Matmul, Norms, Number, Optimizer, Over, Parameters, Receiver, Reduce, Reductions, Result, Scans,
+        Schedule, Selection, Sender, Sgd, Shaping, Shared, Softmax, Sorting, Tensor, Value, grad, lazy_map, map,
+        map_into, model, recompute, value_and_grad, vjp, with_rule,
     };
 }
 

@@ -4,6 +4,7 @@ mod cuda;
 mod dense;
 mod elementwise;
 mod gradients;
+mod graphs;
 mod index;
 mod ir;
 mod math;
@@ -29,6 +30,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         tensor::FILES,
         elementwise::FILES,
         sparse::FILES,
+        graphs::FILES,
         reduce::FILES,
         scan::FILES,
         index::FILES,

@@ -16,6 +16,7 @@ mod typed;
 use gpu_core::internal::{Any, Dims, RawTensor, broadcast_shapes, common_dtype, map_one};
 use gpu_core::{DType, Result, require};
 
+pub(crate) use self::knn::knn;
 pub(crate) use self::last_step::LastStep;
 pub(crate) use self::table::OPS;
 pub use self::typed::{Distances, Matmul, ProductInputs};

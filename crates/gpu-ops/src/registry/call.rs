@@ -48,7 +48,12 @@ impl<'a> Call<'a> {
 
     /// As [`input`](Self::input), for one that may be left out.
     pub fn optional_input(&self, name: &str) -> Result<Option<&'a RawTensor>> {
-        self.inputs.iter().any(|&(given, _)| given == name).then(|| self.input(name)).transpose()
+        self.optional_input_of(name, self.op.types)
+    }
+
+    /// As [`input_of`](Self::input_of), for one that may be left out.
+    pub fn optional_input_of(&self, name: &str, types: &[DType]) -> Result<Option<&'a RawTensor>> {
+        self.inputs.iter().any(|&(given, _)| given == name).then(|| self.input_of(name, types)).transpose()
     }
 
     /// An operand of `dtype` that is either an input or a parameter.

@@ -40,6 +40,7 @@ const FAMILIES: &[&[Op]] = &[
     crate::train::OPS,
     crate::index::OPS,
     crate::sparse::OPS,
+    crate::sparse::GEOMETRY_OPS,
     crate::sort::OPS,
     crate::select::OPS,
 ];
@@ -128,8 +129,8 @@ impl Op {
         slots(parts(self.signature)[3]).map(|slot| slot.name)
     }
 
-    /// Queues the op, and gives its [`outputs`](Self::outputs) in order. An unknown, repeated or missing name is
-    /// refused.
+    /// Queues the op, and gives its [`outputs`](Self::outputs) in order, less a last one in brackets that does not
+    /// apply. An unknown, repeated or missing name is refused.
     pub fn run<B: Backend>(
         &self,
         device: &Device<B>,

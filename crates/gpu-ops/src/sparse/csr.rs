@@ -20,7 +20,7 @@ use crate::Reduce;
 /// Its entries, or edges, keep the order in which they were given. Values, scores and all other data of the edges go in
 /// and come out in that order.
 ///
-/// Building one waits for the device: it checks the indices, keeps a private copy of them, and plans how to share out
+/// Building one waits for the device, [unless asked not to](Self#building-without-a-wait): it checks the indices, keeps a private copy of them, and plans how to share out
 /// long and short rows. Its ops then check no index, and give the same bits on every run. Clones are cheap, and
 /// share the values as a [`Tensor`]'s do.
 ///
@@ -55,6 +55,9 @@ pub struct Csr<B, T> {
 /// assert_eq!(dense(&graph.with_values(&weights)?)?, [0.0, 3.0, 2.0, 0.0]);
 /// assert_eq!(dense(&graph.add_self_loops()?)?, [1.0; 4]);
 /// assert!(dense(&graph.gcn_normalize()?)?.iter().all(|value| (value - 0.5).abs() < 1e-6));
+/// assert_eq!(graph.gcn_propagate(&identity)?.to_vec()?, dense(&graph.gcn_normalize()?)?);
+/// assert_eq!(dense(&graph.add_self_loops()?.with_unit_loops()?)?, [1.0; 4]);
+/// assert!(graph.with_values(&weights)?.without_values().values().is_none());
 /// assert_eq!(dense(&Csr::from_bipartite_edges(&src, &dst, 2, 3)?)?, [0.0, 1.0, 1.0, 0.0, 0.0, 0.0]);
 ///
 /// let matrix = Csr::from_coo(&dst, &src, &weights, 2, 2)?;
@@ -120,6 +123,12 @@ impl<B: Backend, T: Float> Csr<B, T> {
         Csr::from_op("with_values", || RawCsr::new(self.raw.pattern.clone(), Some(values.raw())))
     }
 
+    /// The same edges, all of 1. It queues no work, and shares what [`with_values`](Self::with_values) does.
+    /// [Example](Self#building-a-matrix)
+    pub fn without_values(&self) -> Self {
+        Self::from_raw(self.raw.pattern.clone().into())
+    }
+
     /// The transpose: the same edges in the same order, each reversed. Its indices are sorted out once and kept. The
     /// values are copied at each call, so keep the result while they stay the same. [Example](Self#building-a-matrix)
     pub fn transpose(&self) -> Result<Self> {
@@ -132,6 +141,12 @@ impl<B: Backend, T: Float> Csr<B, T> {
         Self::from_op("add_self_loops", || self.raw.add_self_loops())
     }
 
+    /// The edges of a square matrix that are not loops, and after them one loop at each node, without values: the graph
+    /// that PyG's attention layers use. It is worked out once, with a wait, and kept. [Example](Self#building-a-matrix)
+    pub fn with_unit_loops(&self) -> Result<Self> {
+        Self::from_op("with_unit_loops", || self.raw.pattern.with_unit_loops().map(RawCsr::from))
+    }
+
     /// The matrix that a GCN layer multiplies by: the edges, and after them a loop of 1 at each node that has none, with
     /// entry `(i, j)` divided by `sqrt(d[i] * d[j])`, where `d` has the sums of the rows.
     /// [Example](Self#building-a-matrix)
@@ -142,8 +157,14 @@ impl<B: Backend, T: Float> Csr<B, T> {
         Self::from_op("gcn_normalize", || self.raw.gcn_normalize(T::DTYPE))
     }
 
+    /// `gcn_normalize()?.spmm(x)`. For a graph without values, the normalised matrix is worked out once and kept.
+    /// [Example](Self#building-a-matrix)
+    pub fn gcn_propagate(&self, x: &Tensor<B, T>) -> Result<Tensor<B, T>> {
+        Tensor::from_op("gcn_propagate", || self.raw.kept_gcn_matrix(T::DTYPE)?.spmm(x.raw(), Reduce::Sum))
+    }
+
     /// Runs an op's body as [`op`] does, and wraps its result.
-    fn from_op(name: &'static str, body: impl FnOnce() -> Result<RawCsr>) -> Result<Self> {
+    pub(super) fn from_op(name: &'static str, body: impl FnOnce() -> Result<RawCsr>) -> Result<Self> {
         op(name, body).map(Self::from_raw)
     }
 

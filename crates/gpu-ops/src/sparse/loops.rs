@@ -9,6 +9,7 @@ use gpu_ir::{global_id, when};
 
 use super::pattern::{Order, cached};
 use super::{Fold, Pattern, RawCsr, Side, ids};
+use crate::types::FLOATS;
 
 /// What a pattern becomes. It is kept, so that a step with new values builds nothing and can be recorded.
 #[derive(Debug, Default)]
@@ -16,15 +17,15 @@ pub(super) struct Looped {
     everywhere: OnceLock<Pattern>,
     /// With whether each of its entries counts: of a node's loops, only the last does.
     where_missing: OnceLock<(Pattern, RawTensor)>,
+    exactly_one: OnceLock<Pattern>,
+    /// Of ones, for each float type. Users may write a matrix's values, so they never get these.
+    normalized: [OnceLock<RawCsr>; FLOATS.len()],
 }
 
 impl RawCsr {
     pub fn add_self_loops(&self) -> Result<Self> {
-        let pattern = &self.pattern;
-        pattern.require_square()?;
-        let everywhere =
-            || pattern.with_loops(&RawTensor::arange(pattern.runtime(), U32, pattern.rows() + 1)?, pattern.rows());
-        self.extended_to(cached(&pattern.looped().everywhere, everywhere)?)
+        self.pattern.require_square()?;
+        self.extended_to(cached(&self.pattern.looped().everywhere, || self.pattern.with_loops_everywhere())?)
     }
 
     pub fn gcn_normalize(&self, dtype: DType) -> Result<Self> {
@@ -43,6 +44,14 @@ impl RawCsr {
         Self::new(pattern.clone(), Some(&values.flatten()?))
     }
 
+    /// As [`gcn_normalize`](Self::gcn_normalize), for callers that only read it.
+    pub fn kept_gcn_matrix(&self, dtype: DType) -> Result<Self> {
+        match FLOATS.iter().position(|&float| float == dtype).filter(|_| self.values().is_none()) {
+            Some(float) => cached(&self.pattern.looped().normalized[float], || self.gcn_normalize(dtype)).cloned(),
+            None => self.gcn_normalize(dtype),
+        }
+    }
+
     /// The matrix whose further edges are 1.
     fn extended_to(&self, pattern: &Pattern) -> Result<Self> {
         let with_ones = |values: &RawTensor| {
@@ -54,6 +63,15 @@ impl RawCsr {
 }
 
 impl Pattern {
+    pub(super) fn with_unit_loops(&self) -> Result<Self> {
+        self.require_square()?;
+        cached(&self.looped().exactly_one, || self.without_loops()?.0.with_loops_everywhere()).cloned()
+    }
+
+    fn with_loops_everywhere(&self) -> Result<Self> {
+        self.with_loops(&RawTensor::arange(self.runtime(), U32, self.rows() + 1)?, self.rows())
+    }
+
     fn with_missing_loops(&self) -> Result<(Self, RawTensor)> {
         let is_missing = map_one(&[&self.last_loops()?], I64, |v| v[0].eq(0).erase())?;
         let (added_before, count) = ids::boundaries(&is_missing)?;
@@ -99,6 +117,6 @@ impl Pattern {
         .run()?;
         // SAFETY: a row has grown by one entry or none, whose column is a row's number in a square matrix, and whose
         // edge is the next after all the others.
-        unsafe { Self::trusted(indptr, indices, self.cols(), Order::Listed(Some(edges))) }
+        unsafe { Self::planned(indptr, indices, self.cols(), Order::Listed(Some(edges)), self.planning()) }
     }
 }

@@ -91,6 +91,12 @@ impl RawCsr {
     }
 }
 
+impl From<Pattern> for RawCsr {
+    fn from(pattern: Pattern) -> Self {
+        Self { pattern, values: None }
+    }
+}
+
 impl TryFrom<Reduce> for Fold {
     type Error = gpu_core::Error;
 

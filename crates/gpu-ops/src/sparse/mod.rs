@@ -3,8 +3,11 @@
 //! A [`Pattern`] says where the entries are, and a `Formula` what to compute for each. Three kernels combine its terms:
 //! `fold`, `map_entries` and `sum_features`. The ops are short compositions of those, and take their gradients from them.
 
+mod algebra;
+mod asynchronous;
 mod attention;
 mod backward;
+mod batch;
 mod build;
 mod compressed;
 mod copies;
@@ -13,6 +16,7 @@ mod entries;
 mod features;
 mod fold;
 mod formula;
+mod geometry;
 mod ids;
 mod loops;
 mod matrix;
@@ -20,8 +24,10 @@ mod messages;
 mod operand;
 mod passing;
 mod pattern;
+mod quick_schedule;
 mod rows;
 mod rule;
+mod sampler;
 mod schedule;
 mod stage;
 mod subset;
@@ -30,14 +36,17 @@ mod terms;
 mod tiles;
 
 pub use self::attention::GatGradients;
+pub use self::batch::{GraphBatch, MiniBatch};
 pub use self::compressed::Compressed;
 pub use self::csr::Csr;
 pub use self::features::GraphFeatures;
 pub(crate) use self::fold::Fold;
+pub(crate) use self::geometry::OPS as GEOMETRY_OPS;
 pub(crate) use self::matrix::RawCsr;
 pub(crate) use self::operand::Side;
 pub use self::passing::{Edge, MessageInputs, Receiver, Sender, Shared};
 pub(crate) use self::pattern::Pattern;
+pub use self::sampler::SampledBlocks;
 pub(crate) use self::table::OPS;
 
 use std::sync::Arc;

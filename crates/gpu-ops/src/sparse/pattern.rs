@@ -9,10 +9,10 @@ use gpu_core::internal::{Grid, Launch, RawTensor, Runtime, map_one, unrecorded};
 use gpu_core::{DType, Result, refuse, require};
 use gpu_ir::{global_id, when};
 
-use super::ids::{self, FirstFault};
+use super::ids::{self, FirstFault, Groups};
 use super::loops::Looped;
 use super::operand::{Operand, Side};
-use super::schedule::Schedule;
+use super::schedule::{Planning, Schedule};
 
 /// Clones share all that has been worked out, and so does the transpose.
 #[derive(Clone, Debug)]
@@ -62,9 +62,22 @@ impl Pattern {
     /// The lists are contiguous u32 that nothing will write to. `indptr` rises from 0 to the length of `indices`,
     /// which are below `cols`. A list in `order` is a permutation of that length.
     pub unsafe fn trusted(indptr: RawTensor, indices: RawTensor, cols: usize, order: Order) -> Result<Self> {
+        // SAFETY: the caller's conditions are the same.
+        unsafe { Self::planned(indptr, indices, cols, order, Planning::Thorough) }
+    }
+
+    /// # Safety
+    /// As for [`trusted`](Self::trusted), and no row is longer than the planning says.
+    pub unsafe fn planned(
+        indptr: RawTensor,
+        indices: RawTensor,
+        cols: usize,
+        order: Order,
+        planning: Planning,
+    ) -> Result<Self> {
         ids::require_size("rows", indptr.len() - 1)?;
         ids::require_size("entries", indices.len())?;
-        let schedule = Schedule::new(&indptr, indices.len())?;
+        let schedule = Schedule::new(&indptr, indices.len(), planning)?;
         let (row_ids, sources, shares, looped) = Default::default();
         let own = Arc::new(Layout { indptr, indices, cols, order, schedule, row_ids, sources, shares, looped });
         Ok(Self { own, transposed: Arc::default(), is_transposed: false })
@@ -74,15 +87,37 @@ impl Pattern {
     ///
     /// # Safety
     /// The lists are contiguous u32 of one length that nothing will write to, below `rows` and `cols`.
-    pub unsafe fn listed(row_ids: RawTensor, col_ids: RawTensor, rows: usize, cols: usize) -> Result<Self> {
-        let (row_ids, indices, edges) = match ids::sorted_if_needed(&row_ids, rows)? {
-            Some((sorted, edges)) => (sorted, ids::take(&col_ids, &edges)?, Some(edges)),
-            None => (row_ids, col_ids, None),
+    pub unsafe fn listed(
+        row_ids: RawTensor,
+        col_ids: RawTensor,
+        rows: usize,
+        cols: usize,
+        planning: Planning,
+    ) -> Result<Self> {
+        // Sorted edges need no permutation, but only a wait can tell.
+        let is_sorted = matches!(planning, Planning::Thorough) && ids::descent(&row_ids)?.is_none();
+        let (indptr, row_ids, indices, edges) = if is_sorted {
+            (ids::starts(&row_ids, rows + 1)?, row_ids, col_ids, None)
+        } else {
+            let Groups { starts, sorted, order, mut carried } = ids::group(&row_ids, rows, &[&col_ids])?;
+            (starts, sorted, carried.remove(0), Some(order))
         };
         // SAFETY: the rows are sorted, and the caller vouches for the ranges.
-        let pattern = unsafe { Self::trusted(ids::starts(&row_ids, rows + 1)?, indices, cols, Order::Listed(edges))? };
-        pattern.own.row_ids.get_or_init(|| row_ids);
-        Ok(pattern)
+        Ok(unsafe { Self::planned(indptr, indices, cols, Order::Listed(edges), planning)?.knowing_rows(row_ids) })
+    }
+
+    /// Spares working out the row of each entry.
+    ///
+    /// # Safety
+    /// That is what the list holds, as contiguous u32 that nothing will write to.
+    pub unsafe fn knowing_rows(self, row_ids: RawTensor) -> Self {
+        self.own.row_ids.get_or_init(|| row_ids);
+        self
+    }
+
+    /// That of the patterns which are made from this one.
+    pub fn planning(&self) -> Planning {
+        if self.own.schedule.tiles.is_some() { Planning::Thorough } else { Planning::QUICK }
     }
 
     pub fn runtime(&self) -> &Arc<Runtime> {
@@ -165,12 +200,14 @@ impl Pattern {
     /// The same edges, reversed.
     pub fn transposed(&self) -> Result<Self> {
         let own = cached(&self.transposed, || {
-            let (row_ids, sources) = ids::sorted(self.indices(), self.cols())?;
-            let (indptr, indices) = (ids::starts(&row_ids, self.cols() + 1)?, ids::take(self.row_ids()?, &sources)?);
-            let order = Order::Listed(Some(self.edges_of(&sources)?));
+            let lists: Vec<_> = [self.row_ids()?].into_iter().chain(self.edges()).collect();
+            let Groups { starts, sorted, order: sources, carried } = ids::group(self.indices(), self.cols(), &lists)?;
+            let (indices, order) =
+                (carried[0].clone(), Order::Listed(Some(carried.get(1).unwrap_or(&sources).clone())));
             // SAFETY: these are this pattern's columns, rows and edges, sorted by column.
-            let layout = unsafe { Self::trusted(indptr, indices, self.rows(), order)? }.own;
-            layout.row_ids.get_or_init(|| row_ids);
+            let layout =
+                unsafe { Self::planned(starts, indices, self.rows(), order, self.planning())?.knowing_rows(sorted) }
+                    .own;
             layout.sources.get_or_init(|| sources);
             Ok(layout)
         })?;
@@ -187,10 +224,7 @@ pub(super) fn cached<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) ->
 }
 
 fn checked_indptr(indptr: &RawTensor, entries: usize) -> Result<RawTensor> {
-    ids::require_list("indptr", indptr)?;
-    require!(!indptr.is_empty(), "`indptr` is empty, and must have one element more than there are rows");
-    let (runtime, rows) = (indptr.runtime(), indptr.len() - 1);
-    ids::require_size("rows", rows)?;
+    let (runtime, rows) = (indptr.runtime(), ids::rows_of(indptr)?);
     let indptr = ids::checked("indptr", indptr, entries + 1, &format!("{entries} entries"))?;
     let (grid, fault) = (Grid::covering(runtime, rows + 1), FirstFault::new(&indptr)?);
     let arguments = (&indptr, rows, entries as u32, fault.argument());

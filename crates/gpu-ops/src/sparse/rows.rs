@@ -28,10 +28,10 @@ impl Terms<'_> {
             let partials = new(dtype.accumulator(), &[level.slots, fold.partial_len(vector), lanes])?;
             let plan = Plan::new(pattern.runtime().target(), fold, vector, lanes, earlier.is_some());
             let stage = Stage { plan, outputs: &outputs, partials: &partials, indptr: pattern.indptr() };
-            match &earlier {
-                Some(earlier) => fold_partials(name, &stage, &level.pieces, earlier)?,
-                None if tiles.suit(self) => tiles.fold(name, &stage, self)?,
-                None => fold_entries(name, &stage, &level.pieces, self)?,
+            match (&earlier, tiles) {
+                (Some(earlier), _) => fold_partials(name, &stage, &level.pieces, earlier)?,
+                (None, Some(tiles)) if tiles.suit(self) => tiles.fold(name, &stage, self)?,
+                (None, _) => fold_entries(name, &stage, &level.pieces, self)?,
             }
             earlier = Some(partials);
         }

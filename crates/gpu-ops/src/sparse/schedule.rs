@@ -5,15 +5,18 @@
 
 use gpu_core::DType::U32;
 use gpu_core::Result;
-use gpu_core::internal::{Grid, Launch, Out, RawTensor, knob, map_one};
+use gpu_core::internal::{Grid, Launch, Out, RawTensor, forbid, knob, map_one};
 use gpu_ir::{Array, Value, exit_if, global_id};
 
-use super::ids;
+use super::ids::{self, COUNTS_PADDED_TO};
+use super::quick_schedule;
 use super::tiles::Tiles;
 use crate::scan::cumsum;
 
 /// The slot of a piece that is all of its row.
-const WHOLE: u32 = u32::MAX;
+pub(super) const WHOLE: u32 = u32::MAX;
+/// The slot of an empty piece that only fills a place in a list.
+pub(super) const UNUSED: u32 = u32::MAX - 1;
 
 /// With fewer entries than this a launch lasts as long as its longest piece, so pieces are short.
 const MANY_ENTRIES: usize = 1 << 21;
@@ -21,18 +24,31 @@ const SHORT_PIECE: usize = 32;
 const LONG_PIECE: usize = 128;
 /// Of partial results.
 const LATER_PIECE: usize = 256;
+/// A quick schedule has all the levels that a row could need, and each is a launch.
+const QUICK_LATER_PIECE: usize = 1024;
 
 /// Short pieces are reordered only among this many neighbours, whose entries and results then meet in the cache.
 const WINDOW: usize = 4096;
 
-/// Scans of other lengths are other kernels, and each small matrix would compile its own.
-const COUNTS_PADDED_TO: usize = 4096;
+/// How much to spend on a schedule.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Planning {
+    /// A wait for each level, and a sort: the fastest products.
+    Thorough,
+    /// One launch, for rows that have at most so many entries.
+    Quick { longest: usize },
+}
+
+impl Planning {
+    pub const QUICK: Self = Self::Quick { longest: usize::MAX };
+}
 
 #[derive(Debug)]
 pub(super) struct Schedule {
     /// At least one. The first has a piece for every row, and the last leaves no partial results.
     pub levels: Vec<Level>,
-    pub tiles: Tiles,
+    /// Unless it is quick.
+    pub tiles: Option<Tiles>,
 }
 
 #[derive(Debug)]
@@ -58,19 +74,30 @@ impl Piece {
         Self { start: fields[0], end: fields[1], row: fields[2], slot: fields[3] }
     }
 
-    fn store(self, pieces: Array<u32>, number: Value<usize>) {
+    pub fn store(self, pieces: Array<u32>, number: Value<usize>) {
         pieces.store_many(number * 4, &[self.start, self.end, self.row, self.slot]);
     }
 
     pub fn is_whole_row(self) -> Value<bool> {
         self.slot.eq(WHOLE)
     }
+
+    pub fn is_used(self) -> Value<bool> {
+        self.slot.ne(UNUSED)
+    }
 }
 
 impl Schedule {
-    pub fn new(indptr: &RawTensor, entries: usize) -> Result<Self> {
+    pub fn new(indptr: &RawTensor, entries: usize, planning: Planning) -> Result<Self> {
         let usual = if entries < MANY_ENTRIES { SHORT_PIECE } else { LONG_PIECE };
-        let [length, later_length] = [usual, LATER_PIECE].map(|usual| knob("sparse_piece").unwrap_or(usual) as u32);
+        let lengths = |later| [usual, later].map(|usual| knob("sparse_piece").unwrap_or(usual) as u32);
+        if let Planning::Quick { longest } = planning {
+            // A replay would change the pattern, and not what has been worked out from it and kept.
+            forbid("building a `Csr`")?;
+            let levels = quick_schedule::levels(indptr, entries, longest, lengths(QUICK_LATER_PIECE))?;
+            return Ok(Self { levels, tiles: None });
+        }
+        let [length, later_length] = lengths(LATER_PIECE);
         let (first, mut slot_starts) = Level::new(indptr, length, true)?;
         let tiles = Tiles::new(&first.pieces, entries, length)?;
         let mut levels = vec![Level { pieces: by_length(&first.pieces, length)?, ..first }];
@@ -79,7 +106,7 @@ impl Schedule {
             levels.push(level);
             slot_starts = next;
         }
-        Ok(Self { levels, tiles })
+        Ok(Self { levels, tiles: Some(tiles) })
     }
 }
 

@@ -131,7 +131,9 @@ impl Folder {
         };
         let keep =
             || self.places(slot, lane).zip(partial.values()).for_each(|(at, value)| self.partials.store(at, value));
-        when(wanted & Team::of(self.plan.ways).rank().eq(0), || branch(piece.is_whole_row(), finish, keep));
+        when(wanted & Team::of(self.plan.ways).rank().eq(0), || {
+            branch(piece.is_whole_row(), finish, || when(piece.is_used(), keep))
+        });
     }
 
     fn identity(&self) -> Partial {

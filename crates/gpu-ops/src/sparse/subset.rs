@@ -18,7 +18,7 @@ const ABSENT: u32 = u32::MAX;
 ///
 /// Those that leave out edges come with the position that each remaining one has among this matrix's, by which to select
 /// their data. They keep this matrix's order, but that a part of one that [`new`](Self::new) took row by row is row by
-/// row too. Like any way to build a matrix, they wait for the device.
+/// row too. They wait for the device.
 ///
 /// ```
 /// # use gpu_ops::prelude::*;
@@ -82,15 +82,28 @@ impl<B: Backend, T: Float> Csr<B, T> {
         name: &'static str,
         pick: impl FnOnce(&Pattern) -> Result<Subset>,
     ) -> Result<(Self, Tensor<B, i64>)> {
+        self.part_of(name, |whole| pick(whole)?.into_part_of(whole))
+    }
+
+    /// `pick` gives a pattern, and the positions of its edges.
+    pub(super) fn part_of(
+        &self,
+        name: &'static str,
+        pick: impl FnOnce(&Pattern) -> Result<(Pattern, RawTensor)>,
+    ) -> Result<(Self, Tensor<B, i64>)> {
         op(name, || {
-            let (pattern, edges) = pick(&self.raw.pattern)?.into_part_of(&self.raw.pattern)?;
-            let values = self.raw.values().map(|values| ids::take(values, &edges)).transpose()?;
-            Ok((Self::from_raw(RawCsr::new(pattern, values.as_ref())?), Tensor::from_raw(edges.cast(I64)?)))
+            let (pattern, edges) = pick(&self.raw.pattern)?;
+            Ok((Self::from_raw(self.raw.part(pattern, &edges)?), Tensor::from_raw(edges.cast(I64)?)))
         })
     }
 }
 
 impl RawCsr {
+    /// The matrix of some of the edges, with their values.
+    pub(super) fn part(&self, pattern: Pattern, edges: &RawTensor) -> Result<Self> {
+        Self::new(pattern, self.values().map(|values| ids::take(values, edges)).transpose()?.as_ref())
+    }
+
     fn compact_columns(&self) -> Result<(Self, RawTensor)> {
         let [columns, indices, _] = unique(self.pattern.indices())?;
         let (indptr, order) = (self.pattern.indptr().clone(), self.pattern.order().clone());

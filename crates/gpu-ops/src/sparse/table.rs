@@ -89,8 +89,7 @@ pub(crate) const OPS: &[Op] = &[
         |call| {
             let (row, col, values) =
                 (call.input_of("row", INDICES)?, call.input_of("col", INDICES)?, call.input("values")?);
-            let sums = Coalesced::new(row, col, values, call.parameter("rows")?, call.parameter("cols")?)?;
-            Ok(vec![sums.indptr.cast(I64)?, sums.indices.cast(I64)?, sums.values])
+            Coalesced::new(row, col, values, call.parameter("rows")?, call.parameter("cols")?)?.into_lists()
         },
     ),
     Op::new(

@@ -8,6 +8,7 @@ mod everyday;
 mod graph;
 mod index;
 mod layers;
+mod making;
 mod messages;
 mod reduce;
 mod sparse;
@@ -24,6 +25,7 @@ pub const FILES: &[&[Case]] = &[
     graph::CASES,
     index::CASES,
     layers::CASES,
+    making::CASES,
     messages::CASES,
     reduce::CASES,
     sparse::CASES,
@@ -40,6 +42,7 @@ fn every_float_op_has_a_sample(_: &Device) -> Result<()> {
         everyday::samples,
         index::samples,
         layers::samples,
+        making::samples,
         reduce::samples,
         sparse::samples,
     ];

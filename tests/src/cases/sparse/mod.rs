@@ -3,7 +3,7 @@
 mod attention;
 mod backward;
 mod building;
-mod graph;
+pub mod graph;
 mod heads;
 mod order;
 mod products;
