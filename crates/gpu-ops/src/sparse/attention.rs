@@ -37,7 +37,7 @@ impl Pattern {
     }
 
     /// The gradient by each score.
-    fn softmax_backward(&self, order: Side, grad: &RawTensor, y: &RawTensor) -> Result<Formula> {
+    pub(super) fn softmax_backward(&self, order: Side, grad: &RawTensor, y: &RawTensor) -> Result<Formula> {
         let both = [order.of(grad), order.of(y)];
         let expected = self.fold_rows("edge_softmax_backward", Fold::SUM, y.dtype().accumulator(), &both, product)?;
         self.formula(y.dtype(), &[&both[..], &[Side::Row.of(&expected)]].concat(), |v| v[1] * (v[0] - v[2]))

@@ -45,7 +45,7 @@ impl Terms<'_> {
         let out = RawTensor::uninitialized(runtime, self.formula.dtypes[0], &[pattern.entries(), heads])?;
         let lanes = head_width / self.vector as usize;
         let team = lanes.next_power_of_two().min(MAX_TEAM) as u32;
-        let in_flight = if lanes > team as usize { IN_FLIGHT } else { 1 };
+        let in_flight = (lanes.div_ceil(team as usize).min(IN_FLIGHT as usize) as u32).next_power_of_two();
         let sizes = (Divisor(heads), head_width, out.len());
         let arguments = (self, self.row_ids()?, sizes, (Out(&out), self.places(order)?), Const((team, in_flight)));
         let grid = Grid::covering(runtime, out.len() * team as usize);

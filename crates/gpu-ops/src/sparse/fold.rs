@@ -10,6 +10,8 @@ use crate::reduce::Extreme;
 pub(crate) enum Fold {
     /// Of so many terms, each by itself.
     Sums(usize),
+    /// Of so many terms, as many others and a last one: the sum of each of the first, less its other's times the last's.
+    Centered(usize),
     Mean,
     Min,
     Max,
@@ -41,6 +43,7 @@ impl Fold {
     fn layout(self, vector: u32) -> (usize, usize) {
         match self {
             Self::Sums(terms) => (vector as usize, terms),
+            Self::Centered(terms) => (vector as usize, 2 * terms + 1),
             Self::Mean | Self::Softmax => (vector as usize, 2),
             Self::Attention => (1, 2 + vector as usize),
             _ => (vector as usize, 1),
@@ -55,7 +58,7 @@ impl Fold {
     pub(super) fn identity(self, ty: Type, vector: u32) -> Partial {
         let zero = Any::number(ty, 0);
         let first = match self {
-            Self::Sums(_) | Self::Mean => zero,
+            Self::Sums(_) | Self::Centered(_) | Self::Mean => zero,
             Self::Min => Extreme::Least.worst(ty),
             Self::Max | Self::Softmax | Self::Attention => Extreme::Greatest.worst(ty),
         };
@@ -76,7 +79,7 @@ impl Fold {
 
     pub(super) fn combine(self, a: Partial, b: Partial) -> Partial {
         let combine = |(a, b): (&Vec<Any>, &Vec<Any>)| match self {
-            Self::Sums(_) | Self::Mean => a.iter().zip(b).map(|(&a, &b)| a + b).collect(),
+            Self::Sums(_) | Self::Centered(_) | Self::Mean => a.iter().zip(b).map(|(&a, &b)| a + b).collect(),
             Self::Min => vec![a[0].minimum(b[0])],
             Self::Max => vec![a[0].maximum(b[0])],
             Self::Softmax => combine_sums(a, b),
@@ -90,6 +93,9 @@ impl Fold {
         let each = |result: &dyn Fn(&[Any]) -> Any| partial.iter().map(|part| result(part)).collect::<Vec<_>>();
         match self {
             Self::Sums(terms) => (0..terms).map(|term| each(&|part| part[term])).collect(),
+            Self::Centered(terms) => {
+                (0..terms).map(|term| each(&|part| part[term] - part[terms + term] * part[2 * terms])).collect()
+            }
             Self::Min | Self::Max => vec![each(&|part| part[0])],
             Self::Mean => {
                 let count = degree().cast_to(partial[0][0].ty());

@@ -30,6 +30,13 @@ pub(super) struct Total {
     pub features: usize,
 }
 
+impl Operand {
+    /// What its gradient is summed into.
+    pub(super) fn total(&self) -> Total {
+        Total { side: self.side, features: self.features() }
+    }
+}
+
 impl Pattern {
     /// A formula of one term, as wide as its widest operand.
     pub(super) fn formula(
@@ -82,12 +89,22 @@ impl Formula {
         Ok(Self { pattern: pattern.clone(), operands, closure, dtypes, width })
     }
 
-    /// The formula whose term is made of this one's and of one more operand, which is no wider.
+    /// The same with one more operand, which is no wider, and which changes the last term.
     pub fn with(&self, operand: Operand, term: impl FnOnce(Any, Any) -> Any) -> Result<Self> {
         let own = self.operands.len();
         let operands = [&self.operands[..], &[operand]].concat();
-        let terms = |v: &[Any]| vec![term(self.closure.call(&v[..own])[0], v[own])];
+        let terms = |v: &[Any]| {
+            let (mut terms, last) = (self.closure.call(&v[..own]), self.dtypes.len() - 1);
+            terms[last] = term(terms[last], v[own]);
+            terms
+        };
         Ok(Self { width: self.width, ..Self::new(&self.pattern, self.dtypes.clone(), operands, terms)? })
+    }
+
+    /// One of its terms alone.
+    pub fn term(&self, position: usize) -> Result<Self> {
+        let term = self.pattern.formula(self.dtypes[position], &self.operands, |v| self.closure.call(v)[position])?;
+        Ok(Self { width: self.width, ..term })
     }
 
     /// The same terms, not rounded when stored.
@@ -143,10 +160,19 @@ impl Formula {
     }
 
     fn row_sums(&self, name: &str, totals: &[Total]) -> Result<Vec<RawTensor>> {
+        self.row_sums_by(totals, |dtypes| Terms::new(self, None)?.fold(name, Fold::Sums(totals.len()), dtypes))
+    }
+
+    /// The totals, from a fold that gives `[rows, width]` for each, in the types that it is asked for.
+    pub fn row_sums_by(
+        &self,
+        totals: &[Total],
+        fold: impl FnOnce(&[DType]) -> Result<Vec<RawTensor>>,
+    ) -> Result<Vec<RawTensor>> {
         let is_final = |total: &Total| total.side != Side::Shared && total.features == self.width;
         let stored = |(total, &dtype): (&Total, &DType)| if is_final(total) { dtype } else { dtype.accumulator() };
         let dtypes: Vec<_> = totals.iter().zip(&self.dtypes).map(stored).collect();
-        let sums = Terms::new(self, None)?.fold(name, Fold::Sums(totals.len()), &dtypes)?;
+        let sums = fold(&dtypes)?;
         let finish = |((sums, total), &dtype): ((RawTensor, &Total), &DType)| {
             if is_final(total) {
                 return Ok(sums);

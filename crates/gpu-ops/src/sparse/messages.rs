@@ -2,10 +2,15 @@
 
 use gpu_core::internal::{Any, RawTensor, common_dtype, trace};
 use gpu_core::{DType, Result, refuse, require};
+use gpu_ir::internal::Fragment;
 
+use super::attend::composed;
 use super::formula::Formula;
 use super::operand::{Operand, Side};
 use super::{Fold, Pattern, require_shape};
+
+/// Drops some elements of a tensor, and scales the others.
+pub(super) type DropSome<'a> = &'a dyn Fn(RawTensor) -> Result<RawTensor>;
 
 /// The checked inputs of a call.
 pub(super) struct Messages<'a> {
@@ -49,10 +54,14 @@ impl<'a> Messages<'a> {
         Ok(Self { graph, dtype, inputs, dims, heads })
     }
 
-    /// A closure over the inputs that it uses, and the features of a head that those broadcast to.
-    pub fn formula(&self, term: impl FnOnce(&[Any]) -> Any) -> Result<(Formula, usize)> {
-        let closure = trace(&self.inputs.iter().map(|input| &input.tensor).collect::<Vec<_>>(), |v| [term(v)])?;
-        let is_used = closure.used_parameters();
+    fn trace(&self, term: impl FnOnce(&[Any]) -> Any) -> Result<Fragment> {
+        trace(&self.inputs.iter().map(|input| &input.tensor).collect::<Vec<_>>(), |v| [term(v)])
+    }
+
+    /// Some closures over the inputs that they use, and the features of a head that those broadcast to.
+    fn formula(&self, closures: &[&Fragment]) -> Result<(Formula, usize)> {
+        let uses: Vec<_> = closures.iter().map(|closure| closure.used_parameters()).collect();
+        let is_used: Vec<_> = (0..self.inputs.len()).map(|input| uses.iter().any(|used| used[input])).collect();
         let used = || self.inputs.iter().enumerate().filter(|&(position, _)| is_used[position]);
         let d = used().try_fold(1, |d, (position, input)| {
             let (own, name) = (input.tensor.shape()[2], || name_of(position, input.side));
@@ -66,16 +75,22 @@ impl<'a> Messages<'a> {
             [count, 1, own] if own != 1 => Ok(input.side.of(&input.tensor.expand(&[count, self.heads, d])?)),
             _ => Ok(input.clone()),
         };
-        let formula = self.graph.formula(self.dtype, &used().map(operand).collect::<Result<Vec<_>>>()?, |v| {
-            let mut values = v.iter().copied();
-            let value = |(input, &is_used): (&Operand, &bool)| {
-                is_used
-                    .then(|| values.next())
-                    .flatten()
-                    .unwrap_or_else(|| Any::number(input.tensor.dtype().register(), 1))
-            };
-            closure.call(&self.inputs.iter().zip(&is_used).map(value).collect::<Vec<_>>())[0]
-        })?;
+        let formula = Formula::new(
+            self.graph,
+            vec![self.dtype; closures.len()],
+            used().map(operand).collect::<Result<_>>()?,
+            |v| {
+                let mut values = v.iter().copied();
+                let value = |(input, &is_used): (&Operand, &bool)| {
+                    is_used
+                        .then(|| values.next())
+                        .flatten()
+                        .unwrap_or_else(|| Any::number(input.tensor.dtype().register(), 1))
+                };
+                let all: Vec<_> = self.inputs.iter().zip(&is_used).map(value).collect();
+                closures.iter().flat_map(|closure| closure.call(&all)).collect()
+            },
+        )?;
         Ok((Formula { width: self.heads * d, ..formula }, d))
     }
 
@@ -84,28 +99,36 @@ impl<'a> Messages<'a> {
     }
 
     pub fn aggregate(&self, fold: Fold, message: impl FnOnce(&[Any]) -> Any) -> Result<RawTensor> {
-        let (messages, d) = self.formula(message)?;
+        let (messages, d) = self.formula(&[&self.trace(message)?])?;
         self.by_receiver(&messages.fold("aggregate", fold)?, d)
     }
 
     pub fn score_edges(&self, score: impl FnOnce(&[Any]) -> Any) -> Result<RawTensor> {
-        let scores = self.formula(score)?.0.sum("score_edges", Side::Edge, self.heads)?;
+        let scores = self.formula(&[&self.trace(score)?])?.0.sum("score_edges", Side::Edge, self.heads)?;
         if self.dims == 2 { Ok(scores) } else { scores.flatten() }
     }
 
-    /// `reweigh` may change the softmax's `[entries, heads]` weights.
     pub fn attend(
         &self,
         score: impl FnOnce(&[Any]) -> Any,
         message: impl FnOnce(&[Any]) -> Any,
-        reweigh: impl FnOnce(RawTensor) -> Result<RawTensor>,
+        dropout: Option<DropSome<'_>>,
     ) -> Result<RawTensor> {
-        let ((scores, _), (messages, d)) = (self.formula(score)?, self.formula(message)?);
-        let scores = scores.exact().sum("score_edges", Side::Entry, self.heads)?;
-        let weights = self.graph.formula(scores.dtype(), &[Side::Entry.of(&scores)], |v| v[0])?.softmax(Side::Entry)?;
-        drop(scores);
-        let weighted = messages.with(Side::Entry.of(&reweigh(weights)?), |message, weight| message * weight)?;
-        self.by_receiver(&weighted.fold("attend", Fold::SUM)?, d)
+        let (score, message) = (&self.trace(score)?, &self.trace(message)?);
+        let ((scores, score_d), (messages, d)) = (self.formula(&[score])?, self.formula(&[message])?);
+        // Dropping a weight is dropping its message.
+        let with_dropout = |formula: Formula| {
+            let Some(dropout) = dropout else { return Ok(formula) };
+            let ones =
+                super::ones(self.graph.runtime(), self.dtype.accumulator(), &[self.graph.entries(), self.heads])?;
+            formula.with(Side::Entry.of(&dropout(ones)?), |message, factor| message * factor)
+        };
+        let out = if score_d == d {
+            with_dropout(self.formula(&[score, message])?.0)?.attend(self.heads)?
+        } else {
+            composed(&scores, &with_dropout(messages)?, self.heads)?
+        };
+        self.by_receiver(&out, d)
     }
 }
 
@@ -135,7 +158,7 @@ impl Pattern {
         require_shape("a", a, &[heads, d], "heads, features")?;
         let inputs = [Side::Column.of(src), Side::Row.of(dst), Side::Shared.of(a)];
         let messages = Messages::new(self, common_dtype(src, &[dst, a])?, &inputs)?;
-        messages.attend(|v| v[2] * (v[0] + v[1]).leaky_relu(slope), |v| v[0], Ok)
+        messages.attend(|v| v[2] * (v[0] + v[1]).leaky_relu(slope), |v| v[0], None)
     }
 
     pub fn edge_attention(
@@ -156,6 +179,6 @@ impl Pattern {
         let dtype = common_dtype(q, &[k, v, edge.unwrap_or(q)])?;
         let scale = scale.unwrap_or_else(|| (q.shape()[2] as f64).sqrt().recip());
         let with_edge = |v: &[Any], input: usize| v.get(3).map_or(v[input], |&edge| v[input] + edge);
-        Messages::new(self, dtype, &inputs)?.attend(|v| v[0] * scale * with_edge(v, 1), |v| with_edge(v, 2), Ok)
+        Messages::new(self, dtype, &inputs)?.attend(|v| v[0] * scale * with_edge(v, 1), |v| with_edge(v, 2), None)
     }
 }

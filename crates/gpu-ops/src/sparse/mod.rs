@@ -5,6 +5,7 @@
 
 mod algebra;
 mod asynchronous;
+mod attend;
 mod attention;
 mod backward;
 mod batch;
@@ -17,6 +18,7 @@ mod features;
 mod fold;
 mod formula;
 mod geometry;
+mod heads;
 mod ids;
 mod loops;
 mod matrix;

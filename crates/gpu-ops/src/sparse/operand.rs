@@ -154,7 +154,7 @@ impl Matrix {
         (1 < heads && heads < self.width).then(|| (Divisor(self.width / heads), self.tensor.strides()[1]))
     }
 
-    fn is_full(&self) -> bool {
+    pub fn is_full(&self) -> bool {
         self.tensor.shape()[1] == self.width
     }
 }

@@ -5,7 +5,7 @@ use gpu_core::{Backend, DType, Element, Float, Result, Tensor, Value};
 
 use self::sealed::Role;
 use super::Csr;
-use super::messages::Messages;
+use super::messages::{DropSome, Messages};
 use super::operand::{Operand, Side};
 use crate::{Dropout, Generator, Reduce};
 
@@ -72,7 +72,7 @@ impl<B: Backend, T: Float> Csr<B, T> {
     where
         I: MessageInputs<B, S, T> + MessageInputs<B, M, T>,
     {
-        self.attend_with(&inputs, score, message, Ok)
+        self.attend_with(&inputs, score, message, None)
     }
 
     /// As [`attend`](Self::attend), with [`dropout`](Dropout::dropout) on the weights.
@@ -92,7 +92,7 @@ impl<B: Backend, T: Float> Csr<B, T> {
             Ok(Tensor::<B, U>::from_raw(weights).dropout(p, generator)?.0.raw().clone())
         }
         let dropout = if T::DTYPE == DType::F64 { dropout::<B, f64> } else { dropout::<B, f32> };
-        self.attend_with(&inputs, score, message, |weights| dropout(weights, p, generator))
+        self.attend_with(&inputs, score, message, Some(&|weights| dropout(weights, p, generator)))
     }
 
     /// GATv2: for each head, `out[i]` is the sum of `src[j]` over row `i`, weighted by the softmax of
@@ -125,13 +125,13 @@ impl<B: Backend, T: Float> Csr<B, T> {
         inputs: &I,
         score: S,
         message: M,
-        reweigh: impl FnOnce(RawTensor) -> Result<RawTensor>,
+        dropout: Option<DropSome<'_>>,
     ) -> Result<Tensor<B, T>>
     where
         I: MessageInputs<B, S, T> + MessageInputs<B, M, T>,
     {
         Tensor::from_op("attend", || {
-            self.messages::<S>(inputs)?.attend(|v| inputs.apply(score, v), |v| inputs.apply(message, v), reweigh)
+            self.messages::<S>(inputs)?.attend(|v| inputs.apply(score, v), |v| inputs.apply(message, v), dropout)
         })
     }
 

@@ -6,7 +6,7 @@ use gpu_ir::internal::hint_resident_groups;
 use gpu_ir::{Array, Value, global_id};
 
 use super::fold::{Fold, Partial};
-use super::schedule::{Piece, Schedule};
+use super::schedule::Piece;
 use super::stage::{Folder, Plan, Stage};
 use super::terms::Terms;
 
@@ -19,23 +19,41 @@ const BAND_LANES: usize = 8;
 impl Terms<'_> {
     /// Each of the fold's outputs, as one of `dtypes`, which have the terms' register type.
     pub fn fold(&self, name: &str, fold: Fold, dtypes: &[DType]) -> Result<Vec<RawTensor>> {
+        self.fold_from(name, fold, dtypes, |stage, pieces| match &self.formula.pattern.schedule().tiles {
+            Some(tiles) if tiles.suit(self) => tiles.fold(name, stage, self),
+            _ => fold_entries(name, stage, pieces, self),
+        })
+    }
+
+    /// The same, with `first` as the kernel that folds the pieces of the first level.
+    pub fn fold_from(
+        &self,
+        name: &str,
+        fold: Fold,
+        dtypes: &[DType],
+        first: impl Fn(&Stage<'_>, &RawTensor) -> Result<()>,
+    ) -> Result<Vec<RawTensor>> {
         let (pattern, lanes, vector, dtype) = (&self.formula.pattern, self.lanes(), self.vector, dtypes[0]);
         let new = |dtype, shape: &[usize]| RawTensor::uninitialized(pattern.runtime(), dtype, shape);
         let outputs: Vec<_> =
             dtypes.iter().map(|&dtype| new(dtype, &[pattern.rows(), self.formula.width])).collect::<Result<_>>()?;
-        let (Schedule { levels, tiles }, mut earlier) = (pattern.schedule(), None);
-        for level in levels {
+        let mut earlier = None;
+        for level in &pattern.schedule().levels {
             let partials = new(dtype.accumulator(), &[level.slots, fold.partial_len(vector), lanes])?;
             let plan = Plan::new(pattern.runtime().target(), fold, vector, lanes, earlier.is_some());
             let stage = Stage { plan, outputs: &outputs, partials: &partials, indptr: pattern.indptr() };
-            match (&earlier, tiles) {
-                (Some(earlier), _) => fold_partials(name, &stage, &level.pieces, earlier)?,
-                (None, Some(tiles)) if tiles.suit(self) => tiles.fold(name, &stage, self)?,
-                (None, _) => fold_entries(name, &stage, &level.pieces, self)?,
+            match &earlier {
+                Some(earlier) => fold_partials(name, &stage, &level.pieces, earlier)?,
+                None => first(&stage, &level.pieces)?,
             }
             earlier = Some(partials);
         }
         Ok(outputs)
+    }
+
+    /// The lanes to take for the whole matrix before the next, if not all.
+    pub fn band(&self) -> Option<usize> {
+        knob("sparse_band").or((self.column_bytes() > CACHED_BYTES).then_some(BAND_LANES))
     }
 }
 
@@ -44,8 +62,8 @@ fn grid(stage: &Stage<'_>, pieces: &RawTensor) -> Grid {
 }
 
 fn fold_entries(name: &str, stage: &Stage<'_>, pieces: &RawTensor, terms: &Terms<'_>) -> Result<()> {
-    let wanted = knob("sparse_band").or((terms.column_bytes() > CACHED_BYTES).then_some(BAND_LANES));
-    let band = wanted.filter(|&band| stage.lanes().is_multiple_of(band)).unwrap_or(stage.lanes());
+    let stage = &Stage { plan: Plan { in_flight: terms.in_flight(stage.plan.in_flight), ..stage.plan }, ..*stage };
+    let band = terms.band().filter(|&band| stage.lanes().is_multiple_of(band)).unwrap_or(stage.lanes());
     let arguments = (stage, pieces, Divisor(pieces.shape()[0]), Divisor(band), terms);
     let launch = Launch::new(pieces.runtime(), name, grid(stage, pieces), arguments, |arguments| {
         let (folder, pieces, count, band, terms) = arguments;

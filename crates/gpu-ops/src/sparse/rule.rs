@@ -44,9 +44,14 @@ impl Rule {
         Ok(Self::keeping(formula, |input| reads.contains(&Read::Parameter(input))))
     }
 
+    /// For any gradients.
+    pub fn keeping_all(formula: &Formula) -> Self {
+        Self::keeping(formula, |_| true)
+    }
+
     fn keeping(formula: &Formula, is_kept: impl Fn(usize) -> bool) -> Self {
         let input = |(position, operand): (usize, &Operand)| Input {
-            total: Total { side: operand.side, features: operand.features() },
+            total: operand.total(),
             shape: *operand.tensor.shape(),
             dtype: operand.tensor.dtype(),
             saved: is_kept(position).then(|| (Saved::new(&operand.tensor), operand.copies.clone())),
@@ -56,7 +61,7 @@ impl Rule {
     }
 
     /// The formula, if all its operands were kept.
-    fn formula(&self) -> Result<Formula> {
+    pub fn formula(&self) -> Result<Formula> {
         let operands = self.inputs.iter().map(Input::operand).collect::<Result<_>>()?;
         let (pattern, closure, dtypes) = (self.pattern.clone(), self.closure.clone(), self.dtypes.clone());
         Ok(Formula { pattern, operands, closure, dtypes, width: self.width })
@@ -149,8 +154,10 @@ impl FoldRule {
                 let shares = formula.pattern.shares(formula.dtypes[0].accumulator())?;
                 Self { rule: Rule::new(&formula.with(shares, |term, share| term * share)?, wanted)?, extreme: None }
             }
-            Fold::Min | Fold::Max => Self { rule: Rule::keeping(formula, |_| true), extreme: Some(fold) },
-            Fold::Softmax | Fold::Attention => unreachable!("the ops that use {fold:?} have rules of their own"),
+            Fold::Min | Fold::Max => Self { rule: Rule::keeping_all(formula), extreme: Some(fold) },
+            Fold::Centered(_) | Fold::Softmax | Fold::Attention => {
+                unreachable!("the ops that use {fold:?} have rules of their own")
+            }
         })
     }
 
@@ -163,7 +170,7 @@ impl FoldRule {
         let ties = ties.fold("spmm_ties", Fold::SUM)?;
         let shares = map_one(&[&grad.reshape(ties.shape())?, &ties], ties.dtype(), |v| v[0] / v[1].max(1))?;
         let counted = formula.with(extremes, |term, extreme| attains(term, extreme).select(term, 0))?;
-        Rule::keeping(&counted, |_| true).gradients(wanted, &[Some(Side::Row.of(&shares))])
+        Rule::keeping_all(&counted).gradients(wanted, &[Some(Side::Row.of(&shares))])
     }
 }
 

@@ -136,7 +136,7 @@ impl Folder {
         });
     }
 
-    fn identity(&self) -> Partial {
+    pub fn identity(&self) -> Partial {
         self.plan.fold.identity(self.partials.ty(), self.plan.vector)
     }
 

@@ -45,6 +45,12 @@ impl<'a> Terms<'a> {
         by_column.map(Matrix::bytes).sum()
     }
 
+    /// How many entries to load at once, of those that a plan wants. Several wide operands leave registers for fewer.
+    pub fn in_flight(&self, wanted: u32) -> u32 {
+        let is_wide = |matrix: &&Matrix| matrix.is_full() && !matrix.side.shares_pass(Side::Row);
+        if self.operands.iter().filter(is_wide).count() * self.vector as usize > 4 { wanted.min(2) } else { wanted }
+    }
+
     /// For a kernel that goes by entries: their rows, if an operand needs them.
     pub fn row_ids(&self) -> Result<Option<&RawTensor>> {
         self.operands.iter().any(|matrix| matrix.side == Side::Row).then(|| self.formula.pattern.row_ids()).transpose()
@@ -121,7 +127,12 @@ impl TermReader {
 
     /// The closure's results for each of the features.
     pub fn evaluate(&self, operands: &[Vec<Any>]) -> Vec<Vec<Any>> {
+        self.evaluate_by(&self.closure, operands)
+    }
+
+    /// The same for another closure.
+    pub fn evaluate_by(&self, closure: &Closure, operands: &[Vec<Any>]) -> Vec<Vec<Any>> {
         let inputs = |feature: usize| operands.iter().map(|run| run[feature]).collect::<Vec<_>>();
-        (0..self.vector as usize).map(|feature| self.closure.call(&inputs(feature))).collect()
+        (0..self.vector as usize).map(|feature| closure.call(&inputs(feature))).collect()
     }
 }

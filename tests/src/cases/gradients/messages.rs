@@ -10,6 +10,7 @@ use crate::support::{Device, Result, Tensor, *};
 cases![
     random_closures_agree_with_gathers_and_scatters,
     each_closure_spans_the_features_that_it_uses,
+    attention_sums_many_gradients_of_receivers,
     dropout_drops_the_same_weights_on_the_way_back,
     shapes_that_do_not_fit_are_refused,
 ];
@@ -150,6 +151,30 @@ fn each_closure_spans_the_features_that_it_uses(device: &Device) -> Result<()> {
     let want = kept.cast::<f32>()?.segment_reduce(&graph.dst, RECEIVERS, Reduce::Sum)?;
     ensure!(counts.shape() == [RECEIVERS, 2, 1] && counts.select(1, 1)?.to_vec()? == want.to_vec()?);
     Ok(())
+}
+
+/// More than the fused kernel takes, and then none, with a message that depends on the receiver too.
+fn attention_sums_many_gradients_of_receivers(device: &Device) -> Result<()> {
+    let rng = &mut Rng::with_seed(4);
+    let graph = Graph::<f32>::new(device, rng, 90)?;
+    let inputs = graph.inputs(rng, [&[2, 4], &[2, 4], &[2, 4], &[2, 4]])?;
+    let fused = |x: &Inputs<f32>| {
+        let roles = (Sender(&x[0]), Receiver(&x[1]), Shared(&x[3]), Receiver(&x[1]), Shared(&x[3]), Edge(&x[2]));
+        graph.matrix.attend(
+            roles,
+            |from, to, a, _, b, _| (from * a + to * b).sin(),
+            |from, _, _, to, _, edge| from * to + edge,
+        )
+    };
+    let stored = |x: &Inputs<f32>| {
+        graph.attended(
+            &graph.gathered(x, |v| ((v[0] + v[1]) * v[3]).sin())?,
+            &graph.gathered(x, |v| v[0] * v[1] + v[2])?,
+        )
+    };
+    expect_same(&inputs, &fused, &stored)?;
+    let with_constants = |x: &Inputs<f32>| [&x[..], &inputs[1..]].concat();
+    expect_same(&inputs[..1].to_vec(), &|x| fused(&with_constants(x)), &|x| stored(&with_constants(x)))
 }
 
 fn dropout_drops_the_same_weights_on_the_way_back(device: &Device) -> Result<()> {

@@ -1,5 +1,7 @@
 //! Ops over `[n, heads, d]`.
 
+use gpu_core::internal::with_knob;
+
 use super::graph::*;
 use crate::support::*;
 
@@ -42,12 +44,20 @@ fn products_have_heads(device: &Device) -> Result<()> {
     Ok(())
 }
 
+/// A head may fill a subgroup, fall short of one, or be too wide for it.
 fn attention_layers_follow_their_formulas(device: &Device) -> Result<()> {
+    check_attention(device, shapes(device))?;
+    with_short_pieces(|| {
+        with_knob("sparse_band", 8, || check_attention(device, vec![(F32, 3, 128), (F32, 4, 12), (F32, 1, 260)]))
+    })
+}
+
+fn check_attention(device: &Device, shapes: Vec<(DType, usize, usize)>) -> Result<()> {
     let rng = &mut Rng::with_seed(2);
     let graph = Graph::skewed(rng, ROWS, COLS);
     let softmax =
         |scores: Host| Host { data: super::attention::softmax(&graph, scores.shape[1], &scores.data), ..scores };
-    for (dtype, heads, d) in shapes(device) {
+    for (dtype, heads, d) in shapes {
         let [q, k, v, edge] =
             [ROWS, COLS, COLS, graph.entries()].map(|count| Host::random(rng, dtype, &[count, heads, d]));
         let a = Host::random(rng, dtype, &[heads, d]);
