@@ -187,12 +187,18 @@ impl<'a> Edges<'a> {
         Ok(node as u32)
     }
 
-    /// Among text ids, a header of unknown names shows only in that they never come again.
+    /// Among text ids, a header shows only in that its names never come again.
     fn check_first_row(&self) -> Result<()> {
-        let could_be_header = self.layout.is_text
-            && self.layout.names.is_none()
-            && self.options.header.is_none()
-            && self.layout.separator != Separator::Blanks;
+        if self.options.header.is_some() || self.layout.has_labels {
+            return Ok(());
+        }
+        let mut names = self.columns.ends.iter().filter_map(|&column| str::from_utf8(self.layout.name(column)?).ok());
+        if let (Some(above), Some(name)) = (&self.layout.above, names.find(|&name| self.ids.contains_key(name))) {
+            let (line, name) = (above.line, quoted(name));
+            refuse!("line {line}: {name} is a node further on, so this could be a header or an edge; {CHOOSE_HEADER}");
+        }
+        let could_be_header =
+            self.layout.is_text && self.layout.names.is_none() && self.layout.separator != Separator::Blanks;
         let first_ids = self.ends[1][0] + 1;
         require!(
             !could_be_header || self.ends.iter().any(|ends| ends[1..].iter().any(|&node| node < first_ids)),

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::path::Path;
 
-use gpu_core::{Result, refuse, require};
+use gpu_core::{ErrorKind, Result, refuse, require};
 
 use super::numerals::{is_missing, is_number};
 use super::records::{Records, Row, Separator};
@@ -48,7 +48,7 @@ impl Layout {
             && sample.first().is_some_and(|row| !row.after_gap)
             && (!pattern.numeric[0] || pattern.width > 2 && counts_rows(&sample))
         {
-            // R leaves out the cell above the labels.
+            // R leaves out the cell above the labels, and between spaces an empty one does not show.
             (names, has_labels) = (Some([&[][..]].into_iter().chain(above.cells()).map(Vec::from).collect()), true);
         }
 
@@ -97,18 +97,20 @@ fn best_sample(path: &Path) -> Result<(Separator, Vec<Row>)> {
     for separator in [Separator::Semicolon, Separator::Tab, Separator::Comma, Separator::Blanks] {
         let mut records = Records::open(path, separator)?;
         match sample(&mut records) {
+            Ok(_) if separator == Separator::Tab && !records.has_tabs => {}
             Ok(rows) => {
                 let score = score(&rows);
                 if best.as_ref().is_none_or(|(highest, _, _)| score > *highest) {
                     best = Some((score, separator, rows));
                 }
             }
+            Err(error) if error.kind() != ErrorKind::InvalidInput => return Err(error),
             Err(error) => first_error = first_error.or(Some(error)),
         }
     }
     match (best, first_error) {
         // What one separator could not read, the others have only failed to split.
-        (Some((score, ..)), Some(error)) if score == (0, 0) => Err(error),
+        (Some((score, ..)), Some(error)) if score == [0; 3] => Err(error),
         (Some((_, separator, rows)), _) => Ok((separator, rows)),
         (None, error) => Err(error.expect("each separator gives rows or an error")),
     }
@@ -138,13 +140,18 @@ fn sample(records: &mut Records) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-/// The numbers in rows of the usual length that hold nothing else; then, for text, the rows that are split at all.
-fn score(rows: &[Row]) -> (usize, usize) {
+/// Of the rows of the usual length: those that end in NetworkX's attributes; the numbers in those that hold nothing
+/// else; and, for text, those that are split with no quote left over.
+fn score(rows: &[Row]) -> [usize; 3] {
     let length = usual(rows, Row::len);
     let usual_rows = || rows.iter().filter(|row| row.len() == length);
     let numeric = usual_rows().filter(|row| row.cells().all(|cell| is_missing(cell) || is_number(cell)));
-    let numbers = numeric.map(|row| row.cells().filter(|cell| !cell.is_empty()).count()).sum();
-    (numbers, if length > 1 { usual_rows().count() } else { 0 })
+    let split = || usual_rows().filter(|_| length > 1);
+    [
+        split().filter(|row| matches!(row.cell(length - 1), [b'{', .., b'}'])).count(),
+        numeric.map(|row| row.cells().filter(|cell| !cell.is_empty()).count()).sum(),
+        split().map(|row| 1 + usize::from(row.cells().all(|cell| !cell.contains(&b'"')))).sum(),
+    ]
 }
 
 /// The later rows, which titles do not reach.
@@ -160,9 +167,10 @@ fn usual(rows: &[Row], measure: fn(&Row) -> usize) -> usize {
     best.map_or(0, |(_, size)| size)
 }
 
-/// Whether the first column counts the rows, from 1.
+/// Whether the first column counts the rows, from 0 or from 1.
 fn counts_rows(rows: &[Row]) -> bool {
-    rows.len() > 2 && rows.iter().zip(1..).all(|(row, number)| row.cell(0) == format!("{number}").as_bytes())
+    let from = |first| rows.iter().zip(first..).all(|(row, number)| row.cell(0) == format!("{number}").as_bytes());
+    rows.len() > 2 && (from(0) || from(1))
 }
 
 /// Whether these are the names 0, 1, 2 and so on, which pandas gives to columns.

@@ -80,6 +80,8 @@ impl Row {
 pub(super) struct Records {
     pub(super) lines: Lines,
     separator: Separator,
+    /// Whether some row has had a tab.
+    pub(super) has_tabs: bool,
     csv: Reader,
     /// The line for `csv`, and where it says that the cells end.
     input: Vec<u8>,
@@ -90,7 +92,7 @@ pub(super) struct Records {
 impl Records {
     pub(super) fn open(path: &Path, separator: Separator) -> Result<Self> {
         let (lines, csv) = (Lines::open(path)?, ReaderBuilder::new().delimiter(separator as u8).build());
-        Ok(Self { lines, separator, csv, input: Vec::new(), ends: vec![0; 16], row: Row::default() })
+        Ok(Self { lines, separator, has_tabs: false, csv, input: Vec::new(), ends: vec![0; 16], row: Row::default() })
     }
 
     pub(super) fn next(&mut self) -> Result<Option<&Row>> {
@@ -171,7 +173,8 @@ impl Records {
                     }
                 }
             }
-            Separator::Tab if !input.contains(&b'\t') && input.iter().all(is_of_numbers) => {
+            Separator::Tab if input.contains(&b'\t') => self.has_tabs = true,
+            Separator::Tab if input.iter().all(is_of_numbers) => {
                 *input =
                     input.split(|&byte| byte == b' ').filter(|word| !word.is_empty()).collect::<Vec<_>>().join(&b'\t');
             }

@@ -21,7 +21,7 @@ pub(super) fn read(path: &Path, options: &TextOptions) -> Result<Array> {
         layout.columns.retain(|&column| column > 0);
     }
     require!(!layout.columns.is_empty(), "line {}: it has no number", layout.sample[0].line);
-    check_lone_heading(&layout)?;
+    check_short_header(&layout)?;
 
     let mut table = Table { layout: &layout, values: Numbers::default(), numerals: Numerals::default(), integers: 0 };
     let follows_title = layout.above.is_some() && layout.names.is_none();
@@ -98,19 +98,22 @@ impl Table<'_> {
     }
 }
 
-/// One column with decimal commas looks like two columns.
-fn check_lone_heading(layout: &Layout) -> Result<()> {
-    if let Some(above) = &layout.above
-        && (layout.separator, above.len(), layout.columns.len()) == (Separator::Comma, 1, 2)
-        && !layout.sample[0].after_gap
-        && layout.sample.iter().all(|row| row.cells().all(|cell| !cell.contains(&b'.')))
-    {
-        refuse!(
-            "line {}: {} heads one column, but the rows have two; if their commas mark decimals, use points",
-            above.line,
-            quoted(above.cell(0))
-        );
-    }
+/// Refuses a line just above the rows that could be a title, or a header that they have a cell too many for.
+fn check_short_header(layout: &Layout) -> Result<()> {
+    let width = layout.columns.len();
+    let is_short = |above: &&Row| above.len() + 1 == width && !layout.sample[0].after_gap && layout.names.is_none();
+    let Some(above) = layout.above.as_ref().filter(is_short) else { return Ok(()) };
+    let (line, has_point) = (above.line, |row: &Row| row.cells().any(|cell| cell.contains(&b'.')));
+    require!(
+        width == 2,
+        "line {line}: it has {} names for {width} columns; name them all, or put a blank line under a title",
+        above.len()
+    );
+    require!(
+        layout.separator != Separator::Comma || layout.sample.iter().any(has_point),
+        "line {line}: {} heads one column, but the rows have two; if their commas mark decimals, use points",
+        quoted(above.cell(0))
+    );
     Ok(())
 }
 

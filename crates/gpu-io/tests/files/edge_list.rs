@@ -42,6 +42,7 @@ fn what_other_programs_write_is_read() {
         "# Nodes: 4 Edges: 4\n# FromNodeId\tToNodeId\n2\t0\n0\t1\n0 1\n10\t10\n",
         "2.0e+00 0.0e+00\n0.0e+00 1.0e+00\n0.0e+00 1.0e+00\n1.0e+01 1.0e+01\n",
         "2 0 {}\n0 1 {'colour': 'red, \"weight\": 3'}\n0 1 {}\n10 10 {}\n",
+        "2 0 {'a': 1, 'b': 2}\n0 1 {'a': 1, 'b': 2}\n0 1 {'a': 1, 'b': 2}\n10 10 {'a': 1, 'b': 2}\n",
         "Target,Source\n0,2\n1,0\n1,0\n10,10\n",
         ",0,1\n7,2,0\n8,0,1\n3,0,1\n4,10,10\n",
         "\"a\" \"b\"\n\"1\" 2 0\n\"2\" 0 1\n\"3\" 0 1\n\"4\" 10 10\n",
@@ -52,6 +53,7 @@ fn what_other_programs_write_is_read() {
     for text in [
         "2 0 {'weight': 0.5}\n0 1 {'x': [1, 2], 'weight': 2}\n0 1 {'weight': np.float64(-1.25)}\n10 10 {}\n",
         "2,0,{'weight': 0.5, 'x': 1}\n0,1,{'weight': 2}\n0,1,{'weight': -1.25}\n10,10,{}\n",
+        " a b weight c\n0 2 0 0.5 \"x, y\"\n1 0 1 2 \"x, y\"\n2 0 1 -1.25 \"x, y\"\n3 10 10 1 \"x, y\"\n",
         "# src dst weight\n2 0 0.5\n0 1\t2\n0 1 -1.25\n10 10 1\n",
         "Label,Weight,Source,Target\n\"a,\nb\",0.5,2,0\n,2,0,1\nc,\u{2212}1.25,0,1\nd,1,10,10\n",
     ] {
@@ -85,6 +87,7 @@ fn ids_are_renumbered_in_sorted_order() {
         assert_edges(&options, text, &[[2, 0], [0, 1]], None);
         assert_eq!(edges(&options, text).unwrap().names().unwrap(), names);
     }
+    assert_refused(edges(&options, "u v\nv w\n"), "line 1: \"v\" is a node further on");
     let unclear = "user,friend\nb,a\n";
     assert_refused(edges(&options, unclear), "line 1: its ids are in no other edge");
     assert_edges(&options.clone().header(true), unclear, &[[1, 0]], None);

@@ -30,6 +30,7 @@ fn types_shapes_and_missing_values_are_those_of_pandas() {
         ("0,1\n1,0\n", integers(&[2, 2], &[0, 1, 1, 0])),
         (",0\n0,5\n1,6\n", integers(&[2], &[5, 6])),
         (",a,b\nann,1,2\nbob,3,4\n", integers(&[2, 2], &[1, 2, 3, 4])),
+        (" a b\n0 1 2\n1 3 4\n2 5 6\n", integers(&[3, 2], &[1, 2, 3, 4, 5, 6])),
         ("a,b\nkg,m\n1,2\n3,4\n5,6\n", integers(&[3, 2], &[1, 2, 3, 4, 5, 6])),
         ("0,1,2\n0.5,1.0,2.0\n", reals(&[1, 3], &[0.5, 1.0, 2.0])),
         (",1\nNA,inf\n2,\n", reals(&[3, 2], &[f64::NAN, 1.0, f64::NAN, f64::INFINITY, 2.0, f64::NAN])),
@@ -68,6 +69,7 @@ fn a_mistake_is_named_with_its_line() {
         ("1;2,500\n3;4\n", "line 1: the comma in \"2,500\" could mark decimals or thousands"),
         ("1.234;2,5\n3;4\n", "line 1: \"2,5\" has a comma, but other numbers have a point"),
         ("height\n1,5\n2,25\n", "line 1: \"height\" heads one column"),
+        ("a b\n7 1 2\n4 3 4\n9 5 6\n", "line 1: it has 2 names for 3 columns"),
         ("# nothing\n", "no row of numbers"),
     ] {
         assert_refused(read(read_csv, text), cause);
