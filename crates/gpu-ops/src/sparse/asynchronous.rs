@@ -85,7 +85,8 @@ fn guarded_row_ids(indptr: &RawTensor, entries: usize) -> Result<RawTensor> {
     let (runtime, rows) = (indptr.runtime(), ids::rows_of(indptr)?);
     require!(rows > 0 || entries == 0, "`indptr` has no rows, and there are {entries} entries");
     let (row_ids, grid) = (indptr.new_uninitialized(U32, &[entries])?, Grid::covering(runtime, entries.max(rows + 1)));
-    let arguments = (indptr.contiguous()?, rows, entries, Out(&row_ids), CheckIndices("Csr::new_async's `indptr`"));
+    let check = CheckIndices("Csr::new_async, whose `indptr` must rise from 0 to the number of entries");
+    let arguments = (indptr.contiguous()?, rows, entries, Out(&row_ids), check);
     Launch::new(runtime, "guard_indptr", grid, arguments, |(indptr, rows, entries, row_ids, checker)| {
         let (own, at) = (global_id(), |position| indptr.load(position).cast::<i64>());
         when(own.le(rows), || {

@@ -47,7 +47,7 @@ impl<B: Backend, T: Float> Csr<B, T> {
     /// let sample = path.sample_blocks(&list(&[3])?, &[10, 5], &Generator::new(&device, 0)?)?;
     /// assert_eq!(sample.nodes.to_vec()?, [3, 2, 1]);
     ///
-    /// let mut h = Tensor::new(&device, &[1.0, 10.0, 100.0, 1000.0])?.index_select(0, &sample.nodes)?;
+    /// let mut h = Tensor::new(&device, &[1.0f32, 10.0, 100.0, 1000.0])?.index_select(0, &sample.nodes)?;
     /// for block in &sample.blocks {
     ///     h = (h.slice(0, ..block.rows())? + block.spmv(&h)?)?;
     /// }

@@ -56,10 +56,10 @@ fn lists(pattern: &Pattern) -> Result<Vec<RawTensor>> {
 /// assert_eq!(Csr::radius_graph(&positions, None, 1.5)?.col_indices()?.to_vec()?, [1, 0]);
 /// assert_eq!(Csr::knn_graph(&positions, None, 1)?.col_indices()?.to_vec()?, [1, 0, 1]);
 ///
-/// let cell = (Tensor::eye(&device, 3)? * 4.0)?;
+/// let cell = (Tensor::<_, f32>::eye(&device, 3)? * 4.0)?;
 /// let (graph, shifts) = Csr::periodic_radius_graph(&positions, None, &cell, 1.5)?;
 /// let [senders, receivers] = [graph.col_indices()?, graph.row_indices()?].map(|end| positions.index_select(0, &end));
-/// let vectors = ((senders? - receivers?)? + shifts.cast()?.matmul(&cell)?)?;
+/// let vectors = ((senders? - receivers?)? + shifts.cast::<f32>()?.matmul(&cell)?)?;
 /// assert_eq!(vectors.select(1, 0)?.to_vec()?, [1.0, -1.0, -1.0, 1.0]);
 /// # Ok::<(), gpu_ops::Error>(())
 /// ```
