@@ -14,15 +14,14 @@ from functools import partial
 from pathlib import Path
 
 import cub
+import models
 import torch  # type: ignore[import-not-found, unused-ignore]
-from timing import Call, median_ms
+from drawing import popular_nodes
+from timing import Peers, median_ms
 from torch import Tensor, rand, randint, randn
 from torch.nn import functional  # type: ignore[import-not-found, unused-ignore]
 from torch_geometric import nn as pyg_layers  # type: ignore[import-not-found, import-untyped, unused-ignore]
 from torch_geometric import utils as pyg  # type: ignore[import-not-found, import-untyped, unused-ignore]
-
-# A workload makes its inputs, and gives the call to time for each peer.
-Peers = dict[str, Call]
 
 LONG, SORTED = 2**28, 2**26
 ROWS, COLUMNS, SIDE = 65536, 4096, 16384
@@ -54,12 +53,6 @@ def sort() -> Peers:
         "PyTorch": lambda: torch.sort(keys, stable=True),
         "CUB": lambda: cub.run("sort", [keys, positions], (SORTED, torch.float32), (SORTED, torch.int32)),
     }
-
-
-def popular_nodes(count: int, nodes: int) -> Tensor:
-    """Draws nodes as floor(nodes * u²), and shuffles their ids."""
-    ranks = rand(count, dtype=torch.float64).square().mul(nodes).long()
-    return torch.randperm(nodes)[ranks]
 
 
 def segment_sum() -> Peers:
@@ -219,11 +212,12 @@ WORKLOADS: dict[str, Callable[[], Peers]] = {
     "small_ops_replay": small_ops_replay,
     "gcn_epoch_small": lambda: gcn_epoch(2708, 13264, inputs=1433, hidden=16, classes=7),
     "gcn_epoch_large": lambda: gcn_epoch(NODES, EDGES, inputs=128, hidden=128, classes=40),
+    **models.WORKLOADS,
 }
 
 
-def time_peers(workload: str) -> dict[str, float]:
-    """Starts from PyTorch's default settings, whatever the last workload made of them."""
+def time_peers(workload: str) -> tuple[dict[str, float], dict[str, int]]:
+    """Each peer's time, and its peak in MiB above what was held before. It starts from PyTorch's default settings."""
     torch.manual_seed(0)
     torch.use_deterministic_algorithms(False)
     torch.set_float32_matmul_precision("highest")
@@ -232,16 +226,22 @@ def time_peers(workload: str) -> dict[str, float]:
     with torch.device("cuda"):
         peers = WORKLOADS[workload]()
     time.sleep(SETTLING_SECONDS)
-    times = {}
+    times, peaks = {}, {}
     for peer, call in peers.items():
         times[peer] = median_ms(call)
-        print(f"{workload:26} {peer:20} {times[peer]:9.4f} ms", flush=True)
-    return times
+        # A replay allocates nothing, so its memory cannot be told.
+        if "replayed" not in peer:
+            torch.cuda.reset_peak_memory_stats()
+            held = torch.cuda.memory_allocated()
+            call()
+            peaks[peer] = (torch.cuda.max_memory_allocated() - held) >> 20
+        print(f"{workload:26} {peer:22} {times[peer]:9.4f} ms {peaks.get(peer, '-'):>6} MiB", flush=True)
+    return times, peaks
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path, help='the medians, as {"device": name, "ms": {workload: {peer: ms}}}')
+    parser.add_argument("out", type=Path, help='as {"device": name, "ms": {workload: {peer: ms}}, "peak_mb": ...}')
     parser.add_argument("workloads", nargs="*", help="the workloads to time; all if none is named")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.workloads if name not in WORKLOADS]:
@@ -249,14 +249,15 @@ def main() -> int:
     if not torch.cuda.is_available():
         parser.error("PyTorch finds no CUDA device")
 
-    chosen, times = arguments.workloads or WORKLOADS, {}
+    chosen, times, peaks = arguments.workloads or WORKLOADS, {}, {}
     for workload in chosen:
         try:
-            times[workload] = time_peers(workload)
+            times[workload], peaks[workload] = time_peers(workload)
         except (RuntimeError, OSError, subprocess.CalledProcessError) as error:
             print(f"{workload:26} FAILED: {error}", flush=True)
         # After each workload, so that an interrupted run keeps what it has.
-        arguments.out.write_text(json.dumps({"device": torch.cuda.get_device_name(), "ms": times}, indent=2) + "\n")
+        report = {"device": torch.cuda.get_device_name(), "ms": times, "peak_mb": peaks}
+        arguments.out.write_text(json.dumps(report, indent=2) + "\n")
     return 0 if all(workload in times for workload in chosen) else 1
 
 

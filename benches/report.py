@@ -3,7 +3,7 @@
 import argparse
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +11,7 @@ import chart
 
 ROOT = Path(__file__).resolve().parent.parent
 BACKENDS = {"cuda": "CUDA", "vulkan": "Vulkan"}
+COLUMNS = ["workload", "work", "peer", "its time", "CUDA", "speed-up", "Vulkan", "speed-up"]
 
 # The scoreboard: each workload, with what it does.
 GROUPS = {
@@ -69,14 +70,27 @@ GROUPS = {
         "gcn_epoch_large": "one step on the graph, layers of 128, 128 and 40",
     },
 }
+# Whole models, whose memory is reported too.
+MODELS = {
+    "gcn_cora": "two GCN layers with batch norm at Cora's sizes, replayed",
+    "sage_arxiv": "three SAGE layers of 256, on 2.3 million edges",
+    "gatv2_arxiv": "the same with GATv2, 4 heads of 64",
+    "transformer_conv_arxiv": "the same with TransformerConv",
+    "gated_arxiv": "the same with ResGatedGraphConv of 128",
+    "gine_molecules": "five GINE layers on a new batch of 256 graphs",
+    "sage_sampled": "three hops sampled from 124 million edges, and SAGE",
+    "forces": "a potential like SchNet, trained on forces",
+    "layer_norm_both": "layer norm of [65536, 1024] in bf16, and its gradients",
+}
 # The README's rows.
 HEADLINES = {
+    "gatv2_arxiv": "a training step of GATv2, 2.3 million edges",
+    "sage_sampled": "a step of GraphSAGE, with its sampling",
+    "forces": "a step of a potential on forces",
     "add": "elementwise add, at the memory limit",
     "matmul_f32": "f32 matmul, 4096³",
     "matmul_bf16": "bf16 matmul, 4096³ (no tensor cores on Vulkan)",
     "spmm": "SpMM, 128 columns",
-    "gat": "graph attention",
-    "gcn_epoch_large": "a GCN's training step, 16 million edges",
     "topk": "top-k",
     "sort": "sort",
 }
@@ -100,19 +114,20 @@ class Times:
 
     device: str
     ms: dict[str, dict[str, float]]
+    peak_mb: dict[str, dict[str, float]]
 
 
 def read_times(path: Path) -> Times:
     try:
         report = json.loads(path.read_bytes())
-        times = Times(report["device"], report["ms"])
+        times = Times(report["device"], report["ms"], report["peak_mb"])
         if all(ms > 0 for row in times.ms.values() for ms in row.values()):
             return times
     except (OSError, ValueError) as error:
         raise SystemExit(f"cannot read {path}: {error}") from None
     except (KeyError, TypeError, AttributeError):
         pass
-    raise SystemExit(f'{path} is not {{"device": name, "ms": {{workload: {{name: milliseconds above 0}}}}}}')
+    raise SystemExit(f'{path} is not {{"device": name, "ms": {{workload: {{name: time above 0}}}}, "peak_mb": ...}}')
 
 
 def join(ours: Times, peers: Times) -> dict[str, Row]:
@@ -120,7 +135,7 @@ def join(ours: Times, peers: Times) -> dict[str, Row]:
     if ours.device != peers.device:
         raise SystemExit(f"our times are from {ours.device}, and the peers' from {peers.device}")
     rows = {}
-    for name in (name for workloads in GROUPS.values() for name in workloads):
+    for name in (name for workloads in [MODELS, *GROUPS.values()] for name in workloads):
         own, others = ours.ms.get(name, {}), peers.ms.get(name, {})
         if not own.keys() >= BACKENDS.keys():
             raise SystemExit(f"the scoreboard's file lacks the time of {name} on {' or '.join(BACKENDS)}")
@@ -136,15 +151,24 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
 
 
-def scoreboard_table(rows: dict[str, Row]) -> str:
-    def cells(name: str, work: str) -> Iterator[str]:
-        row = rows[name]
-        yield from (name, work, row.peer, f"{row.peer_ms:.3f}")
-        for backend, speed_up in row.speed_ups().items():
-            yield from (f"{row.ours[backend]:.3f}", chart.figure(speed_up))
+def timings(rows: dict[str, Row], name: str, work: str) -> list[str]:
+    row = rows[name]
+    cells = [name, work, row.peer, f"{row.peer_ms:.3f}"]
+    for backend, speed_up in row.speed_ups().items():
+        cells += [f"{row.ours[backend]:.3f}", chart.figure(speed_up)]
+    return cells
 
-    header = ["workload", "work", "peer", "its time", "CUDA", "speed-up", "Vulkan", "speed-up"]
-    return table(header, (list(cells(name, work)) for works in GROUPS.values() for name, work in works.items()))
+
+def scoreboard_table(rows: dict[str, Row]) -> str:
+    return table(COLUMNS, (timings(rows, name, work) for works in GROUPS.values() for name, work in works.items()))
+
+
+def model_table(rows: dict[str, Row], ours: Times, peers: Times) -> str:
+    def memory(name: str) -> list[str]:
+        return [f"{max(ours.peak_mb[name].values()):.0f}", f"{min(peers.peak_mb[name].values()):.0f}"]
+
+    header = [*COLUMNS, "our MiB", "the leanest peer's"]
+    return table(header, (timings(rows, name, work) + memory(name) for name, work in MODELS.items()))
 
 
 def headline_table(rows: dict[str, Row]) -> str:
@@ -179,16 +203,19 @@ def main() -> None:
     parser.add_argument("ours", type=Path, help="what a whole run of scoreboard wrote")
     parser.add_argument("peers", type=Path, help="what a whole run of peers.py wrote, on the same card")
     arguments = parser.parse_args()
-    ours = read_times(arguments.ours)
-    rows = join(ours, read_times(arguments.peers))
+    ours, peers = read_times(arguments.ours), read_times(arguments.peers)
+    rows = join(ours, peers)
 
-    groups = {heading: {name: rows[name].speed_ups() for name in names} for heading, names in GROUPS.items()}
+    drawn = {"Whole models": MODELS} | GROUPS
+    groups = {heading: {name: rows[name].speed_ups() for name in names} for heading, names in drawn.items()}
     title = f"Speed-up over the fastest of PyTorch, torch.compile, PyG and CUB ({ours.device}, log scale)"
     readme, page = ROOT / "README.md", ROOT / "docs/performance.md"
     # All are made before any is written.
     files = {
         readme: with_sections(readme, headlines=headline_table(rows)),
-        page: with_sections(page, scoreboard=scoreboard_table(rows), shaders=shader_table(ours)),
+        page: with_sections(
+            page, models=model_table(rows, ours, peers), scoreboard=scoreboard_table(rows), shaders=shader_table(ours)
+        ),
         ROOT / "docs/scoreboard.svg": chart.draw(title, groups),
     }
     for path, text in files.items():

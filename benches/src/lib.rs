@@ -22,15 +22,16 @@ pub struct Workload {
 }
 
 /// A workload whose inputs are ready.
-pub struct Job(Box<dyn Fn(bool) -> Result<()>>);
+pub struct Job {
+    call: Box<dyn Fn(bool) -> Result<()>>,
+    /// What its recording holds, which a call uses though it allocates nothing.
+    pub recorded_bytes: u64,
+}
 
 impl Job {
     /// `call` is what is timed. `check` holds its result against f64 on the host.
     fn new<R>(call: impl Fn() -> gpu_core::Result<R> + 'static, check: impl Fn(R) -> Result<()> + 'static) -> Self {
-        Self(Box::new(move |checked| {
-            let result = call()?;
-            if checked { check(result) } else { Ok(()) }
-        }))
+        Self::stateful(call, move |call| check(call()?))
     }
 
     /// For a call that changes its own inputs. `check` looks at them, makes the call that it is given, and looks again.
@@ -38,17 +39,18 @@ impl Job {
         call: impl Fn() -> gpu_core::Result<R> + 'static,
         check: impl Fn(&dyn Fn() -> gpu_core::Result<R>) -> Result<()> + 'static,
     ) -> Self {
-        Self(Box::new(move |checked| if checked { check(&call) } else { Ok(call().map(drop)?) }))
+        let call = Box::new(move |checked| if checked { check(&call) } else { Ok(call().map(drop)?) });
+        Self { call, recorded_bytes: 0 }
     }
 
     /// Queues one call.
     pub fn run(&self) -> Result<()> {
-        (self.0)(false)
+        (self.call)(false)
     }
 
     /// Makes one call, and checks its result.
     pub fn check(&self) -> Result<()> {
-        (self.0)(true)
+        (self.call)(true)
     }
 }
 

@@ -20,7 +20,7 @@ const TIMED_CALLS: usize = 15;
 /// Times the workloads, each after a check of its result.
 #[derive(Parser)]
 struct Options {
-    /// Where the medians go, as {"device": name, "ms": {workload: {backend: milliseconds}}}.
+    /// Where the figures go, as {"device": name, "ms": {workload: {backend: median}}, "peak_mb": the same in MiB}.
     out: PathBuf,
     /// The workloads to time; all if none is named, nor a product.
     workloads: Vec<String>,
@@ -62,7 +62,7 @@ fn main() -> Result<ExitCode> {
     }
     let all = options.workloads.is_empty() && options.product.is_empty();
     let chosen = |name: &str| all || options.workloads.iter().any(|given| given == name);
-    let (mut report, mut failed) = (json!({ "device": null, "ms": {} }), false);
+    let (mut report, mut failed) = (json!({ "device": null, "ms": {}, "peak_mb": {} }), false);
     for backend in &options.backend {
         let bench = match Auto::open_backend(backend, 0) {
             Err(error) if error.kind() == ErrorKind::Unavailable => {
@@ -77,11 +77,12 @@ fn main() -> Result<ExitCode> {
         for (name, job) in rows.chain(options.product.iter().map(|shape| (shape.name(), shape.prepare(&bench)))) {
             for variant in [&Variant::default()].into_iter().chain(&options.variant) {
                 let job = job.as_ref().map_err(|error| anyhow::anyhow!("{error:#}"));
-                match job.and_then(|job| median_ms(&bench, job, &variant.knobs)) {
-                    Ok(ms) => {
-                        println!("{name:26} {backend:9} {ms:9.4} ms {}", variant.text);
+                match job.and_then(|job| measure(&bench, job, &variant.knobs)) {
+                    Ok((ms, peak_mb)) => {
+                        println!("{name:26} {backend:9} {ms:9.4} ms {peak_mb:6} MiB {}", variant.text);
                         if variant.knobs.is_empty() {
                             report["ms"][name][backend] = json!(ms);
+                            report["peak_mb"][name][backend] = json!(peak_mb);
                         }
                     }
                     Err(error) => {
@@ -114,18 +115,22 @@ fn raise_clocks(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-/// Calls are queued back to back between timestamps, so the host's time counts only where it is the bottleneck.
-fn median_ms(bench: &Bench, job: &Job, knobs: &[(String, usize)]) -> Result<f64> {
+/// Calls are queued back to back between timestamps, so the host's time counts only where it is the bottleneck. It
+/// gives their median time, and their peak of memory above what was held before, in MiB.
+fn measure(bench: &Bench, job: &Job, knobs: &[(String, usize)]) -> Result<(f64, u64)> {
     if let [(name, value), rest @ ..] = knobs {
-        return with_knob(name, *value, || median_ms(bench, job, rest));
+        return with_knob(name, *value, || measure(bench, job, rest));
     }
     job.check()?;
     raise_clocks(bench)?;
+    bench.device.reset_peak_memory();
+    let held = bench.device.memory_usage().used;
     let timed_call = |_| Ok(job.run().map(|()| bench.device.timestamp())??);
     let marks: Vec<_> = (0..UNTIMED_CALLS + TIMED_CALLS).map(timed_call).collect::<Result<_>>()?;
     let mut times: Vec<_> =
         marks[UNTIMED_CALLS - 1..].windows(2).map(|pair| pair[1].since(&pair[0])).collect::<Result<_, _>>()?;
     bench.device.wait()?;
     times.sort();
-    Ok(times[TIMED_CALLS / 2].as_secs_f64() * 1e3)
+    let peak = bench.device.memory_usage().peak - held + job.recorded_bytes;
+    Ok((times[TIMED_CALLS / 2].as_secs_f64() * 1e3, peak >> 20))
 }

@@ -21,6 +21,8 @@ pub fn described(op: &Op) -> String {
 /// The pages whose examples are tests.
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/autodiff.md")]
+#[doc = include_str!("../../docs/layers.md")]
 #[doc = include_str!("../../docs/custom-ops.md")]
 #[doc = include_str!("../../docs/ops/messages.md")]
 #[doc = include_str!("../../docs/wgsl.md")]

@@ -11,6 +11,7 @@ mod dense;
 mod elementwise;
 mod gcn;
 mod index;
+mod models;
 mod reduce;
 mod shaders;
 mod shapes;
@@ -33,6 +34,7 @@ pub fn all() -> impl Iterator<Item = &'static Workload> {
         sparse::WORKLOADS,
         small_ops::WORKLOADS,
         gcn::WORKLOADS,
+        models::WORKLOADS,
         shaders::WORKLOADS,
     ];
     families.iter().copied().flatten()

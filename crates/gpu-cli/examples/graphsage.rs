@@ -3,6 +3,7 @@
 //! `cargo run --release --example graphsage`
 
 use gpu_auto::Auto;
+use gpu_nn::SageConv;
 use gpu_ops::prelude::*;
 
 const CLASSES: usize = 4;
@@ -28,58 +29,53 @@ fn communities<B: Backend>(device: &Device<B>, nodes: usize) -> Result<(Graph<B>
     Ok((Csr::from_edges(&src, &dst, nodes)?, features, labels))
 }
 
-/// Some of the edges into the targets, and the nodes that a layer reads for them: the targets, then the senders.
-fn sample<B: Backend>(graph: &Graph<B>, targets: &Ids<B>, random: &Generator<B>) -> Result<(Graph<B>, Ids<B>)> {
-    let (edges, _) = graph.sample_neighbors(targets, FANOUT, random)?;
-    let (edges, senders) = edges.compact_columns()?;
-    Ok((edges, Tensor::concat(&[targets, &senders], 0)?))
+model! {
+    struct Sage<B: Backend> {
+        first: SageConv<B>,
+        second: SageConv<B>,
+    }
 }
 
-/// Each target's own features, beside the mean of its senders'.
-fn aggregate<B: Backend>(edges: &Graph<B>, x: &Floats<B>) -> Result<Floats<B>> {
-    let (own, senders) = (x.slice(0, ..edges.rows())?, x.slice(0, edges.rows()..)?);
-    Tensor::concat(&[own, edges.spmm_reduce(&senders, Reduce::Mean)?], 1)
-}
-
-fn aggregate_backward<B: Backend>(edges: &Graph<B>, x: &Floats<B>, grad: &Floats<B>) -> Result<Floats<B>> {
-    let (by_own, by_mean) = (grad.slice(1, ..x.shape()[1])?, grad.slice(1, x.shape()[1]..)?);
-    Tensor::concat(&[by_own, edges.spmm_backward(&x.slice(0, edges.rows()..)?, &by_mean, Reduce::Mean)?], 0)
+impl<B: Backend> Sage<B> {
+    /// The logits of some nodes, from a sample of their neighbours and of those nodes' neighbours.
+    fn forward(
+        &self,
+        graph: &Graph<B>,
+        features: &Floats<B>,
+        seeds: &Ids<B>,
+        random: &Generator<B>,
+    ) -> Result<Floats<B>> {
+        let sample = graph.sample_blocks(seeds, &[FANOUT, FANOUT], random)?;
+        // A block's receivers are the first of its senders.
+        let layer = |conv: &SageConv<B>, block: &Graph<B>, h: Floats<B>| {
+            conv.forward(block, (&h, &h.slice(0, ..block.rows())?))
+        };
+        let hidden = layer(&self.first, &sample.blocks[0], features.index_select(0, &sample.nodes)?)?.relu()?;
+        layer(&self.second, &sample.blocks[1], hidden)
+    }
 }
 
 /// Trains on one half of the nodes, and gives the accuracy on the other.
 fn train<B: Backend>(device: &Device<B>, nodes: usize, epochs: usize) -> Result<f32> {
     let ((graph, features, labels), random) = (communities(device, nodes)?, Generator::new(device, 1)?);
-    let weights = |rows: usize, cols: usize| random.normal::<f32>(&[rows, cols])? / (rows as f32).sqrt();
-    let (w1, w2) = (weights(2 * CLASSES, HIDDEN)?, weights(2 * HIDDEN, CLASSES)?);
-    let adam = Optimizer::adam(&[&w1, &w2], 0.05, Adam::default())?;
-
-    // The logits of a batch, and a way from their gradient to those of the weights.
-    let forward = |batch: &Ids<B>| -> Result<_> {
-        let (near, one_hop) = sample(&graph, batch, &random)?;
-        let (far, two_hops) = sample(&graph, &one_hop, &random)?;
-        let first = aggregate(&far, &features.index_select(0, &two_hops)?)?;
-        let hidden = first.matmul(&w1)?.relu()?;
-        let second = aggregate(&near, &hidden)?;
-        let (logits, back) = (second.matmul(&w2)?, w2.t()?);
-        Ok((logits, move |by_logits: Floats<B>| -> Result<_> {
-            let by_sums = aggregate_backward(&near, &hidden, &by_logits.matmul(&back)?)?.relu_backward(&hidden)?;
-            Ok([first.t()?.matmul(&by_sums)?, second.t()?.matmul(&by_logits)?])
-        }))
-    };
+    let model =
+        Sage { first: SageConv::new(&random, CLASSES, HIDDEN)?, second: SageConv::new(&random, HIDDEN, CLASSES)? };
+    let adam = Optimizer::adam(&model, 0.05, Adam::default())?;
 
     let known = nodes / 2;
     for epoch in 0..epochs {
-        let (order, mut losses) = (random.randperm(known)?, Vec::new());
-        for start in (0..known).step_by(BATCH) {
-            let batch = order.slice(0, start..known.min(start + BATCH))?;
-            let (logits, backward) = forward(&batch)?;
-            let (loss, by_logits) = value_and_grad(&logits, |x| x.cross_entropy(&labels.index_select(0, &batch)?))?;
-            adam.step(&backward(by_logits)?)?;
+        let mut losses = Vec::new();
+        for batch in random.randperm(known)?.split(BATCH, 0)? {
+            let classes = labels.index_select(0, &batch)?;
+            let (loss, grads) = value_and_grad(&model, |model| {
+                model.forward(&graph, &features, &batch, &random)?.cross_entropy(&classes)
+            })?;
+            adam.step(&grads)?;
             losses.push(loss);
         }
         println!("epoch {epoch}: loss {:.4}", Tensor::stack(&losses, 0)?.mean(..)?.item()?);
     }
-    let (logits, _) = forward(&Tensor::arange(device, nodes)?.slice(0, known..)?)?;
+    let logits = model.forward(&graph, &features, &Tensor::arange(device, nodes)?.slice(0, known..)?, &random)?;
     logits.argmax(1)?.eq(labels.slice(0, known..)?)?.cast::<f32>()?.mean(..)?.item()
 }
 

@@ -3,6 +3,7 @@
 //! `cargo run --release --example mlp`
 
 use gpu_auto::Auto;
+use gpu_nn::{Activation, Mlp};
 use gpu_ops::prelude::*;
 
 const RINGS: usize = 3;
@@ -23,22 +24,14 @@ fn sample<B: Backend>(generator: &Generator<B>, count: usize) -> Result<(Tensor<
 /// Trains for some rounds of 50 steps, and gives the accuracy on points that it has never seen.
 fn train<B: Backend>(device: &Device<B>, rounds: usize) -> Result<f32> {
     let generator = Generator::new(device, 0)?;
-    let weights = |rows: usize, cols: usize| generator.normal::<f32>(&[rows, cols])? / (rows as f32).sqrt();
-    let (w1, b1) = (weights(2, HIDDEN)?, Tensor::<_, f32>::zeros(device, &[HIDDEN])?);
-    let (w2, b2) = (weights(HIDDEN, RINGS)?, Tensor::<_, f32>::zeros(device, &[RINGS])?);
-    let adam = Optimizer::adam(&[&w1, &b1, &w2, &b2], 0.03, Adam::default())?;
-    let forward = |x: &Tensor<B, f32>| -> Result<_> {
-        let hidden = x.matmul_map(&w1, &b1, |sum, bias| (sum + bias).relu())?;
-        Ok(((hidden.matmul(&w2) + &b2)?, hidden))
-    };
+    let model = Mlp::new(&generator, &[2, HIDDEN, RINGS], Activation::Relu)?;
+    let adam = Optimizer::adam(&model, 0.03, Adam::default())?;
 
     // The generator's and Adam's state are on the device, so each replay draws a new batch and takes the next step.
     let (step, loss) = device.record(|| {
         let (x, labels) = sample(&generator, BATCH)?;
-        let (logits, hidden) = forward(&x)?;
-        let (loss, by_logits) = value_and_grad(&logits, |logits| logits.cross_entropy(&labels))?;
-        let by_sums = by_logits.matmul(&w2.t()?)?.relu_backward(&hidden)?;
-        adam.step(&[x.t()?.matmul(&by_sums)?, by_sums.sum(0)?, hidden.t()?.matmul(&by_logits)?, by_logits.sum(0)?])?;
+        let (loss, grads) = value_and_grad(&model, |model| model.forward(&x)?.cross_entropy(&labels))?;
+        adam.step(&grads)?;
         Ok(loss)
     })?;
     for _ in 0..rounds {
@@ -47,8 +40,7 @@ fn train<B: Backend>(device: &Device<B>, rounds: usize) -> Result<f32> {
     }
 
     let (x, labels) = sample(&generator, 1000)?;
-    let (logits, _) = forward(&x)?;
-    logits.argmax(1)?.eq(&labels)?.cast::<f32>()?.mean(..)?.item()
+    model.forward(&x)?.argmax(1)?.eq(&labels)?.cast::<f32>()?.mean(..)?.item()
 }
 
 fn main() -> Result<()> {

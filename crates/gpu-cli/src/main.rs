@@ -35,6 +35,12 @@ enum Command {
     Gcn(train::Arguments),
     /// Train a graph attention network to classify nodes
     Gat(train::Arguments),
+    /// Train GraphSAGE to classify nodes
+    Sage(train::Arguments),
+    /// Train GATv2 to classify nodes
+    Gatv2(train::Arguments),
+    /// Train a graph transformer to classify nodes
+    Transformer(train::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -49,8 +55,11 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::run(&arguments),
         Command::Eval(arguments) => wgsl::eval(&arguments),
         Command::Shader(arguments) => wgsl::shader(&arguments),
-        Command::Gcn(arguments) => train::run::<train::Gcn<_>>(&arguments, out),
-        Command::Gat(arguments) => train::run::<train::Gat<_>>(&arguments, out),
+        Command::Gcn(arguments) => train::run(train::Kind::Gcn, &arguments, out),
+        Command::Gat(arguments) => train::run(train::Kind::Gat, &arguments, out),
+        Command::Sage(arguments) => train::run(train::Kind::Sage, &arguments, out),
+        Command::Gatv2(arguments) => train::run(train::Kind::Gatv2, &arguments, out),
+        Command::Transformer(arguments) => train::run(train::Kind::Transformer, &arguments, out),
     };
     match result {
         Err(error) if !is_closed_pipe(&error) => {

@@ -352,3 +352,16 @@ fn a_dump_that_runs_out_of_room_leaves_no_part_of_a_file() {
     assert!(String::from_utf8_lossy(&output.stderr).contains("too large"), "{output:?}");
     assert_eq!(fs::read_dir(folder.path("code")).unwrap().count(), 0);
 }
+
+#[test]
+fn vjp_gives_the_gradient_by_each_float_input() {
+    let folder = Folder::new();
+    folder.npy("seed.npy", &[2], &[1.0f32, 100.0]);
+    folder.stdout("run spmv csr=m.mtx x=v.npy --vjp seed.npy --backend cpu --output gradients.safetensors");
+    let gradients = gpu_io::read_safetensors(folder.path("gradients.safetensors")).unwrap();
+    let want = [("values".into(), vector(&[2000.0f64, 30.0, 10.0])), ("x".into(), vector(&[1.0f64, 300.0, 2.0]))];
+    assert_eq!(gradients, want.into());
+
+    folder.assert_refused("exp x=v.npy --vjp seed.npy --backend cpu --output out.npy", "shape [2]");
+    folder.assert_refused("argmax x=v.npy --vjp seed.npy --backend cpu --output out.npy", "result of floats");
+}

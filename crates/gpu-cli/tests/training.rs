@@ -189,3 +189,49 @@ fn a_faulty_folder_is_refused_with_its_file_and_cause() {
     refused(|rings| rings.list("val.npy", &[-1]), "val.npy", "node -1");
     refused(|rings| rings.list::<i64>("test.npy", &[]), "test.npy", "no node");
 }
+
+#[test]
+fn each_model_learns_in_both_forms() {
+    let rings = Rings::new();
+    for model in ["gcn", "sage", "gat --heads 2", "gatv2 --heads 2", "transformer --heads 2"] {
+        for form in ["--layers 3", "--residual"] {
+            let line = format!("{model} . {form} --undirected --hidden 8 --dropout 0 --lr 0.05 --epochs 25");
+            assert!(rings.train(&line).0 < 0.1, "{line}");
+        }
+    }
+}
+
+#[test]
+fn saved_weights_predict_the_same() {
+    let rings = Rings::new();
+    let trained = rings.train("sage . --epochs 20 --save model.safetensors --predictions trained.npy");
+    assert_eq!(rings.train("sage . --epochs 0 --seed 5 --load model.safetensors --predictions loaded.npy"), trained);
+    let [trained, loaded] =
+        ["trained.npy", "loaded.npy"].map(|name| gpu_io::read_npy(rings.0.path().join(name)).unwrap());
+    assert_eq!((trained.shape(), trained.bytes()), (&[NODES, 2][..], loaded.bytes()));
+    let last = &loaded.to_vec::<f32>().unwrap()[2 * NODES - 2..];
+    assert!(last[1] > 0.5 && (last[0] + last[1] - 1.0).abs() < 1e-6, "{last:?}");
+
+    for (line, cause) in [
+        ("gcn . --load model.safetensors", "the file lacks"),
+        ("sage . --hidden 8 --load model.safetensors", "[8, 2]"),
+        ("sage . --save absent/model.safetensors", "a folder that exists"),
+        ("sage . --predictions p.csv", ".npy"),
+        ("sage . --heads 2", "no --heads"),
+        ("gat . --hidden 10 --heads 4", "multiple"),
+        ("gcn . --dropout 1", "below 1"),
+    ] {
+        let output = rings.run(line);
+        let message = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.code() == Some(1) && message.contains(cause), "{line}: {message}");
+    }
+}
+
+#[test]
+fn the_auc_counts_a_tie_as_half() {
+    // Without edges, the nodes 0 and 1 score alike, and between the nodes 6 and 7: three and a half pairs of four.
+    let rings = Rings::new();
+    rings.matrix("graph.mtx", NODES, []);
+    let text = String::from_utf8(rings.run("gcn . --epochs 60").stdout).unwrap();
+    assert_eq!(text.lines().nth_back(1), Some("test AUC 0.8750"), "{text}");
+}

@@ -111,6 +111,9 @@ pub use crate::train::{Adam, CrossEntropy, Losses, Optimizer, Schedule, Sgd};
 ///
 /// Its [`Result`] defaults to this library's error, and still takes any other.
 pub mod prelude {
+    // Its methods stay in scope where a layer takes its name.
+    #[doc(hidden)]
+    pub use crate::Dropout as _;
     #[doc(no_inline)]
     pub use crate::{
         Adam, Arithmetic, Backend, BoolReductions, Comparisons, CrossEntropy, Csr, DType, Device, Distances, Dropout,

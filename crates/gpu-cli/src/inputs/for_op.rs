@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
-use gpu_io::{Archive, Array};
+use gpu_io::{Archive, Array, TextOptions};
 use gpu_ops::registry::Op;
 
 use super::entry_order::{EntryOrder, is_input_per_entry, is_output_per_entry};
@@ -100,6 +100,23 @@ impl OpInputs {
     /// A result, with any rows for the entries of `csr=` in the file's order.
     pub fn result(&self, op: &Op, array: Array) -> Result<Array> {
         if is_output_per_entry(op) { self.order.to_file("the result", array) } else { Ok(array) }
+    }
+
+    /// The gradient by a result, from a file of one array, in the order that the op has.
+    pub fn cotangent(&self, op: &Op, file: &str) -> Result<Array> {
+        let (Dense::Typed(array) | Dense::Table(array)) = Location::parse(file).read_dense(&TextOptions::new())? else {
+            bail!("--vjp takes a dense array, and {file} is a sparse matrix")
+        };
+        if is_output_per_entry(op) { self.order.to_rows("--vjp", array) } else { Ok(array) }
+    }
+
+    /// The gradient by an input, in that input's order.
+    pub fn gradient(&self, op: &Op, name: &str, array: Array) -> Result<Array> {
+        if is_input_per_entry(op, name) {
+            self.order.to_file(&format!("the gradient by {name}"), array)
+        } else {
+            Ok(array)
+        }
     }
 
     /// Writes the ids of a renumbered graph.

@@ -37,7 +37,7 @@ pub fn generate<B: Backend>(device: &Device<B>) -> Result<Dataset<B>> {
     let counts = Csr::from_coo(&papers, &words, &Tensor::full(device, words.shape(), 1.0)?, NODES, WORDS)?;
     Ok(Dataset {
         graph: Csr::from_edges(&src, &dst, NODES)?,
-        features: Features::sparse(counts)?,
+        features: Features::Sparse(counts),
         classes: COMMUNITIES as usize,
         train: Split::new(&nodes.slice(0, TRAIN)?, &labels)?,
         validation: None,

@@ -148,8 +148,8 @@ fn upload_features<B: Backend>(device: &Device<B>, features: Dense, nodes: usize
     );
     ensure!(shape[1] <= MAX_FEATURES, "there are {} features, and the limit is {MAX_FEATURES}", shape[1]);
     Ok(match features {
-        Dense::Typed(array) | Dense::Table(array) => Features::dense(&upload_finite(device, array.reshape(&shape)?)?)?,
-        Dense::Matrix(matrix) => Features::sparse(upload_matrix(device, &matrix.entries)?)?,
+        Dense::Typed(array) | Dense::Table(array) => Features::Dense(upload_finite(device, array.reshape(&shape)?)?),
+        Dense::Matrix(matrix) => Features::Sparse(upload_matrix(device, &matrix.entries)?),
     })
 }
 

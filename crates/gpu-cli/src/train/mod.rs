@@ -1,29 +1,29 @@
-//! `gpuops gcn` and `gpuops gat`: classifying the nodes of a graph, with the public API alone and on any backend.
+//! `gpuops gcn` and its kin: classifying the nodes of a graph, with the public API alone and on any backend.
 
 mod communities;
+mod conv;
 mod dataset;
+mod epochs;
 mod folder;
-mod gat;
-mod gcn;
+mod network;
 mod parts;
+mod recipe;
 mod targets;
 
 use std::io::Write;
-use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::path::{Path, PathBuf};
 
-use gpu_auto::Auto;
+use anyhow::ensure;
+use gpu_io::Array;
+use gpu_nn::Mode;
 use gpu_ops::prelude::*;
-use indicatif::{ProgressBar, ProgressStyle};
 
+pub use self::conv::Kind;
 use self::dataset::Dataset;
-pub use self::gat::Gat;
-pub use self::gcn::Gcn;
+use self::network::{Network, Plain, Residual};
+use self::recipe::Recipe;
 use crate::backend::BackendFlags;
-
-/// How often the progress bar waits for the device and shows its loss.
-const REFRESH: Duration = Duration::from_millis(100);
-const WEIGHT_DECAY: f64 = 5e-4;
+use crate::format::Format;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -35,13 +35,24 @@ pub struct Arguments {
     #[command(flatten)]
     data: folder::DataFlags,
 
+    #[command(flatten)]
+    recipe: recipe::Flags,
+
     /// The seed of the first weights and of dropout
     #[arg(long, default_value_t = 0, value_name = "N")]
     seed: u64,
 
-    /// The number of passes over the whole graph
-    #[arg(long, default_value_t = 200, value_name = "N")]
-    epochs: u32,
+    /// Start from the weights in this .safetensors file; with --epochs 0, only predict
+    #[arg(long, value_name = "FILE")]
+    load: Option<PathBuf>,
+
+    /// Write the trained weights to this .safetensors file
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+
+    /// Write each node's probability of each class to this .npy file
+    #[arg(long, value_name = "FILE")]
+    predictions: Option<PathBuf>,
 
     #[command(flatten)]
     backend: BackendFlags,
@@ -49,145 +60,66 @@ pub struct Arguments {
 
 type Floats<B> = Tensor<B, f32>;
 
-/// Takes the gradient by a forward pass's logits, and gives the gradient by each parameter.
-type Backward<'a, B> = Box<dyn FnOnce(&Floats<B>) -> Result<Vec<Floats<B>>> + 'a>;
+pub fn run(kind: Kind, arguments: &Arguments, out: &mut impl Write) -> anyhow::Result<()> {
+    let recipe = Recipe::new(kind, &arguments.recipe)?;
+    // A mistake in these must not cost a whole training.
+    require_destination("--save", arguments.save.as_deref(), Format::Safetensors, "safetensors")?;
+    require_destination("--predictions", arguments.predictions.as_deref(), Format::Npy, "npy")?;
 
-/// A network that scores each class for each node.
-pub trait Model<B: Backend>: Sized {
-    const DROPOUT: f64;
+    let device = arguments.backend.open()?;
+    let mut data = match &arguments.folder {
+        Some(path) => folder::read(&device, path, &arguments.data)?,
+        None => communities::generate(&device)?,
+    };
+    writeln!(out, "{data}\ndevice: {} ({})", device.info().name, device.info().backend)?;
+    data.graph = kind.prepare(&data.graph)?;
 
-    fn new(data: &Dataset<B>, generator: &Generator<B>) -> Result<Self>;
-
-    /// In the order of their gradients.
-    #[cfg(all(test, feature = "cpu"))]
-    fn parameters(&self) -> Vec<&Floats<B>>;
-
-    /// The logits, `[nodes, classes]`, and the way back from them.
-    fn forward(&self, dropout: f64, generator: &Generator<B>) -> Result<(Floats<B>, Backward<'_, B>)>;
-
-    /// Takes a step.
-    fn update(&self, gradients: &[&Floats<B>]) -> Result<()>;
-
-    /// Sets the learning rates of the next epoch. `progress` is the share of the epochs that came before it.
-    fn schedule(&self, _progress: f64) -> Result<()> {
-        Ok(())
+    let random = Generator::new(&device, arguments.seed)?;
+    if recipe.residual {
+        return fit(&Residual::new(&recipe, &data, &random)?, &recipe, &data, arguments, out);
     }
+    data.features = data.features.as_shares()?;
+    fit(&Plain::new(&recipe, &data, &random)?, &recipe, &data, arguments, out)
 }
 
-pub fn run<M: Model<Auto>>(arguments: &Arguments, out: &mut impl Write) -> anyhow::Result<()> {
-    train::<Auto, M>(&arguments.backend.open()?, arguments, out)
+fn require_destination(flag: &str, path: Option<&Path>, format: Format, extension: &str) -> anyhow::Result<()> {
+    let Some(path) = path else { return Ok(()) };
+    ensure!(Format::of(path) == Some(format), "{flag} {} must end in .{extension}", path.display());
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    ensure!(folder.is_dir() && !path.is_dir(), "{flag} {} must be a file in a folder that exists", path.display());
+    Ok(())
 }
 
-fn train<B: Backend, M: Model<B>>(
-    device: &Device<B>,
+fn fit<B: Backend>(
+    model: &impl Network<B>,
+    recipe: &Recipe,
+    data: &Dataset<B>,
     arguments: &Arguments,
     out: &mut impl Write,
 ) -> anyhow::Result<()> {
-    let data = match &arguments.folder {
-        Some(path) => folder::read(device, path, &arguments.data)?,
-        None => communities::generate(device)?,
-    };
-    writeln!(out, "device: {} ({})\n{data}", device.info().name, device.info().backend)?;
-
-    let generator = Generator::new(device, arguments.seed)?;
-    let model = M::new(&data, &generator)?;
-    let epoch = || {
-        let (logits, backward) = model.forward(M::DROPOUT, &generator)?;
-        let (loss, by_logits) = data.train.cross_entropy(&logits)?;
-        model.update(&backward(&by_logits)?.iter().collect::<Vec<_>>())?;
-        Ok(loss)
-    };
-    if let Some(time) = repeat(device, arguments.epochs, epoch, |progress| model.schedule(progress))? {
-        writeln!(out, "{} epochs, {:.3} ms per epoch", arguments.epochs, time.as_secs_f64() * 1e3)?;
+    if let Some(path) = &arguments.load {
+        let hint = || format!("{} must be from a run with this model, options and sizes of data", path.display());
+        anyhow::Context::with_context(gpu_nn::load(model, path), hint)?;
+    }
+    if let Some(time) = epochs::train(model, recipe, data)? {
+        writeln!(out, "{} epochs, {:.3} ms per epoch", recipe.epochs, time.as_secs_f64() * 1e3)?;
     }
 
-    let (logits, _) = model.forward(0.0, &generator)?;
-    writeln!(out, "training loss {}", data.train.cross_entropy(&logits)?.0.item()?)?;
+    let logits = model.logits(data, Mode::Eval)?;
+    let loss = data.train.cross_entropy(&logits)?.item()?;
+    ensure!(!loss.is_nan(), "the training loss is NaN, so nothing was saved; try a lower --lr, or smaller features");
+    if let Some(path) = &arguments.save {
+        gpu_nn::save(model, path)?;
+    }
+    if let Some(path) = &arguments.predictions {
+        gpu_io::write_npy(path, &Array::from_tensor(&logits.softmax(1)?)?)?;
+    }
+    writeln!(out, "training loss {loss}")?;
     if let Some(validation) = &data.validation {
         writeln!(out, "validation accuracy {:.3}", validation.accuracy(&logits)?)?;
     }
+    if data.classes == 2 {
+        writeln!(out, "test AUC {:.4}", data.test.auc(&logits)?)?;
+    }
     Ok(writeln!(out, "test accuracy {:.3}", data.test.accuracy(&logits)?)?)
-}
-
-/// Records the first epoch and replays it for the rest, under a progress bar, and gives the time that each took. The
-/// first compiles the kernels, so it counts only if it is alone.
-fn repeat<B: Backend>(
-    device: &Device<B>,
-    epochs: u32,
-    epoch: impl FnOnce() -> Result<Floats<B>>,
-    schedule: impl Fn(f64) -> Result<()>,
-) -> anyhow::Result<Option<Duration>> {
-    if epochs == 0 {
-        return Ok(None);
-    }
-    let style = ProgressStyle::with_template("{bar:40} epoch {pos}/{len} {msg}")?;
-    let bar = ProgressBar::new(epochs.into()).with_style(style);
-    let (mut start, mut refreshed) = (Instant::now(), Instant::now());
-    let (recording, loss) = device.record(epoch)?;
-    if epochs > 1 {
-        device.wait()?;
-        start = Instant::now();
-    }
-    for done in 1..epochs {
-        schedule(f64::from(done) / f64::from(epochs))?;
-        recording.replay()?;
-        if !bar.is_hidden() && refreshed.elapsed() >= REFRESH {
-            bar.set_message(format!("loss {:.4}", loss.item()?));
-            bar.set_position((done + 1).into());
-            refreshed = Instant::now();
-        }
-    }
-    device.wait()?;
-    bar.finish_and_clear();
-    Ok(Some(start.elapsed() / (epochs - 1).max(1)))
-}
-
-fn adam<B: Backend>(parameters: &[&Floats<B>], learning_rate: f64) -> Result<Optimizer<B, f32>> {
-    Optimizer::adam(parameters, learning_rate, Adam::default().weight_decay(WEIGHT_DECAY))
-}
-
-/// Glorot and Bengio's uniform weights, which keep the variance of signals and gradients from layer to layer.
-fn glorot<B: Backend>(generator: &Generator<B>, rows: usize, cols: usize) -> Result<Floats<B>> {
-    let bound = (6.0 / (rows + cols) as f64).sqrt();
-    generator.uniform(&[rows, cols])?.scale_offset(2.0 * bound, -bound)
-}
-
-#[cfg(all(test, feature = "cpu"))]
-mod tests {
-    use super::*;
-
-    /// Steps each parameter both ways along its gradient, under one dropout mask, and compares the loss's slope.
-    fn check_gradients<M: Model<Auto>>() -> Result<()> {
-        const CHANGE: f32 = 2e-4;
-        let device = Auto::open_backend("cpu", 0)?;
-        let data = communities::generate(&device)?;
-        let generator = Generator::new(&device, 1)?;
-        let model = M::new(&data, &generator)?;
-        // Away from the start, where the gradients of the attention vectors are too small for f32 to measure.
-        for value in model.parameters() {
-            value.copy_from(&generator.normal(value.shape())?.scale_offset(0.5, 0.0)?)?;
-        }
-        let evaluate = || {
-            let (logits, backward) = model.forward(M::DROPOUT, &Generator::new(&device, 2)?)?;
-            data.train.cross_entropy(&logits).map(|(loss, by_logits)| (loss, backward, by_logits))
-        };
-        let (_, backward, by_logits) = evaluate()?;
-        for (position, (value, gradient)) in model.parameters().into_iter().zip(backward(&by_logits)?).enumerate() {
-            let (start, step) = (value.copy()?, CHANGE / gradient.square()?.sum(..)?.item()?);
-            let loss_at = |step: f32| {
-                map_into(value, (&start, &gradient), |start, gradient| start + gradient * step)?;
-                evaluate()?.0.item()
-            };
-            let ratio = (loss_at(step)? - loss_at(-step)?) / (2.0 * CHANGE);
-            assert!((ratio - 1.0).abs() < 0.03, "parameter {position} has {ratio} times the slope of its gradient");
-            value.copy_from(&start)?;
-        }
-        Ok(())
-    }
-
-    #[test]
-    fn gradients_match_finite_differences() -> Result<()> {
-        check_gradients::<Gcn<_>>()?;
-        check_gradients::<Gat<_>>()
-    }
 }

@@ -73,6 +73,7 @@ pub fn grad<B: Backend, T, U: Float, P: Parameters<B, T>>(
 /// assert_eq!(pullback.apply(&Tensor::new(&device, &[10.0, 1.0])?)?.to_vec()?, [20.0, 4.0]);
 /// # Ok::<(), gpu_ops::Error>(())
 /// ```
+#[allow(clippy::type_complexity, reason = "an alias would hide what the caller gets")]
 pub fn vjp<B: Backend, T, U, P: Parameters<B, T>, R: Parameters<B, U>>(
     inputs: P,
     function: impl FnOnce(&P::Owned) -> Result<R>,

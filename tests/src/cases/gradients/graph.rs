@@ -138,7 +138,7 @@ fn a_recomputed_part_draws_the_same_numbers(device: &Device) -> Result<()> {
 fn saved_tensors_are_freed_on_the_way(device: &Device) -> Result<()> {
     const BYTES: u64 = 4096;
     let x = Tensor::<f32>::ones(device, &[BYTES as usize / 4])?;
-    let held = |device: &Device| device.memory_usage().used as u64 / BYTES;
+    let held = |device: &Device| device.memory_usage().used / BYTES;
     let chain = |x: &Tensor<f32>| (0..20).try_fold(x.clone(), |x, _| x.sin());
     let (seen, mut escaped) = (std::sync::Arc::new(std::sync::OnceLock::new()), None);
     let probe = seen.clone();
