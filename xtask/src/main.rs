@@ -85,7 +85,7 @@ fn exit_code(status: ExitStatus) -> ExitCode {
 }
 
 fn bundle(workspace: &Workspace, dir: &Path) -> Result<ExitCode> {
-    const MAX_BYTES: u64 = 40_000_000;
+    const MAX_BYTES: u64 = 60_000_000;
     fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
     workspace.build("--release --bins --package gpu-cli --package gpu-conformance --package gpu-benches")?;
     let mut bytes = 0;

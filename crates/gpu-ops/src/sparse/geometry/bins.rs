@@ -28,8 +28,12 @@ pub(super) struct Space<'a> {
     pub radius: f64,
 }
 
+/// The points and their graphs, some sizes, the axes that are binned, some lengths, and the lattices.
+type Parts<'a> =
+    ((&'a RawTensor, Option<&'a RawTensor>), Vec<usize>, Const<usize>, Vec<Any>, Option<Vec<&'a RawTensor>>);
+
 impl Space<'_> {
-    fn parts(&self) -> ((&RawTensor, Option<&RawTensor>), Vec<usize>, Const<usize>, Vec<Any>, Option<Vec<&RawTensor>>) {
+    fn parts(&self) -> Parts<'_> {
         let Self { points, lattices, radius } = *self;
         let dtype = points.positions.dtype();
         // A power of two near 1 / radius, so that products with it are exact, and squares of those stay in range.
