@@ -10,6 +10,9 @@ use super::access::{Access, hull};
 use super::taint::Taint;
 use super::{BoundBlock, lock};
 
+/// The stretches of one block that are told apart. Each launch on a marked block looks at them all.
+const MOST_MARKS: usize = 32;
+
 /// This thread's number, which is never 0 and never used again. Unlike its `ThreadId`, it costs next to nothing.
 #[inline]
 pub(super) fn this_thread() -> u64 {
@@ -27,13 +30,50 @@ pub(crate) struct History {
     last_writer: AtomicU64,
     /// Whether there is a mark, so that most launches take no lock.
     is_marked: AtomicBool,
-    mark: Mutex<Option<Mark>>,
+    /// They may overlap.
+    marks: Mutex<Vec<Mark>>,
 }
 
 /// The bytes that may be wrong, and why.
 struct Mark {
     bytes: Range<usize>,
     taint: Taint,
+}
+
+impl Mark {
+    fn meets(&self, bytes: &Range<usize>) -> bool {
+        self.bytes.start < bytes.end && bytes.start < self.bytes.end
+    }
+
+    /// What is left on either side of some bytes that it meets.
+    fn around(self, hole: &Range<usize>) -> impl Iterator<Item = Self> + use<> {
+        let sides = [self.bytes.start..hole.start, hole.end..self.bytes.end];
+        sides.into_iter().filter(|side| !side.is_empty()).map(move |bytes| Self { bytes, taint: self.taint.clone() })
+    }
+
+    fn join(&self, other: &Self) -> Option<Self> {
+        Some(Self { bytes: hull(&self.bytes, &other.bytes), taint: self.taint.join(&other.taint)? })
+    }
+}
+
+/// Makes one mark of the two nearest, and spares those with a known fault if it can.
+fn join_nearest(marks: &mut Vec<Mark>) {
+    marks.sort_by_key(|mark| mark.bytes.start);
+    let harm = |&at: &usize| {
+        let has_fault = marks[at - 1..=at].iter().any(|mark| matches!(mark.taint, Taint::Known(_)));
+        (has_fault, marks[at].bytes.start.saturating_sub(marks[at - 1].bytes.end))
+    };
+    if let Some(at) = (1..marks.len()).min_by_key(harm) {
+        let joined = marks[at - 1].join(&marks[at]);
+        marks.splice(at - 1..=at, joined);
+    }
+}
+
+fn join_all(first: Option<Taint>, others: impl Iterator<Item = Taint>) -> Option<Taint> {
+    others.fold(first, |all, next| match all {
+        Some(all) => all.join(&next),
+        None => Some(next),
+    })
 }
 
 impl History {
@@ -62,13 +102,9 @@ impl History {
         if !self.is_marked() || bytes.is_empty() {
             return None;
         }
-        let mut taint = None;
-        self.change(|mark| {
-            let mark = Mark { taint: mark.as_ref()?.taint.current()?, bytes: mark?.bytes };
-            taint = (mark.bytes.start < bytes.end && bytes.start < mark.bytes.end).then(|| mark.taint.clone());
-            Some(mark)
-        });
-        taint
+        self.change(|marks| {
+            join_all(None, marks.iter().filter(|mark| mark.meets(bytes)).map(|mark| mark.taint.clone()))
+        })
     }
 
     /// Notes a write of values that have this taint.
@@ -77,34 +113,39 @@ impl History {
         if written.is_empty() || (taint.is_none() && !self.is_marked()) {
             return;
         }
-        self.change(|mark| {
-            let left = mark.and_then(|Mark { mut bytes, taint }| {
-                if access.replaces && written.contains(&bytes.start) {
-                    bytes.start = written.end;
-                } else if access.replaces && written.contains(&(bytes.end - 1)) {
-                    bytes.end = written.start;
-                }
-                Some(Mark { taint: (!bytes.is_empty()).then(|| taint.current())??, bytes })
-            });
-            let Some(taint) = taint else { return left };
-            Some(match left {
-                Some(left) => Mark { bytes: hull(&left.bytes, written), taint: left.taint.join(taint)? },
-                None => Mark { bytes: written.clone(), taint: taint.clone() },
-            })
+        self.change(|marks| {
+            while let Some(at) = marks.iter().position(|mark| access.replaces && mark.meets(written)) {
+                let left = marks.swap_remove(at).around(written);
+                marks.extend(left);
+            }
+            if let Some(taint) = taint {
+                let new = Mark { bytes: written.clone(), taint: taint.clone() };
+                let earlier = marks.iter().position(|mark| mark.bytes == *written).map(|at| marks.swap_remove(at));
+                marks.extend(match earlier {
+                    Some(earlier) => earlier.join(&new),
+                    None => Some(new),
+                });
+            }
+            while marks.len() > MOST_MARKS {
+                join_nearest(marks);
+            }
         });
     }
 
     /// For a block that goes to a new tensor.
     pub fn forget_faults(&self) {
         if self.is_marked() {
-            self.change(|_| None);
+            self.change(Vec::clear);
         }
     }
 
-    fn change(&self, change: impl FnOnce(Option<Mark>) -> Option<Mark>) {
-        let mut mark = lock(&self.mark);
-        *mark = change(mark.take());
-        self.is_marked.store(mark.is_some(), Relaxed);
+    /// Works on the marks, less those whose checks have passed.
+    fn change<R>(&self, change: impl FnOnce(&mut Vec<Mark>) -> R) -> R {
+        let mut marks = lock(&self.marks);
+        marks.retain_mut(|mark| mark.taint.current().map(|taint| mark.taint = taint).is_some());
+        let result = change(&mut marks);
+        self.is_marked.store(!marks.is_empty(), Relaxed);
+        result
     }
 }
 
@@ -119,9 +160,6 @@ pub(crate) fn count_writes(operands: &[BoundBlock]) -> bool {
 /// Gives all that a launch writes the taints of all that it reads, and that of its own check.
 pub(crate) fn spread<'a>(operands: impl Iterator<Item = (&'a History, &'a Access)> + Clone, check: Option<Taint>) {
     let inherited = operands.clone().filter_map(|(history, access)| history.taint(&access.reads));
-    let taint = inherited.fold(check, |all, next| match all {
-        Some(all) => all.join(&next),
-        None => Some(next),
-    });
+    let taint = join_all(check, inherited);
     operands.for_each(|(history, access)| history.receive(access, taint.as_ref()));
 }

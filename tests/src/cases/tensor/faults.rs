@@ -14,6 +14,7 @@ cases![
     it_passes_through_ops_views_and_copies,
     a_wait_reports_the_callers_first_once,
     overwriting_makes_a_tensor_good,
+    parts_of_a_buffer_have_their_own_verdicts,
     each_replay_has_its_own_verdict;
     alone: verdicts_outlast_many_later_checks
 ];
@@ -93,6 +94,30 @@ fn overwriting_makes_a_tensor_good(device: &Device) -> Result<()> {
         overwrite()?;
         ensure!(rows.to_vec()? == [2.0; 9]);
     }
+    Ok(())
+}
+
+fn parts_of_a_buffer_have_their_own_verdicts(device: &Device) -> Result<()> {
+    let rows = Tensor::<f32>::zeros(device, &[100, 3])?;
+    let write = |row, index| rows.select(0, row)?.copy_from(&pick(device, index)?);
+    let read = |row| rows.select(0, row)?.to_vec();
+    elsewhere(|| write(0, 7))?;
+    write(9, 1)?;
+    write(11, 8)?;
+    ensure!(read(9)? == [10.0, 20.0, 30.0] && read(1)? == [0.0; 3] && read(10)? == [0.0; 3]);
+    expect_refusal(read(0), &["index 7"])?;
+    expect_refusal(read(11), &["index 8"])?;
+
+    rows.copy_from(&pick(device, 9)?)?;
+    rows.select(0, 5)?.fill(1.0)?;
+    ensure!(read(5)? == [1.0; 3]);
+    [4, 6].into_iter().try_for_each(|row| expect_refusal(read(row), &["index 9"]))?;
+
+    // More stretches than are told apart lose no fault.
+    (1..100).step_by(2).try_for_each(|row| rows.select(0, row)?.fill(1.0))?;
+    (0..100).step_by(2).try_for_each(|row| expect_refusal(read(row), &["index 9"]))?;
+    rows.fill(2.0)?;
+    ensure!(rows.to_vec()? == [2.0; 300]);
     Ok(())
 }
 
