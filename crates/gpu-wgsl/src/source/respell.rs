@@ -30,6 +30,11 @@ pub fn respell(tokens: &Tokens<'_>) -> Edits {
             edits.push((tokens.bytes(at + 2, at + 2), "immediate".into()));
         } else if word == "@" && tokens.has(at + 1, &["diagnostic", "("]) {
             edits.push((tokens.bytes(at, closers[at + 2]), " ".into()));
+        } else if word == "const_assert"
+            && let Some(end) = siblings(at..closers.len(), &closers).find(|&at| tokens.words[at] == ";")
+        {
+            // naga takes a leading parenthesis to enclose the whole condition.
+            edits.extend([(tokens.bytes(at, at), "const_assert(".into()), (tokens.bytes(end, end), ");".into())]);
         }
     }
     let outermost: Vec<_> = siblings(0..closers.len(), &closers).collect();

@@ -2,7 +2,7 @@
 
 use super::*;
 
-cases![constants_have_their_values, constants_serve_wherever_one_is_needed];
+cases![constants_have_their_values, constants_serve_wherever_one_is_needed, assertions_may_start_with_a_parenthesis];
 
 const TABLE: [(&str, f64); 45] = [
     ("mix(1.0, 2.0, 0.5)", 1.5),
@@ -51,6 +51,18 @@ const TABLE: [(&str, f64); 45] = [
     ("select(1, 2.5, all(vec2(1, 2) < vec2(3)))", 2.5),
     ("(mat2x2(1.0, 2, 3, 4) * transpose(mat2x2(1.0, 2, 3, 4)) * vec2(1, 0)).y", 14.0),
 ];
+
+fn assertions_may_start_with_a_parenthesis(_: &Device) -> Result<()> {
+    let module =
+        |outer: &str, inner: &str| Shader::new(&format!("{outer} @compute @workgroup_size(1) fn main() {{ {inner} }}"));
+    for (start, right, wrong) in [("(1+1)==", "2", "3"), ("mix(1.0,2.0,0.5)==", "1.5", "1.0"), ("(1 <", "2)", "0)")] {
+        let [holds, fails] = [right, wrong].map(|end| format!("const_assert {start}{end};"));
+        module(&holds, &holds)?;
+        expect_refusal(module(&fails, ""), &["const_assert", "fail"])?;
+        expect_refusal(module("", &fails), &["const_assert", "fail"])?;
+    }
+    Ok(())
+}
 
 /// Each is a constant of the module, a constant of a function, and a plain expression.
 fn constants_have_their_values(device: &Device) -> Result<()> {
