@@ -28,8 +28,9 @@ type FromShapes<T> = Box<dyn Fn(&[&[usize]]) -> T + Send + Sync>;
 /// write does nothing.
 ///
 /// An input that is read as `name[i]` must reach as far as the outputs, or running the op is an error. Where those are
-/// shaped like the first input, it has that shape too, or is broadcast to it. Neither holds of an input whose
-/// `arrayLength` the body asks for.
+/// shaped like the first input, it has that shape too, or is broadcast to it, and reading past the end of a smaller one
+/// at any other index is an error of whoever reads the outputs, as reading past a scalar always is. None of this holds
+/// of an input whose `arrayLength` the body asks for.
 ///
 /// ```
 /// # use gpu_core::{DType, Device, Tensor};
@@ -265,13 +266,16 @@ impl LoopOp {
             }
         });
         let inputs: Vec<_> = inputs.map(|input| input.map(AnyTensor::from_raw)).collect::<Result<_>>()?;
+        let checked = declared.inputs.iter().zip(&inputs).zip(&self.inputs);
+        let checked = checked.filter(|((_, input), indexing)| indexing.needs_check(input.raw(), count, follows_first));
+        let checked = checked.map(|((name, _), _)| name.as_str()).collect();
         let Ok(count) = u32::try_from(count) else { refuse!("{count} iterations are more than `i` can count") };
 
         let count_name = format!("{PREFIX}count");
         let dispatch = self.shader.dispatch(device, [count.div_ceil(WORKGROUP_SIZE), 1, 1]).set(&count_name, count);
         let dispatch = parameters.iter().fold(dispatch, |dispatch, (name, text)| dispatch.set(name, text));
         let tensors = declared.inputs.iter().zip(&inputs).chain(declared.output_names().zip(&outputs));
-        tensors.fold(dispatch, |dispatch, (name, tensor)| dispatch.bind_any(name, tensor)).run()?;
+        tensors.fold(dispatch, |dispatch, (name, tensor)| dispatch.bind_any(name, tensor)).checking(checked).run()?;
         Ok(outputs)
     }
 }

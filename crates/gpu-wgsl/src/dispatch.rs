@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 
-use gpu_core::internal::{Any, Const, Divisor, Grid, Launch, Out, RawTensor};
+use gpu_core::internal::{Any, CheckIndices, Const, Divisor, Grid, Launch, Out, RawTensor};
 use gpu_core::{AnyTensor, Backend, DType, Device, Result, Tensor, refuse, require};
 use naga::{Handle, Override, Scalar};
 
@@ -15,6 +15,8 @@ use crate::values::{fields, list, parse_field, parse_override, resolve, to_bytes
 
 /// The widest access, to which a buffer's start must be aligned.
 const ALIGNMENT: usize = 16;
+/// What a bad index of a loop's body is reported under.
+const SHORT_INPUT: &str = "a loop's input that is smaller than its output, and is broadcast only at `[i]`";
 
 /// A run of a [`Shader`] that is being described. Its mistakes are reported by [`run`](Self::run).
 #[derive(Debug)]
@@ -31,11 +33,14 @@ struct Request<'a> {
     entry: Option<&'a str>,
     tensors: Vec<(&'a str, &'a RawTensor)>,
     values: Vec<(&'a str, String)>,
+    /// The arrays that may not be read past their ends.
+    checked: Vec<&'a str>,
 }
 
 impl<'a, B: Backend> Dispatch<'a, B> {
     pub(crate) fn new(shader: &'a Shader, device: &'a Device<B>, groups: [u32; 3]) -> Self {
-        Self { shader, device, request: Request { groups, entry: None, tensors: Vec::new(), values: Vec::new() } }
+        let request = Request { groups, entry: None, tensors: Vec::new(), values: Vec::new(), checked: Vec::new() };
+        Self { shader, device, request }
     }
 
     /// Chooses the entry point, where there are several.
@@ -63,6 +68,12 @@ impl<'a, B: Backend> Dispatch<'a, B> {
     /// Only a new value of an override compiles anything.
     pub fn set(mut self, name: &'a str, value: impl Display) -> Self {
         self.request.values.push((name, value.to_string()));
+        self
+    }
+
+    /// Makes a read past the end of these inputs of a loop a bad index.
+    pub(crate) fn checking(mut self, names: Vec<&'a str>) -> Self {
+        self.request.checked = names;
         self
     }
 
@@ -111,11 +122,17 @@ impl<'a> Request<'a> {
         let supplies = program.resources.iter().zip(&staged).map(|(resource, Staged { buffer, arguments })| {
             let is_out = program.writes(resource.variable) || resource.layout.has_atomics;
             let (input, output) = if is_out { (None, buffer.as_ref()) } else { (buffer.as_ref(), None) };
-            (input, output.map(|(tensor, len)| (Out(tensor), *len)), arguments)
+            (
+                input,
+                output.map(|(tensor, len)| (Out(tensor), *len)),
+                arguments,
+                Const(self.checked.contains(&resource.name.as_str())),
+            )
         });
         let rows = (groups > x).then(|| (Divisor(x), (z > 1).then_some(Divisor(y))));
         let tables = (!program.tables.is_empty()).then(|| upload(runtime, &program.tables)).transpose()?;
-        let buffers = (supplies.collect::<Vec<_>>(), tables.as_ref());
+        let checker = (!self.checked.is_empty()).then_some(CheckIndices(SHORT_INPUT));
+        let buffers = (supplies.collect::<Vec<_>>(), tables.as_ref(), checker);
         let arguments = (Const(program.clone()), buffers, self.groups.to_vec(), rows);
         let grid = Grid { groups, size: program.invocations() };
         let launch = Launch::new(
@@ -123,10 +140,12 @@ impl<'a> Request<'a> {
             &program.entry().name,
             grid,
             arguments,
-            |(program, (supplies, tables), counts, rows)| {
-                let supplies = supplies.into_iter();
-                let supplies =
-                    supplies.map(|(input, output, arguments)| Supply { buffer: input.or(output), arguments });
+            |(program, (supplies, tables, checker), counts, rows)| {
+                let supplies = supplies.into_iter().map(|(input, output, arguments, is_checked)| Supply {
+                    buffer: input.or(output),
+                    arguments,
+                    checker: checker.filter(|_| is_checked),
+                });
                 lower::build(&program, supplies.collect(), tables, &lower::Groups::new(&counts, rows));
             },
         );

@@ -57,6 +57,12 @@ impl Indexing {
         }
     }
 
+    /// Whether a read past an input's end would be a mistake that only the device can see. A stencil reads past an input
+    /// of full length, and an op that chooses its lengths may read past any but a scalar.
+    pub fn needs_check(self, input: &RawTensor, count: usize, follows_first: bool) -> bool {
+        self.elsewhere && !self.measured && input.len() < count && (follows_first || input.rank() == 0)
+    }
+
     /// Refuses an input that ends before `i` does, and before each output at `i`, where the op chooses those lengths.
     pub fn require_length(self, name: &str, input: &RawTensor, least: usize) -> Result<RawTensor> {
         if self.at_i && !self.measured && input.len() < least {

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use gpu_core::internal::{Any, AnyArray};
+use gpu_core::internal::{Any, AnyArray, IndexChecker};
 use gpu_ir::internal::{Dyn, Format, Type};
 use gpu_ir::{Value, Var, local_id, repeat_while, when, workgroup_size};
 use naga::Scalar;
@@ -21,6 +21,8 @@ pub struct Memory {
     /// The length of its runtime-sized array.
     pub runtime_length: Number,
     has_vectors: bool,
+    /// Where a read past that length is reported, if it is a mistake.
+    checker: Option<IndexChecker>,
     /// The variable that was hoped to be constant, if this is a table.
     pub table_of: Option<Site>,
 }
@@ -37,12 +39,23 @@ impl Memory {
         kinds.dedup_by_key(|scalar| scalar.width);
         let views =
             kinds.iter().map(|&scalar| (scalar.width, view(storage(scalar), layout.bytes / u32::from(scalar.width))));
-        Self { views: views.collect(), runtime_length: Number::index(0), has_vectors: false, table_of: None }
+        Self {
+            views: views.collect(),
+            runtime_length: Number::index(0),
+            has_vectors: false,
+            checker: None,
+            table_of: None,
+        }
     }
 
-    pub fn buffer(array: AnyArray, runtime_length: Value<u32>, layout: &Layout) -> Rc<Self> {
+    pub fn buffer(
+        array: AnyArray,
+        runtime_length: Value<u32>,
+        layout: &Layout,
+        checker: Option<IndexChecker>,
+    ) -> Rc<Self> {
         let memory = Self::new(layout, |format, _| array.reinterpret(format));
-        Rc::new(Self { runtime_length: runtime_length.into(), has_vectors: true, ..memory })
+        Rc::new(Self { runtime_length: runtime_length.into(), has_vectors: true, checker, ..memory })
     }
 
     pub fn table(array: AnyArray, layout: &Layout, site: Site) -> Self {
@@ -104,6 +117,9 @@ impl Memory {
     pub fn load(&self, pointer: &Pointer) -> Vec<Number> {
         if pointer.layout.has_atomics {
             return self.atomic(pointer, |array, index| array.atomic_load(index));
+        }
+        if let Some((checker, term)) = self.checker.zip(pointer.terms.first()) {
+            when(!pointer.valid.condition(), || checker.report(term.index.get(), self.runtime_length.get().cast()));
         }
         guarded(pointer, || {
             let mut values = Vec::new();

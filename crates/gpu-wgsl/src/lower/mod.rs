@@ -21,7 +21,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use gpu_core::internal::{Any, AnyArray};
+use gpu_core::internal::{Any, AnyArray, IndexChecker};
 use gpu_ir::internal::{Options, Type, allow_rough_division, argument, buffer, fail, reuse_results};
 use gpu_ir::{Target, Value, barrier};
 use naga::valid::FunctionInfo;
@@ -68,6 +68,8 @@ pub struct Supply {
     pub buffer: Option<(AnyArray, Value<u32>)>,
     /// The variable's scalars, where there is no buffer.
     pub arguments: Vec<Any>,
+    /// Given where a read past the array's end is a bad index.
+    pub checker: Option<IndexChecker>,
 }
 
 /// One inlined call.
@@ -150,9 +152,10 @@ fn rehearse(program: &Program, plan: Plan) -> (Plan, Result<Vec<u8>>) {
                 return Supply {
                     buffer: None,
                     arguments: leaves.map(|(_, scalar)| argument(register(scalar))).collect(),
+                    checker: None,
                 };
             }
-            Supply { buffer: Some((words(), unknown())), arguments: Vec::new() }
+            Supply { buffer: Some((words(), unknown())), arguments: Vec::new(), checker: None }
         });
         outcome = lowering.entry_point(supplies.collect(), &Groups::new(&[unknown(); 3], None));
     });
@@ -227,8 +230,8 @@ impl<'a> Lowering<'a> {
             let (site, layout) = (Site::of(variable), self.layout(variable.ty)?);
             let supply = crate::program::takes_tensor(variable).then(|| supplies.next()).flatten();
             let pointer = match supply {
-                Some(Supply { buffer: Some((array, len)), .. }) => {
-                    Pointer::to(Memory::buffer(array, len, &layout), layout)
+                Some(Supply { buffer: Some((array, len)), checker, .. }) => {
+                    Pointer::to(Memory::buffer(array, len, &layout, checker), layout)
                 }
                 Some(Supply { arguments, .. }) => {
                     self.declare(site, layout, Some(arguments.into_iter().map(Number::from).collect()))?

@@ -8,6 +8,7 @@ cases![
     each_type_on_views,
     math_in_f64,
     inputs_at_i_are_broadcast_or_refused,
+    reading_past_a_short_input_is_a_bad_index,
     equal_products_cancel,
     remainders_are_exact,
     outputs_of_their_own_lengths_by_name
@@ -69,6 +70,27 @@ fn inputs_at_i_are_broadcast_or_refused(device: &Device) -> Result<()> {
     expect_refusal(of_shapes(device, &steps, &[2], &[1]), &["`b[i]`"])?;
     let padded = inputs().output("result").body("if i < arrayLength(&b) { result[i] = b[i]; }")?;
     ensure!(of_shapes(device, &padded, &[3], &[1])? == [2.0, 0.0, 0.0]);
+    Ok(())
+}
+
+fn reading_past_a_short_input_is_a_bad_index(device: &Device) -> Result<()> {
+    let inputs = || Loop::new("pairs", F32).input("a").input("b");
+    let bad = ["smaller than its output", "index"];
+    for index in ["j", "i + 0u", "min(i, 2u)"] {
+        let op = inputs().output("result").body(&format!("var j = i; result[i] = a[j] * b[{index}];"))?;
+        [&[][..], &[1], &[2]].iter().try_for_each(|b| expect_refusal(of_shapes(device, &op, &[3], b), &bad))?;
+        ensure!(of_shapes(device, &op, &[3], &[3])? == [2.0, 6.0, 12.0]);
+    }
+    let shaped = inputs().output_shaped("result", |_| vec![3]).body("var j = i; result[i] = a[j] * b[j];")?;
+    expect_refusal(of_shapes(device, &shaped, &[3], &[]), &bad)?;
+    ensure!(of_shapes(device, &shaped, &[3], &[2])? == [2.0, 6.0, 0.0]);
+
+    let stencil = "result[i] = a[i - 1] * b[0] + a[i + 1] * b[1];";
+    let guarded = "var j = i; if j < 2 && b[j] > 2 { result[i] = b[j]; } if j > 1 { return; } result[i] += b[j];";
+    let measured = "var j = i; result[i] = b[j] * f32(arrayLength(&b));";
+    for (body, want) in [(stencil, [6.0, 11.0, 4.0]), (guarded, [2.0, 6.0, 0.0]), (measured, [4.0, 6.0, 0.0])] {
+        ensure!(of_shapes(device, &inputs().output("result").body(body)?, &[3], &[2])? == want, "{body}");
+    }
     Ok(())
 }
 
