@@ -53,7 +53,7 @@ formulas! {
         "`x * x`." square(x) = x.square();
         "`maximum(x, 0)`." relu(x) = x.relu();
         "0 where the forward input `x` is at most 0, and `grad` elsewhere." relu_backward(grad, x) = relu_slope(x).apply(grad);
-        "`x * scale + offset`." scale_offset(x; scale, offset) = x * scale + offset;
+        "`x * scale + offset`." scale_offset(x; scale, offset) = multiply_add(x, scale, offset);
         "1 where `x >= edge`, and 0 elsewhere." step(x; edge) = x.ge(edge).cast_to(x.ty());
         "`a` to the power `b`. For integers, a negative power truncates toward zero." pow(a, b) = power(a, b);
         "The remainder with the sign of `b`. For integers, 0 where `b` is 0." remainder(a, b) = a.remainder(b);
@@ -87,6 +87,11 @@ pub(crate) const OPERATORS: &[Op] = &[
         Ok(vec![x.combine(&limits, x.dtype(), formula)?])
     }),
 ];
+
+/// Fused, a product that is out of range can still give a result within it.
+fn multiply_add(x: Any, factor: Any, addend: Any) -> Any {
+    if x.ty().is_float() { x.fma(factor, addend) } else { x * factor + addend }
+}
 
 fn power(base: Any, exponent: Any) -> Any {
     if base.ty().is_float() { base.pow(exponent) } else { call(integer_power, [base, exponent]) }
