@@ -89,18 +89,26 @@ impl Data {
 pub fn eval(EvalArguments { body, data }: &EvalArguments) -> Result<()> {
     const RESULT: &str = "result";
     data.output.check(&[RESULT])?;
-    let inputs = Inputs::read(&data.inputs)?;
-    let names = inputs.names().to_vec();
-    let arrays = inputs.into_arrays()?;
-    let first = names.first().context("eval needs an input, whose shape and type the result takes")?;
-    let declared = names.iter().fold(Loop::new("eval", arrays[first].dtype()), |op, name| op.input(name));
+    let inputs = Inputs::read(&data.inputs, |names| named_in(body, names))?;
+    let dtype = inputs.first_type()?.context("eval needs an input, whose shape and type the result takes")?;
+    let declared = inputs.names().iter().fold(Loop::new("eval", dtype), |op, name| op.input(name));
     let op = data.values.iter().fold(declared, |op, (name, _)| op.parameter(name)).output(RESULT).body(body)?;
 
-    let (device, tensors) = data.upload(arrays)?;
+    let (device, tensors) = data.upload(inputs.into_arrays(|_| Ok(Some(dtype)))?)?;
     let tensors: Vec<_> = tensors.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
     let values: Vec<_> = data.values.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
     let outputs = op.run(&device, &tensors, &values)?;
     data.output.write(&[(RESULT, Array::from_any_tensor(&outputs[0])?)])
+}
+
+/// The arrays of a file that a body names. If it reads none of them at `[i]`, the first is there for its shape.
+fn named_in(body: &str, names: &[String]) -> Vec<String> {
+    let words: Vec<_> = body.split(|letter: char| !letter.is_alphanumeric() && letter != '_').collect();
+    let is_named = |name: &String| words.contains(&name.as_str());
+    let packed: String = body.split_whitespace().collect();
+    let has_shape = packed.matches("[i]").count() > packed.matches("result[i]").count();
+    let kept = names.iter().enumerate().filter(|&(place, name)| is_named(name) || place == 0 && !has_shape);
+    kept.map(|(_, name)| name.clone()).collect()
 }
 
 pub fn shader(arguments: &ShaderArguments) -> Result<()> {
@@ -114,7 +122,8 @@ fn run_shader(ShaderArguments { file, groups, entry, zeros, data }: &ShaderArgum
     std::fs::File::open(file)?.take(MOST_READ).read_to_end(&mut bytes)?;
     let shader =
         Shader::new(str::from_utf8(&bytes).map_err(|error| anyhow!("the shader is not UTF-8 text: {error}"))?)?;
-    let (device, mut tensors) = data.upload(Inputs::read(&data.inputs)?.into_arrays()?)?;
+    let arrays = Inputs::read(&data.inputs, <[_]>::to_vec)?.into_arrays(|name| Ok(shader.scalar_type(name)?))?;
+    let (device, mut tensors) = data.upload(arrays)?;
     for (name, count) in zeros {
         let earlier = tensors.insert(name.clone(), shader.zeros(&device, name, *count)?);
         ensure!(earlier.is_none(), "the input {name} is given twice");

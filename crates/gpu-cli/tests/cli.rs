@@ -365,3 +365,55 @@ fn vjp_gives_the_gradient_by_each_float_input() {
     folder.assert_refused("exp x=v.npy --vjp seed.npy --backend cpu --output out.npy", "shape [2]");
     folder.assert_refused("argmax x=v.npy --vjp seed.npy --backend cpu --output out.npy", "result of floats");
 }
+
+#[test]
+fn labelled_rows_follow_the_graphs_nodes() {
+    let folder = Folder::new();
+    folder.text("g.csv", "source,target\nbob,ann\n");
+    folder.text("x.csv", ",f\nbob,1.5\nann,100.5\n");
+    assert_eq!(folder.result("spmv x=x.csv csr=g.csv --renumber names.txt"), vector(&[1.5f32, 0.0]));
+    folder.text("g.csv", "id,a,b,weight\n0,1,0,2\n");
+    folder.text("x.csv", ",f\n1,7.5\n0,5.5\n");
+    assert_eq!(folder.result("spmv csr=g.csv x=x.csv --ends 2,3"), vector(&[15f32, 0.0]));
+}
+
+#[test]
+fn totals_of_integer_text_are_exact() {
+    let folder = Folder::new();
+    folder.text("n.csv", "16777216\n1\n");
+    assert_eq!(folder.result("cumsum x=n.csv --set dim=0"), vector(&[16777216i64, 16777217]));
+    assert_eq!(folder.result("sum x=m.mtx --set dim=1"), vector(&[3i64, 3]));
+    folder.text("n.csv", "4294967296\n4294967296\n");
+    assert_eq!(folder.result("cumprod x=n.csv --set dim=0"), vector(&[2f64.powi(32), 2f64.powi(64)]));
+}
+
+#[test]
+fn an_input_takes_the_type_needed_if_every_value_is_exact() {
+    let folder = Folder::new();
+    folder.npy("ints.npy", &[3], &[1, 0, 1]);
+    folder.npy("whole.npy", &[2], &[2.0, 0.0f64]);
+    folder.npy("floats.npy", &[3], &[0.5, 1.0, 2.0f32]);
+    assert_eq!(folder.result("masked_select x=v.npy mask=ints.npy"), vector(&[10.0f64, 30.0]));
+    assert_eq!(folder.result("index_select x=floats.npy index=whole.npy --set dim=0"), vector(&[2f32, 0.5]));
+    folder.assert_refused("index_select x=v.npy index=floats.npy --set dim=0 --backend cpu --output y.npy", "f32");
+    folder.assert_refused("add a=floats.npy b=ints.npy --backend cpu --output y.npy", "cast");
+    folder.text("r.mtx", "%%MatrixMarket matrix coordinate real general\n1 3 1\n1 3 0.5\n");
+    gpu_io::write_sparse_npz(folder.path("r.npz"), &gpu_io::read_mtx(folder.path("r.mtx")).unwrap()).unwrap();
+    assert_eq!(folder.result("spmv csr=r.npz x=ints.npy"), vector(&[0.5f64]));
+
+    let result = |line: &str| {
+        folder.stdout(&format!("{line} --backend cpu --output result.npy"));
+        gpu_io::read_npy(folder.path("result.npy")).unwrap()
+    };
+    folder.text("ints.csv", "5\n6\n7\n");
+    for inputs in ["a=ints.npy b=ints.csv", "a=ints.csv b=ints.npy"] {
+        assert_eq!(result(&format!("eval result[i]=a[i]+b[i]; {inputs}")), vector(&[6, 6, 8]));
+    }
+    gpu_io::write_npz(folder.path("a.npz"), [("ids", &vector(&[1i64 << 40])), ("x", &vector(&[1f32, 2.0]))]).unwrap();
+    assert_eq!(result("eval result[i]=-x[i]; a.npz"), vector(&[-1f32, -2.0]));
+    let source = "@group(0) @binding(0) var<storage, read_write> v: array<u32>;
+        @compute @workgroup_size(1) fn main() { v[0] += 1u; }";
+    folder.text("s.wgsl", source);
+    assert_eq!(result("shader s.wgsl --groups 1 v=ints.csv"), vector(&[6u32, 6, 7]));
+    assert_eq!(result("shader s.wgsl --groups 1 v=ints.npy"), vector(&[2u32, 0, 1]));
+}

@@ -119,7 +119,7 @@ fn a_mask_of_any_type_and_name_is_a_mask() {
     rings.list("train.npy", &mask(&[8, 9, 10, 11]));
     rings.array("test.npy", &[NODES, 1], &mask(&[0, 1, 6, 7]).iter().map(|&set| set as f32).collect::<Vec<_>>());
     rings.remove("val.npy");
-    for name in ["valid.npy", "Validation.NPY", "val_mask.npy", "idx_val.npy"] {
+    for name in ["valid.npy", "Validation.NPY", "val_mask.npy", "idx_val.npy", "valSet.npy"] {
         rings.list(name, &mask(&[4, 5]));
         assert_eq!(scores(), want, "{name}");
         rings.remove(name);
@@ -156,6 +156,16 @@ fn text_and_archives_train_like_the_plain_files() {
     rings.text("labels.csv", "0\n", |node| format!("{}.0", node % 2));
     rings.text("train_mask.txt", "", |node| (node >= 8).to_string());
     assert_eq!(rings.train("gcn . --epochs 3"), want);
+
+    rings.remove("train_mask.txt");
+    fs::write(rings.0.path().join("train.csv"), "0\n8\n9\n10\n11\n").unwrap();
+    assert!(String::from_utf8(rings.run("gcn .").stderr).unwrap().contains("line 1: 0 could be pandas' header"));
+    assert_eq!(rings.train("gcn . --epochs 3 --header train"), want);
+
+    rings.text("edges.csv", "target,source\n", |node| format!("p{:02},p{node:02}", (node + 2) % NODES));
+    let row = |node| format!("p{node:02}\t{}\t{}", feature(node, 0), feature(node, 1));
+    rings.text("features.tsv", "id\ta\tb\n", |line| row(NODES - 1 - line));
+    assert_eq!(rings.train("gcn . --epochs 3 --header train --renumber names.out"), want);
 }
 
 #[test]
@@ -186,6 +196,7 @@ fn a_faulty_folder_is_refused_with_its_file_and_cause() {
     refused(|rings| rings.list("train.npy", &[0, 1, 1, 0]), "train.npy", "the mask has 4 elements");
     refused(|rings| rings.list("train_mask.npy", &[true; NODES]), "train_mask.npy", "keep one");
     refused(|rings| rings.array("labels.npy", &[NODES, 2], &[1; 2 * NODES]), "labels.npy", "one 1 among zeros");
+    refused(|rings| rings.text("train_mask.csv", "", |_| "1".into()), "train_mask.csv", "keep one");
     refused(|rings| rings.list("val.npy", &[-1]), "val.npy", "node -1");
     refused(|rings| rings.list::<i64>("test.npy", &[]), "test.npy", "no node");
 }

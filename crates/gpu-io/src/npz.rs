@@ -6,6 +6,7 @@ use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
 
 use gpu_core::{Error, ErrorKind, Result, refuse, require};
+use zip::read::ZipFile;
 use zip::result::ZipError;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
@@ -141,20 +142,25 @@ impl Npz {
     }
 
     pub(crate) fn read(&mut self, name: &str) -> Result<Array> {
-        self.parse(name, |source| npy::parse(source))
+        self.parse(name, npy::parse)
     }
 
     pub(crate) fn read_word(&mut self, name: &str) -> Result<String> {
-        self.parse(name, |source| npy::parse_word(source))
+        self.parse(name, npy::parse_word)
     }
 
-    fn parse<T>(&mut self, name: &str, parse: impl FnOnce(&mut Source<&mut dyn Read>) -> Result<T>) -> Result<T> {
+    fn parse<'a, T>(
+        &'a mut self,
+        name: &str,
+        parse: impl FnOnce(&mut Source<ZipFile<'a, BufReader<File>>>) -> Result<T>,
+    ) -> Result<T> {
         let place = self.admit(name)?;
-        let parsed = self.zip.by_index(place).map_err(zip_error).and_then(|mut member| {
+        let parsed = self.zip.by_index(place).map_err(zip_error).and_then(|member| {
             let size = member.size();
-            let parsed = parse(&mut Source::new(&mut member, size))?;
+            let mut source = Source::new(member, size);
+            let parsed = parse(&mut source)?;
             // The checksum is compared on reading past the end.
-            require!(member.read(&mut [0]).map_err(io_error)? == 0, "it holds more bytes than it should");
+            require!(source.reader.read(&mut [0]).map_err(io_error)? == 0, "it holds more bytes than it should");
             Ok(parsed)
         });
         parsed.map_err(in_array(name))

@@ -91,6 +91,14 @@ impl Shader {
         variables.filter_map(|(_, variable)| variable.name.as_deref())
     }
 
+    /// The type of a buffer's scalars, if they all have the same.
+    #[doc(hidden)]
+    pub fn scalar_type(&self, name: &str) -> Result<Option<gpu_core::DType>> {
+        let layouts = self.source.compile(|| Layouts::new(&self.module))?;
+        let layout = self.buffers().find(|&(known, _)| known == name).and_then(|(_, ty)| layouts.get(ty));
+        Ok(layout.filter(|layout| layout.kinds.len() == 1).map(|layout| layout.dtype()))
+    }
+
     /// Zeros for a buffer, of a type that it takes. `count` is the length of its runtime-sized array, if it has one,
     /// and the tensor has a row for each element unless they are scalars or other members come before them.
     #[doc(hidden)]

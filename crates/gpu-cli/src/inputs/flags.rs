@@ -14,6 +14,10 @@ pub struct ReadFlags {
     #[arg(long, value_name = "COLUMN")]
     weights: Option<String>,
 
+    /// The columns of an edge list that have its nodes, counted from 1
+    #[arg(long, value_name = "SOURCE,TARGET", value_parser = parse_ends)]
+    ends: Option<(usize, usize)>,
+
     /// Add the reverse of each edge of the graph that lacks one
     #[arg(long)]
     pub undirected: bool,
@@ -31,6 +35,11 @@ pub struct ReadFlags {
     no_header: Vec<String>,
 }
 
+fn parse_ends(text: &str) -> Result<(usize, usize)> {
+    let (source, target) = text.split_once(',').context("expected SOURCE,TARGET")?;
+    Ok((source.trim().parse()?, target.trim().parse()?))
+}
+
 impl ReadFlags {
     /// Refuses a flag about an input that is not there.
     pub fn check(&self, inputs: &[impl AsRef<str>], has_graph: bool) -> Result<()> {
@@ -40,16 +49,21 @@ impl ReadFlags {
             ensure!(inputs.contains(&name.as_str()), "--header and --no-header take one of {known}, not {name}");
             ensure!(!self.header.contains(name) || !self.no_header.contains(name), "{name} has a header or has none");
         }
-        ensure!(has_graph || !self.undirected && self.renumber.is_none(), "--undirected and --renumber need a graph");
+        let is_about_graph = self.undirected || self.renumber.is_some() || self.ends.is_some();
+        ensure!(has_graph || !is_about_graph, "--undirected, --renumber and --ends need a graph");
         Ok(())
+    }
+
+    /// Whether a flag says what an input's first row is.
+    pub fn settles_header(&self, input: &str) -> bool {
+        self.header.iter().chain(&self.no_header).any(|name| name == input)
     }
 
     /// How to read a dense input. `--weights` concerns it only if there is no graph.
     pub fn options(&self, input: &str, with_weights: bool) -> TextOptions {
-        let lists = |names: &[String]| names.iter().any(|name| name == input);
         let mut options = TextOptions::new();
-        if lists(&self.header) || lists(&self.no_header) {
-            options = options.header(lists(&self.header));
+        if self.settles_header(input) {
+            options = options.header(self.header.iter().any(|name| name == input));
         }
         match self.weights.as_deref().filter(|_| with_weights).map(|text| (text, text.parse())) {
             None => options,
@@ -64,6 +78,10 @@ impl ReadFlags {
         let format = location.format();
         let is_text = matches!(format, Some(Format::Text | Format::Mtx));
         ensure!(self.weights.is_none() || is_text, "--weights is for edge lists and .mtx files, not {location}");
+        if let Some((source, target)) = self.ends {
+            ensure!(format == Some(Format::Text), "--ends is for edge lists, not {location}");
+            options = options.end_columns(source, target);
+        }
         if let Some(names) = &self.renumber {
             ensure!(format == Some(Format::Text), "--renumber is for edge lists, not {location}");
             let is_input =

@@ -24,12 +24,12 @@ pub struct OpInputs {
 impl OpInputs {
     /// Data of the entries of `csr=` follows the file's order, unless `sorted_entries`.
     pub fn read(op: &Op, arguments: &InputArguments, sorted_entries: bool) -> Result<Self> {
-        let (inputs, graph) = read_dense(op, arguments)?;
+        let graph = read_graph(op, arguments)?;
+        let mut inputs = read_dense(op, arguments, graph.as_ref().map(|(graph, _)| graph))?;
         let mut read = Self { arrays: BTreeMap::new(), cols: None, order: EntryOrder::Same, node_names: None };
         let mut matrix = None;
-        if let Some(location) = &graph {
-            ensure!(takes(op, "indptr"), "{} takes no {CSR}=; under another name the matrix is dense", op.signature());
-            let found = read.matrix(arguments.flags.read_graph(CSR, location)?, location, &inputs)?;
+        if let Some((graph, location)) = graph {
+            let found = read.matrix(graph, &location, &inputs)?;
             read.order = match (sorted_entries, arguments.flags.undirected) {
                 (true, _) => EntryOrder::Same,
                 (false, true) => EntryOrder::Ambiguous("--undirected adds entries".into()),
@@ -41,12 +41,20 @@ impl OpInputs {
             matrix = Some(Dense::Matrix(found));
         }
 
+        inputs.by_name.iter_mut().for_each(|(name, input)| types::give_own_type(op, name, input));
         let values = matrix.iter().filter(|_| takes(op, "values")).map(|matrix| (CSR, matrix));
-        let common = types::common_type(Some(op), inputs.iter().chain(values))?;
+        let operands: Vec<_> =
+            inputs.iter().chain(values).filter(|(name, input)| types::is_operand(name, input)).collect();
+        let common = types::common_type(Some(op), &operands)?;
+        let promotes = common.is_float() && types::follows_untyped(&operands);
         for (name, input) in inputs.by_name {
             let is_typed = matches!(input, Dense::Typed(_));
+            let is_promoted = promotes && is_typed && types::is_operand(&name, &input);
             let dtype = if is_typed { common } else { types::own_type(&name, &input).unwrap_or(common) };
             let mut array = into_array(&name, input, dtype)?;
+            if is_promoted && array.dtype().is_integer() {
+                array = array.exactly_as(common).with_context(|| format!("the input {name}"))?;
+            }
             if !is_typed {
                 array = shape_column(op, &name, array)?;
             }
@@ -125,17 +133,32 @@ impl OpInputs {
     }
 }
 
-/// The dense inputs, and where the graph is.
+/// The graph, and where it is.
+fn read_graph(op: &Op, InputArguments { inputs, flags }: &InputArguments) -> Result<Option<(Sparse, Location)>> {
+    let mut graphs = inputs.iter().filter_map(|argument| split_name(argument)).filter(|(name, _)| *name == CSR);
+    let Some((_, location)) = graphs.next() else { return Ok(None) };
+    ensure!(graphs.next().is_none(), "the input {CSR} is given twice");
+    ensure!(takes(op, "indptr"), "{} takes no {CSR}=; under another name the matrix is dense", op.signature());
+    Ok(Some((flags.read_graph(CSR, &location)?, location)))
+}
+
 fn read_dense(
     op: &Op,
     InputArguments { inputs: arguments, flags }: &InputArguments,
-) -> Result<(Inputs, Option<Location>)> {
-    let has_graph = arguments.iter().any(|argument| split_name(argument).is_some_and(|(name, _)| name == CSR));
-    let (mut inputs, mut graph, mut unused) = (Inputs::default(), None, Vec::new());
+    graph: Option<&Sparse>,
+) -> Result<Inputs> {
+    let has_graph = graph.is_some();
+    let (mut inputs, mut unused) = (Inputs::default(), Vec::new());
     for argument in arguments {
         match split_name(argument) {
-            Some((CSR, location)) => ensure!(graph.replace(location).is_none(), "the input {CSR} is given twice"),
-            Some((name, location)) => inputs.insert(name, location.read_dense(&flags.options(name, !has_graph))?)?,
+            Some((CSR, _)) => {}
+            Some((name, location)) => {
+                let mut options = flags.options(name, !has_graph);
+                if let Some(graph) = graph.filter(|_| is_per_node(op, name)) {
+                    options = options.node_rows(graph.names());
+                }
+                inputs.insert(name, location.read_dense(&options)?)?;
+            }
             None => unused.extend(read_taken(op, &mut open_unnamed(argument)?, &mut inputs)?),
         }
     }
@@ -150,7 +173,11 @@ fn read_dense(
     if !unused.is_empty() {
         crate::report(format_args!("warning: {} does not take the arrays {unused:?}", op.signature()));
     }
-    Ok((inputs, graph))
+    Ok(inputs)
+}
+
+fn is_per_node(op: &Op, name: &str) -> bool {
+    PICKED_BY_COLUMN.contains(&name) || matches!((op.name(), name), ("sddmm", "a") | (_, "dst" | "q"))
 }
 
 /// Reads the arrays that the op takes, and gives the names of the others.

@@ -33,6 +33,16 @@ pub enum Sparse {
     Edges(EdgeList),
 }
 
+impl Sparse {
+    /// The ids of a renumbered graph's nodes.
+    pub fn names(&self) -> Option<&[String]> {
+        match self {
+            Self::Matrix(_) => None,
+            Self::Edges(edges) => edges.names(),
+        }
+    }
+}
+
 impl Location {
     /// From `FILE` or `FILE:KEY`. Either may have colons of its own.
     pub fn parse(text: &str) -> Self {

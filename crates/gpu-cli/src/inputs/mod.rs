@@ -39,13 +39,17 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    /// Reads every input as a dense one.
-    pub fn read(arguments: &InputArguments) -> Result<Self> {
+    /// Reads every input as a dense one. Of a file's arrays, it reads those that `pick` keeps.
+    pub fn read(arguments: &InputArguments, pick: impl Fn(&[String]) -> Vec<String>) -> Result<Self> {
         let mut inputs = Self::default();
         for argument in &arguments.inputs {
             match split_name(argument) {
                 Some((name, at)) => inputs.insert(name, at.read_dense(&arguments.flags.options(name, true))?)?,
-                None => inputs.read_all(&mut open_unnamed(argument)?)?,
+                None => {
+                    let mut archive = open_unnamed(argument)?;
+                    let names = pick(archive.names());
+                    inputs.read_arrays(&mut archive, &names)?;
+                }
             }
         }
         arguments.flags.check(&inputs.names, false)?;
@@ -53,8 +57,8 @@ impl Inputs {
     }
 
     /// Leaves out the arrays of other types, which are then unknown to whatever names them.
-    fn read_all(&mut self, archive: &mut Archive) -> Result<()> {
-        archive.names().to_vec().iter().try_for_each(|name| match archive.read(name) {
+    fn read_arrays(&mut self, archive: &mut Archive, names: &[String]) -> Result<()> {
+        names.iter().try_for_each(|name| match archive.read(name) {
             Err(error) if error.kind() == ErrorKind::Unsupported => {
                 crate::report(format_args!("warning: left out: {error}"));
                 Ok(())
@@ -78,10 +82,32 @@ impl Inputs {
         &self.names
     }
 
-    /// Every input as a dense array.
-    pub fn into_arrays(self) -> Result<BTreeMap<String, Array>> {
-        let dtype = types::common_type(None, self.iter())?;
-        self.by_name.into_iter().map(|(name, input)| Ok((name.clone(), into_array(&name, input, dtype)?))).collect()
+    /// The type of the first input, once text has taken one.
+    pub fn first_type(&self) -> Result<Option<DType>> {
+        let Some(first) = self.names.first() else { return Ok(None) };
+        if let Dense::Typed(array) = &self.by_name[first] {
+            return Ok(Some(array.dtype()));
+        }
+        let operands: Vec<_> = self.iter().collect();
+        Ok(Some(
+            types::integers_that_hold(&operands, DType::ALL).map_or_else(|| types::common_type(None, &operands), Ok)?,
+        ))
+    }
+
+    /// Every input as a dense array. Text takes the type that is `wanted` of it, and integers another integer type.
+    pub fn into_arrays(self, wanted: impl Fn(&str) -> Result<Option<DType>>) -> Result<BTreeMap<String, Array>> {
+        let common = types::common_type(None, &self.iter().collect::<Vec<_>>())?;
+        let convert = |(name, input): (String, Dense)| {
+            let wanted = wanted(&name)?;
+            let mut array = into_array(&name, input, wanted.unwrap_or(common))?;
+            if let Some(dtype) =
+                wanted.filter(|&dtype| dtype != array.dtype() && dtype.is_integer() && !array.dtype().is_float())
+            {
+                array = array.exactly_as(dtype).with_context(|| format!("the input {name}"))?;
+            }
+            Ok((name, array))
+        };
+        self.by_name.into_iter().map(convert).collect()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use gpu_io::{Array, SparseMatrix};
+use gpu_io::{Array, SparseMatrix, TextOptions};
 use gpu_ops::DType;
 use gpu_ops::prelude::*;
 
@@ -28,7 +28,7 @@ pub struct DataFlags {
 
 pub fn read<B: Backend>(device: &Device<B>, path: &Path, flags: &DataFlags) -> Result<Dataset<B>> {
     flags.read.check(&Parts::names(), true)?;
-    let reader = Reader { parts: Parts::list(path)?, flags };
+    let mut reader = Reader { parts: Parts::list(path)?, flags, names: None };
     let (graph_at, features_at) = (reader.parts.required(GRAPH)?, reader.parts.required(FEATURES)?);
     let (graph, features) = match flags.read.read_graph(GRAPH, &graph_at)? {
         Sparse::Matrix(matrix) => {
@@ -36,6 +36,7 @@ pub fn read<B: Backend>(device: &Device<B>, path: &Path, flags: &DataFlags) -> R
             (matrix.entries, features)
         }
         Sparse::Edges(edges) => {
+            reader.names = edges.names().map(Vec::from);
             let (features, nodes) = reader.features_beside_edges(&features_at, edges.nodes())?;
             let edges =
                 edges.with_nodes(nodes).with_context(|| format!("{features_at} has {nodes} rows: {graph_at}"))?;
@@ -50,7 +51,14 @@ pub fn read<B: Backend>(device: &Device<B>, path: &Path, flags: &DataFlags) -> R
     let labels_at = reader.parts.required(LABELS)?;
     let labels =
         targets::labels(&reader.list(LABELS, &labels_at, nodes)?, nodes).with_context(|| labels_at.to_string())?;
-    let mut splits = Splits { reader: &reader, labels: &labels, owners: vec![None; nodes] };
+    let has_counted_header = |location: &Location| {
+        let is_text = location.format() == Some(Format::Text);
+        is_text
+            && matches!(location.read_dense(&TextOptions::new().header(false)), Ok(Dense::Table(all)) if all.shape()[0] == nodes + 1)
+    };
+    let from_pandas = || has_counted_header(&labels_at) || has_counted_header(&features_at);
+    let mut splits =
+        Splits { reader: &reader, labels: &labels, owners: vec![None; nodes], from_pandas: &from_pandas, doubt: None };
     let [train, validation, test] = SPLITS;
     Ok(Dataset {
         graph,
@@ -65,11 +73,13 @@ pub fn read<B: Backend>(device: &Device<B>, path: &Path, flags: &DataFlags) -> R
 struct Reader<'a> {
     parts: Parts,
     flags: &'a DataFlags,
+    /// The ids of a renumbered graph.
+    names: Option<Vec<String>>,
 }
 
 impl Reader<'_> {
     fn dense(&self, part: &str, location: &Location, nodes: Option<usize>) -> Result<Dense> {
-        let options = self.flags.read.options(part, false);
+        let options = self.flags.read.options(part, false).node_rows(self.names.as_deref());
         location.read_dense(&nodes.into_iter().fold(options, |options, nodes| options.nodes(nodes)))
     }
 
@@ -89,9 +99,10 @@ impl Reader<'_> {
 
     /// Labels or a split. In text, either may be one row, and a split need not have a row for each node.
     fn list(&self, part: &str, location: &Location, nodes: usize) -> Result<Array> {
-        let list = self.dense(part, location, Some(nodes)).or_else(|error| match self.dense(part, location, None) {
+        let plainly = || location.read_dense(&self.flags.read.options(part, false));
+        let list = self.dense(part, location, Some(nodes)).or_else(|error| match plainly() {
             Ok(Dense::Table(array)) if array.shape()[0] != nodes => Ok(Dense::Table(array)),
-            Err(plainer) if location.format() == Some(Format::Text) => Err(plainer),
+            Err(plainer) if location.format() == Some(Format::Text) && part != LABELS => Err(plainer),
             _ => Err(error),
         })?;
         Ok(match list {
@@ -107,13 +118,21 @@ struct Splits<'a> {
     labels: &'a [i64],
     /// The split that each node is in.
     owners: Vec<Option<&'static str>>,
+    /// Whether another part has the header 0, 1, 2 and so on, which pandas writes.
+    from_pandas: &'a dyn Fn() -> bool,
+    /// What to say if node 0 comes again, after a first line that could be such a header.
+    doubt: Option<String>,
 }
 
 impl Splits<'_> {
     fn read<B: Backend>(&mut self, device: &Device<B>, part: &'static str, location: &Location) -> Result<Split<B>> {
         let nodes = self.labels.len();
         let array = self.reader.list(part, location, nodes)?;
+        self.check_first_line(part, location, &array)?;
         let members = targets::members(&array, nodes, self.reader.flags.split).with_context(|| location.to_string())?;
+        if let (Some(doubt), Some(_)) = (&self.doubt, self.owners[0]) {
+            ensure!(!members.contains(&0), "node 0 is in two splits; {doubt}");
+        }
         for &node in &members {
             ensure!(
                 self.labels[node as usize] != UNLABELLED,
@@ -124,6 +143,30 @@ impl Splits<'_> {
             }
         }
         Ok(Split::new(&Tensor::new(device, &members)?, &Tensor::new(device, self.labels)?)?)
+    }
+
+    /// pandas heads a list with `0`. Refuses one that starts so where the rest suggests that this is no node.
+    fn check_first_line(&mut self, part: &str, location: &Location, list: &Array) -> Result<()> {
+        /// A shuffled list of this many seldom starts with 0.
+        const MANY: usize = 8;
+        if location.format() != Some(Format::Text) || self.reader.flags.read.settles_header(part) {
+            return Ok(());
+        }
+        let numbers = list.to_vec::<i64>().unwrap_or_default();
+        let [0, rest @ ..] = &numbers[..] else { return Ok(()) };
+        let is_first_line =
+            matches!(location.read_dense(&TextOptions::new().header(false)), Ok(Dense::Table(all)) if all == *list);
+        if !is_first_line || list.shape().len() > 1 || rest.iter().all(|&number| number <= 1) {
+            return Ok(());
+        }
+        let doubt = format!(
+            "{location}: line 1: 0 could be pandas' header or a node; say which with `--header {part}` or `--no-header {part}`"
+        );
+        let is_shuffled =
+            rest.len() >= MANY && rest.windows(2).filter(|pair| pair[0] > pair[1]).count() * 4 > rest.len();
+        ensure!(!(rest.contains(&0) || is_shuffled || (self.from_pandas)()), "{doubt}");
+        self.doubt = Some(doubt);
+        Ok(())
     }
 }
 

@@ -65,11 +65,13 @@ impl Parts {
         // Beside `labels.npy`, a `labels.txt` has the names of the classes.
         let is_foremost = |(name, location): &&(String, Location)| {
             let is_plain = matches!(location.format(), Some(Format::Npy | Format::Mtx));
-            is_plain && location.path.parent() == Some(&self.path) && (name == part || SPLITS.contains(&part))
+            is_plain && location.path.parent() == Some(&self.path) && name == part && !SPLITS.contains(&part)
         };
         let mut candidates: Vec<_> = self.found.iter().filter(|(name, _)| part_named(name) == Some(part)).collect();
         if candidates.iter().any(is_foremost) {
-            candidates.retain(is_foremost);
+            for (_, location) in candidates.extract_if(.., |candidate| !is_foremost(candidate)) {
+                crate::report(format_args!("warning: {location} is not read, as another file is the {part}"));
+            }
         }
         match candidates[..] {
             [] => Ok(None),
@@ -86,7 +88,8 @@ impl Parts {
 
     fn warn_of_strays(&self) {
         for (name, location) in self.found.iter().filter(|(name, _)| part_named(name).is_none()) {
-            let is_split = |word| NAMES[3..].iter().any(|names| names.contains(&word));
+            let is_split =
+                |word: &str| NAMES[3..].concat().iter().any(|name| word.starts_with(name)) && !word.starts_with("valu");
             if words(name).any(|word| is_split(word) || word.starts_with("weight")) {
                 crate::report(format_args!("warning: {location} is not read, as no part of a data set has that name"));
             }
@@ -101,7 +104,11 @@ fn words(name: &str) -> impl Iterator<Item = &str> {
 fn part_named(name: &str) -> Option<&'static str> {
     let mut telling = words(name).filter(|word| !FILLERS.contains(word));
     let word = telling.next().filter(|_| telling.next().is_none() && !name.starts_with('.'))?;
-    NAMES.iter().find(|names| names.contains(&word)).map(|names| names[0])
+    // A filler may be joined on, as in `valSet`.
+    let is_word = |name: &&str| {
+        [word.strip_prefix(name), word.strip_suffix(name)].iter().flatten().any(|rest| FILLERS.contains(rest))
+    };
+    NAMES.iter().find(|names| names.iter().any(is_word)).map(|names| names[0])
 }
 
 fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {

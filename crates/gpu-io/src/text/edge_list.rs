@@ -5,11 +5,11 @@ use std::path::Path;
 
 use gpu_core::{Result, refuse, require};
 
-use super::layout::Layout;
+use super::layout::{Layout, counted_first_row};
 use super::lines::{Lines, at_line};
 use super::numerals::{self, Numerals};
 use super::records::{Row, Separator};
-use super::{CHOOSE_HEADER, CHOOSE_WEIGHTS, TextOptions, Weights, headings};
+use super::{CHOOSE_ENDS, CHOOSE_HEADER, CHOOSE_WEIGHTS, TextOptions, Weights, headings};
 use crate::edges::RENUMBER;
 use crate::file::quoted;
 use crate::number::{Number, Numbers};
@@ -25,6 +25,16 @@ pub(super) fn read(path: &Path, options: &TextOptions) -> Result<EdgeList> {
         layout.names = commented_header(&layout);
     }
     let columns = Columns::choose(&layout, options).map_err(at_line(layout.sample[0].line))?;
+    if matches!(columns.weight, Weight::Column(_)) {
+        layout.check_short_header()?;
+    }
+    if layout.columns.len() > 2 && options.header.is_none() && layout.counts_columns() {
+        match layout.reals_show_header() {
+            Some(true) => drop(records.next()?),
+            Some(false) if layout.separator != Separator::Blanks => return counted_first_row(&layout),
+            _ => {}
+        }
+    }
     let is_plain = !options.renumber && layout.columns == [0, 1] && columns.ends == [0, 1];
     let mut edges = Edges::new(&layout, columns, options);
     loop {
@@ -74,8 +84,8 @@ fn commented_header(layout: &Layout) -> Option<Vec<Vec<u8>>> {
 struct Columns {
     ends: [usize; 2],
     weight: Weight,
-    /// Whether the caller has said what to make of further columns, so that rows may differ in those.
-    settled: bool,
+    /// Whether the caller has said that no further column counts, so that rows may differ in those.
+    is_ragged: bool,
 }
 
 enum Weight {
@@ -109,23 +119,60 @@ impl Columns {
 
         let weight_column =
             if let Weight::Column(column) | Weight::Attribute(column, _) = weight { Some(column) } else { None };
-        let found = [named(&headings::is_source), named(&headings::is_target)];
-        // One name alone, such as `start`, says too little to pass over the first two columns.
-        let found = found
-            .map(|end| end.filter(|end| !found.contains(&None) || layout.columns.iter().take(2).any(|at| at == end)));
-        let found = found.map(|end| end.filter(|&end| Some(end) != weight_column));
-        let mut others =
-            layout.columns.iter().copied().filter(|&at| Some(at) != weight_column && !found.contains(&Some(at)));
-        let [Some(source), Some(target)] = found.map(|end| end.or_else(|| others.next())) else {
-            refuse!("expected two nodes, but found {}", quoted(first.cells().collect::<Vec<_>>().join(&b' ')));
+        let mut others: Vec<_> = layout.columns.iter().copied().filter(|&at| Some(at) != weight_column).collect();
+        require!(
+            others.len() > 1,
+            "expected two nodes, but found {}",
+            quoted(first.cells().collect::<Vec<_>>().join(&b' '))
+        );
+        let ends = match options.ends {
+            Some(numbers) => {
+                let ends = numbers.map(|number| number.wrapping_sub(1));
+                let are_free = ends[0] != ends[1] && ends.iter().all(|end| others.contains(end));
+                require!(are_free, "the columns {numbers:?} are not two that could have the nodes");
+                ends
+            }
+            None => find_ends(layout, &others)?,
         };
-        let settled = options.weights.is_some();
-        if let (Weight::None, false, Some(further)) = (&weight, settled, others.next()) {
+        others.retain(|at| !ends.contains(at));
+        if let (Weight::None, None, Some(&further)) = (&weight, &options.weights, others.first()) {
             let name = layout.name(further).map_or(String::new(), |name| format!(", {},", quoted(name)));
             refuse!("column {}{name} could be a weight, a time or something else; {CHOOSE_WEIGHTS}", further + 1);
         }
-        Ok(Self { ends: [source, target], weight, settled })
+        Ok(Self { ends, weight, is_ragged: options.weights == Some(Weights::None) })
     }
+}
+
+/// The source's and the target's column, among two or more.
+fn find_ends(layout: &Layout, columns: &[usize]) -> Result<[usize; 2]> {
+    let name = |column| layout.name(column).unwrap_or_default();
+    let pair = |columns: &[usize], ends: [&[&str]; 2]| {
+        let [source, target] =
+            ends.map(|words| columns.iter().copied().find(|&at| headings::is_among(name(at), words)));
+        Some([source?, target?])
+    };
+    let sure = headings::SURE_ENDS.into_iter().find_map(|ends| pair(columns, ends));
+    if let Some(ends) = sure.or_else(|| pair(&columns[..2], headings::LETTER_ENDS)) {
+        return Ok(ends);
+    }
+    if layout.names.is_some() {
+        let is_weight = |&column: &usize| headings::is_weight(name(column));
+        let free: Vec<_> = columns.iter().copied().filter(|column| !is_weight(column)).collect();
+        // The usual order is the two nodes, the weight, and then anything.
+        let is_unusual = layout.columns.iter().position(is_weight).is_some_and(|place| place != 2);
+        let is_named_later = |&column: &usize| (0..2).any(|side| headings::is_end(name(column), side));
+        let starts_otherwise = headings::is_about_edge(name(columns[0]));
+        let later_pair = free.iter().skip(1).filter(|column| is_named_later(column)).count() > 1;
+        require!(
+            free.len() <= 2 || !(is_unusual || starts_otherwise || later_pair),
+            "the header does not say which two of {} columns have the nodes; {CHOOSE_ENDS}",
+            free.len()
+        );
+    }
+    let [first, second] = [columns[0], columns[1]];
+    let is_reversed = headings::is_end(name(first), 1) || headings::is_end(name(second), 0);
+    let is_forward = headings::is_end(name(first), 0) || headings::is_end(name(second), 1);
+    Ok(if is_reversed && !is_forward { [second, first] } else { [first, second] })
 }
 
 /// The edges so far.
@@ -153,7 +200,7 @@ impl<'a> Edges<'a> {
     }
 
     fn push(&mut self, row: &Row) -> Result<()> {
-        if !self.columns.settled {
+        if !self.columns.is_ragged {
             self.layout.check_width(row)?;
         }
         let [source, target] = self.columns.ends;

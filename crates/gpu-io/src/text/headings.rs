@@ -1,8 +1,21 @@
 //! What the names of columns say.
 
-const SOURCES: [&str; 9] = ["source", "src", "from", "sender", "start", "origin", "u", "i", "1"];
-const TARGETS: [&str; 12] =
-    ["target", "dst", "to", "receiver", "end", "destination", "v", "j", "2", "tgt", "dest", "recipient"];
+/// The names of an edge's source and of its target.
+type Ends = [&'static [&'static str]; 2];
+
+/// Names that mean the ends wherever they stand, the surest first.
+pub(super) const SURE_ENDS: [Ends; 3] = [
+    [&["source", "src"], &["target", "dst", "tgt", "dest", "destination"]],
+    [
+        &["source", "src", "from", "sender", "origin"],
+        &["target", "dst", "tgt", "dest", "destination", "to", "receiver", "recipient"],
+    ],
+    [&["1"], &["2"]],
+];
+/// Names that may also be those of counters.
+pub(super) const LETTER_ENDS: Ends = [&["u", "i"], &["v", "j"]];
+/// Names that may also be those of times.
+const SPAN_ENDS: Ends = [&["start"], &["end"]];
 /// Words that only say that a column has nodes.
 const FILLERS: [&str; 7] = ["node", "vertex", "index", "idx", "ids", "id", "name"];
 
@@ -22,16 +35,22 @@ fn end(name: &[u8]) -> Option<String> {
     (!is_number).then(|| FILLERS.iter().fold(name, |name, filler| name.replace(filler, "")))
 }
 
-pub(super) fn is_source(name: &[u8]) -> bool {
-    end(name).is_some_and(|end| SOURCES.contains(&end.trim_end_matches('s')))
+pub(super) fn is_among(name: &[u8], words: &[&str]) -> bool {
+    end(name).is_some_and(|end| words.contains(&end.trim_end_matches('s')))
 }
 
-pub(super) fn is_target(name: &[u8]) -> bool {
-    end(name).is_some_and(|end| TARGETS.contains(&end.trim_end_matches('s')))
+/// Whether it could name the source, which is side 0, or the target.
+pub(super) fn is_end(name: &[u8], side: usize) -> bool {
+    SURE_ENDS.iter().chain(&[LETTER_ENDS, SPAN_ENDS]).any(|ends| is_among(name, ends[side]))
+}
+
+/// Whether it names what often comes before an edge's ends.
+pub(super) fn is_about_edge(name: &[u8]) -> bool {
+    matches!(letters(name).trim_start_matches("edge"), "" | "id" | "idx" | "index" | "time" | "timestamp" | "date")
 }
 
 pub(super) fn names_both_ends<'a>(names: impl Iterator<Item = &'a [u8]>) -> bool {
-    names.fold((false, false), |(source, target), name| (source || is_source(name), target || is_target(name)))
+    names.fold((false, false), |(source, target), name| (source || is_end(name, 0), target || is_end(name, 1)))
         == (true, true)
 }
 

@@ -5,10 +5,12 @@ use std::path::Path;
 
 use gpu_core::{ErrorKind, Result, refuse, require};
 
-use super::numerals::{is_missing, is_number};
-use super::records::{Records, Row, Separator};
+use super::lines::at_line;
+use super::numerals::{self, is_missing, is_number};
+use super::records::{Records, Row, Separator, check_comment};
 use super::{CHOOSE_HEADER, TextOptions, headings};
 use crate::file::quoted;
+use crate::number::Number;
 
 /// The sample ends after this many rows, or after [`FEWEST_ROWS`] once it has [`SAMPLE_CELLS`].
 const SAMPLE_ROWS: usize = 64;
@@ -29,6 +31,8 @@ pub(super) struct Layout {
     pub(super) above: Option<Row>,
     /// Whether no column has numbers, so that a header would look like data.
     pub(super) is_text: bool,
+    /// Which columns have numbers.
+    numeric: Vec<bool>,
 }
 
 impl Layout {
@@ -36,6 +40,13 @@ impl Layout {
         let (separator, mut top) = best_sample(path)?;
         let pattern = Pattern::of(&top, options.renumber);
         let sample = top.split_off(pattern.data_start(&top, options.header)?);
+        let titles = &top[..top.len().saturating_sub(usize::from(options.header == Some(true)))];
+        if let Some(row) = titles.iter().find(|row| is_split_otherwise(row)) {
+            refuse!(
+                "line {}: its numbers are not separated like those below; use one separator, or start the line with `# `",
+                row.line
+            );
+        }
 
         let fitting: Vec<_> = top.iter().filter(|row| pattern.fits(row)).collect();
         // A row of units may follow the names, and a row of groups may come before them.
@@ -58,21 +69,59 @@ impl Layout {
         has_labels &= columns.len() > 1 && columns[0] == 0;
         columns.drain(..usize::from(has_labels));
         let is_text = !pattern.numeric.contains(&true);
-        Ok(Self { separator, names, has_labels, columns, above: top.pop(), sample, is_text })
+        Ok(Self { separator, names, has_labels, columns, above: top.pop(), sample, is_text, numeric: pattern.numeric })
     }
 
     /// The file's records from the first row of data on.
     pub(super) fn data(&self, path: &Path) -> Result<Option<Records>> {
         let Some(first) = self.sample.first() else { return Ok(None) };
         let mut records = Records::open(path, self.separator)?;
-        for _ in 1..first.line {
-            records.lines.next()?;
+        let header_line = self.above.as_ref().filter(|_| self.names.is_some()).map_or(usize::MAX, |row| row.line);
+        for number in 1..first.line {
+            if let Some(line) = records.lines.next()?.filter(|_| number > header_line) {
+                check_comment(line.text, self.separator, &self.numeric).map_err(at_line(number))?;
+            }
         }
+        records.numeric.clone_from(&self.numeric);
         Ok(Some(records))
     }
 
     pub(super) fn name(&self, column: usize) -> Option<&[u8]> {
         self.names.as_ref()?.get(column).map(Vec::as_slice)
+    }
+
+    /// Whether the first row of data could be the names 0, 1, 2 and so on, which pandas gives to columns.
+    pub(super) fn counts_columns(&self) -> bool {
+        self.names.is_none() && counts_columns(self.columns.iter().map(|&column| self.sample[0].cell(column)))
+    }
+
+    /// If a column has only reals below its first row, whether that is too much to be chance.
+    pub(super) fn reals_show_header(&self) -> Option<bool> {
+        const MANY: usize = 8;
+        let cells = |column| self.sample[1..].iter().map(move |row| row.cell(column)).filter(|cell| !is_missing(cell));
+        let is_real = |cell| matches!(numerals::parse(cell), Some(Number::Real(_)));
+        let of_reals = self.columns.iter().filter(|&&at| cells(at).next().is_some() && cells(at).all(is_real));
+        // What writes 7.0 would not write 0.
+        of_reals.map(|&at| cells(at).count() >= MANY || cells(at).any(|cell| cell.ends_with(b".0"))).max()
+    }
+
+    /// Refuses a line just above the rows that could be a title, or a header that they have a cell too many for.
+    pub(super) fn check_short_header(&self) -> Result<()> {
+        let width = self.columns.len();
+        let is_short = |above: &&Row| above.len() + 1 == width && !self.sample[0].after_gap && self.names.is_none();
+        let Some(above) = self.above.as_ref().filter(is_short) else { return Ok(()) };
+        let (line, has_point) = (above.line, |row: &Row| row.cells().any(|cell| cell.contains(&b'.')));
+        require!(
+            width == 2,
+            "line {line}: it has {} names for {width} columns; name them all, or put a blank line under a title",
+            above.len()
+        );
+        require!(
+            self.separator != Separator::Comma || self.sample.iter().any(has_point),
+            "line {line}: {} heads one column, but the rows have two; if their commas mark decimals, use points",
+            quoted(above.cell(0))
+        );
+        Ok(())
     }
 
     /// Refuses a row that lacks a column, or has a cell outside them.
@@ -88,6 +137,19 @@ impl Layout {
         }
         Ok(())
     }
+}
+
+/// The refusal of a first row that may or may not be pandas' names.
+pub(super) fn counted_first_row<T>(layout: &Layout) -> Result<T> {
+    let line = layout.sample[0].line;
+    refuse!("line {line}: it counts from 0, and could be pandas' names of the columns or data; {CHOOSE_HEADER}")
+}
+
+/// Whether a row is all numbers, of which another separator keeps several in one cell.
+fn is_split_otherwise(row: &Row) -> bool {
+    let pieces = |cell| <[u8]>::split(cell, |byte| b" \t,;".contains(byte)).filter(|piece| !piece.is_empty());
+    row.cells().flat_map(pieces).all(is_number)
+        && row.cells().any(|cell| !is_missing(cell) && !is_number(cell) && pieces(cell).next().is_some())
 }
 
 /// The first rows, split by the separator that makes the most of them.
@@ -132,8 +194,8 @@ fn sample(records: &mut Records) -> Result<Vec<Row>> {
             continue;
         }
         let mut row = row.clone();
-        row.empty_above = empty_above.take();
-        row.after_gap |= row.empty_above.is_some();
+        row.after_gap |= empty_above.is_some();
+        row.empty_above = empty_above.take().or(row.empty_above);
         cells += row.len() + row.cells().map(<[u8]>::len).sum::<usize>() / 16;
         rows.push(row);
     }
@@ -174,7 +236,7 @@ fn counts_rows(rows: &[Row]) -> bool {
 }
 
 /// Whether these are the names 0, 1, 2 and so on, which pandas gives to columns.
-pub(super) fn counts_columns<'a>(names: impl Iterator<Item = &'a [u8]>) -> bool {
+fn counts_columns<'a>(names: impl Iterator<Item = &'a [u8]>) -> bool {
     names.zip(0..).all(|(name, number)| name == format!("{number}").as_bytes())
 }
 

@@ -2,6 +2,7 @@
 
 mod edge_list;
 mod headings;
+mod labels;
 mod layout;
 pub(crate) mod lines;
 pub(crate) mod numerals;
@@ -9,6 +10,7 @@ mod records;
 mod table;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use gpu_core::Result;
 
@@ -55,6 +57,10 @@ pub struct TextOptions {
     header: Option<bool>,
     nodes: Option<usize>,
     renumber: bool,
+    ends: Option<[usize; 2]>,
+    /// Whether a table's rows belong to nodes, and the names of those.
+    has_node_rows: bool,
+    node_names: Option<Arc<[String]>>,
     pub(crate) weights: Option<Weights>,
 }
 
@@ -68,6 +74,9 @@ pub(crate) enum Weights {
 /// How to say what a further column is.
 pub(crate) const CHOOSE_WEIGHTS: &str = "say which column has the weights, or that none has: \
     `--weights 3` or `--weights none` in gpuops, `TextOptions::weight_column(3)` or `unweighted` in Rust";
+/// How to say where the nodes are.
+const CHOOSE_ENDS: &str = "name them `source` and `target`, or give their numbers: \
+    `--ends 2,3` in gpuops, `TextOptions::end_columns(2, 3)` in Rust";
 /// How to say what the first row is.
 const CHOOSE_HEADER: &str =
     "say which it is: `--header INPUT` or `--no-header INPUT` in gpuops, `TextOptions::header` in Rust";
@@ -84,9 +93,20 @@ impl TextOptions {
     }
 
     /// The number of nodes. An edge list has that many, though the last have no edges. A table must have a row for
-    /// each, and a first column of their numbers is left out.
+    /// each, as with [`node_rows`](Self::node_rows).
     pub fn nodes(self, nodes: usize) -> Self {
-        Self { nodes: Some(nodes), ..self }
+        Self { nodes: Some(nodes), has_node_rows: true, ..self }
+    }
+
+    /// A table's rows belong to nodes, which have these [names](EdgeList::names) or else only numbers. Rows that are
+    /// labelled, by pandas' index or a first column `id` or `node`, are put in the nodes' order.
+    pub fn node_rows(self, names: Option<&[String]>) -> Self {
+        Self { has_node_rows: true, node_names: names.map(Arc::from), ..self }
+    }
+
+    /// The columns of an edge list that have the sources and the targets, counted from 1.
+    pub fn end_columns(self, source: usize, target: usize) -> Self {
+        Self { ends: Some([source, target]), ..self }
     }
 
     /// Takes an edge list's ids as [names](EdgeList::names), and numbers them from 0: by value if all are integers, and

@@ -7,6 +7,8 @@ use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
 use gpu_core::{Result, refuse, require};
 
 use super::lines::{Lines, MAX_LINE, at_line};
+use super::numerals::{is_missing, is_number};
+use crate::file::quoted;
 use crate::memory;
 
 const MAX_CELLS: usize = 1 << 22;
@@ -30,7 +32,7 @@ pub(super) struct Row {
     pub(super) line: usize,
     /// Whether a blank line comes before it.
     pub(super) after_gap: bool,
-    /// The line of a row of empty cells just above it. Only the rows of a sample know it.
+    /// The line of a row of empty cells just above it. Outside a sample, only a line of tabs counts.
     pub(super) empty_above: Option<usize>,
     /// The last comment between it and the row before, without its mark.
     pub(super) comment: Vec<u8>,
@@ -82,6 +84,8 @@ pub(super) struct Records {
     separator: Separator,
     /// Whether some row has had a tab.
     pub(super) has_tabs: bool,
+    /// Once the data has begun, whether each of its columns has numbers.
+    pub(super) numeric: Vec<bool>,
     csv: Reader,
     /// The line for `csv`, and where it says that the cells end.
     input: Vec<u8>,
@@ -92,23 +96,43 @@ pub(super) struct Records {
 impl Records {
     pub(super) fn open(path: &Path, separator: Separator) -> Result<Self> {
         let (lines, csv) = (Lines::open(path)?, ReaderBuilder::new().delimiter(separator as u8).build());
-        Ok(Self { lines, separator, has_tabs: false, csv, input: Vec::new(), ends: vec![0; 16], row: Row::default() })
+        Ok(Self {
+            lines,
+            separator,
+            has_tabs: false,
+            numeric: Vec::new(),
+            csv,
+            input: Vec::new(),
+            ends: vec![0; 16],
+            row: Row::default(),
+        })
     }
 
     pub(super) fn next(&mut self) -> Result<Option<&Row>> {
         self.row.after_gap = false;
         self.row.comment.clear();
+        let mut tabs = None;
         loop {
             let Some(line) = self.lines.next()? else { return Ok(None) };
             match line.text.trim_ascii() {
-                [] => self.row.after_gap = true,
+                [] => {
+                    self.row.after_gap = true;
+                    if self.separator == Separator::Tab
+                        && !line.text.is_empty()
+                        && line.text.iter().all(|&byte| byte == b'\t')
+                    {
+                        tabs = Some((line.number, line.text.len()));
+                    }
+                }
                 text @ [b'#' | b'%', comment @ ..] if !is_failed_cell(text) => {
+                    check_comment(text, self.separator, &self.numeric).map_err(at_line(line.number))?;
                     comment.clone_into(&mut self.row.comment)
                 }
                 _ => {
                     self.row.line = line.number;
                     without_comment(line.text).clone_into(&mut self.input);
                     self.split().map_err(at_line(self.row.line))?;
+                    self.row.empty_above = tabs.filter(|&(_, count)| count + 1 == self.row.len()).map(|(line, _)| line);
                     return Ok(Some(&self.row));
                 }
             }
@@ -181,6 +205,29 @@ impl Records {
             _ => {}
         }
     }
+}
+
+/// Refuses a comment that could as well be a row, whose first cell is a tag or a spreadsheet's error in any language.
+pub(super) fn check_comment(text: &[u8], separator: Separator, numeric: &[bool]) -> Result<()> {
+    let [b'#', rest @ ..] = text.trim_ascii() else { return Ok(()) };
+    if !rest.first().is_some_and(|&byte| byte.is_ascii_alphanumeric() || !byte.is_ascii()) {
+        return Ok(());
+    }
+    let is_blanks = separator == Separator::Blanks;
+    let cells = || {
+        let cells = rest.split(|&byte| byte == separator as u8 || is_blanks && byte == b'\t').map(<[u8]>::trim_ascii);
+        cells.filter(|cell| !is_blanks || !cell.is_empty())
+    };
+    let is_value = |cell: &[u8]| is_number(cell) || is_missing(cell);
+    let fits = |(cell, &numeric): (&[u8], &bool)| !numeric || is_value(cell) || cell.starts_with(b"#");
+    let is_prose = numeric.first() == Some(&true) && cells().next().is_some_and(|cell| cell.contains(&b' '));
+    let is_row = cells().count() == numeric.len() && cells().zip(numeric).skip(1).all(fits) && !is_prose;
+    require!(
+        !is_row || cells().all(is_value),
+        "{} could be a comment or a row; put a space after the # of a comment, or quotes around the cell",
+        quoted(text)
+    );
+    Ok(())
 }
 
 fn is_failed_cell(text: &[u8]) -> bool {

@@ -129,3 +129,40 @@ fn lines_are_whole_and_counted_across_blocks() {
     assert_edges(&TextOptions::new(), &text, &ends, None);
     assert_refused(read(read_edges, text + "1 x"), "line 30002:");
 }
+
+#[test]
+fn the_ends_are_the_columns_that_surely_are() {
+    let (plain, weight) = (TextOptions::new, Some(&[0.5][..]));
+    for header in ["id,a,b,weight", "edge_id,head,tail,weight", "time,a,b,weight", "n,u,v,weight"] {
+        let text = format!("{header}\n7,1,2,0.5\n");
+        assert_refused(edges(&plain(), &text), "line 2: the header does not say which two");
+        assert_refused(edges(&plain().unweighted(), &text), "--ends 2,3");
+        assert_edges(&plain().end_columns(2, 3), &text, &[[1, 2]], weight);
+        assert_refused(edges(&plain().end_columns(2, 4), &text), "not two that could have the nodes");
+    }
+    for text in
+        ["start,end,source,target,weight\n7,8,1,2,0.5\n", "u,v,key,weight\n1,2,0,0.5\n", "end,start,w\n2,1,0.5\n"]
+    {
+        assert_edges(&plain(), text, &[[1, 2]], weight);
+    }
+    assert_edges(&plain().unweighted(), "i,source,target\n0,1,2\n", &[[1, 2]], None);
+}
+
+#[test]
+fn no_edge_is_lost_or_made_up() {
+    let weighted = TextOptions::new().weight_column(3);
+    assert_edges(&weighted, "0,1,2\n1,2,0.5\n2,0,1.0\n", &[[1, 2], [2, 0]], Some(&[0.5, 1.0]));
+    assert_edges(&weighted, "0 1 2\n1 2 0.5\n", &[[0, 1], [1, 2]], Some(&[2.0, 0.5]));
+    for (text, cause) in [
+        ("0,1,2\n1,2,0.5\n", "line 1: it counts from 0"),
+        ("0,1,3\n2,0,4\n2,1,4\n1,2,1,5\n", "line 4: it has 4 cells"),
+        ("a,b,w\n1,2,1,5\n2,0,2,5\n", "line 1: it has 3 names for 4 columns"),
+    ] {
+        assert_refused(edges(&weighted, text), cause);
+    }
+    assert_refused(read(read_edges, "0 1\n1,2\n2,3\n"), "line 1: its numbers are not separated like");
+    let named = TextOptions::new().renumber();
+    assert_refused(edges(&named, "source,target\nann,bob\n#rust,ann\n"), "line 3: \"#rust,ann\" could be a comment");
+    assert_refused(edges(&named, "source,target\n#rust,ann\nann,bob\n"), "line 2: \"#rust,ann\" could be a comment");
+    assert_edges(&TextOptions::new(), "#from to\n0 1\n#1 2\n#second part\n2 0\n", &[[0, 1], [2, 0]], None);
+}

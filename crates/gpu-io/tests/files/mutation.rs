@@ -88,7 +88,9 @@ fn fuzz<T>(attempt: impl Fn(&mut fastrand::Rng, &Path) -> Result<T>, check: impl
 
 fn mutate<T>(samples: &[impl AsRef<[u8]>], reader: impl Fn(&TextOptions, PathBuf) -> Result<T>, check: impl Fn(T)) {
     let plain = TextOptions::new;
-    let options = [plain(), plain(), plain().renumber(), plain().header(true), plain().header(false), plain().nodes(3)];
+    let labelled = plain().node_rows(Some(&["2", "1", "0"].map(String::from)));
+    let options =
+        [labelled, plain(), plain(), plain().renumber(), plain().header(true), plain().header(false), plain().nodes(3)];
     let attempt = |rng: &mut fastrand::Rng, path: &Path| {
         let sample = rng.choice(samples).unwrap();
         fs::write(path, damaged(rng, sample.as_ref())).unwrap();

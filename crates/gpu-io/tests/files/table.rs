@@ -11,6 +11,10 @@ fn table(options: TextOptions, text: &str) -> Result<Array> {
 fn a_file_as_people_save_it_reads_like_a_clean_one() {
     let want = Array::from_slice(&[3, 3], &[1.5, -2.0, 300.0, 0.0, 0.25, 7.0, 8.0, 9.0, 1e-7]).unwrap();
     for text in saved_otherwise("x,y,z", "1.5,-2,3e2\n0,0.25,7\n8,9,1e-7\n") {
+        if text.starts_with(b"1.5,,") {
+            assert_refused(read(read_csv, &text), "line 1: column 2 is empty");
+            continue;
+        }
         assert_eq!(
             read(read_csv, &text).map_err(|error| error.to_string()),
             Ok(want.clone()),
@@ -34,6 +38,8 @@ fn types_shapes_and_missing_values_are_those_of_pandas() {
         ("a,b\nkg,m\n1,2\n3,4\n5,6\n", integers(&[3, 2], &[1, 2, 3, 4, 5, 6])),
         ("0,1,2\n0.5,1.0,2.0\n", reals(&[1, 3], &[0.5, 1.0, 2.0])),
         (",1\nNA,inf\n2,\n", reals(&[3, 2], &[f64::NAN, 1.0, f64::NAN, f64::INFINITY, 2.0, f64::NAN])),
+        ("0,1\n5.5,6\n7.0,8\n", reals(&[2, 2], &[5.5, 6.0, 7.0, 8.0])),
+        ("a\tb\n1.5\t2\n\t\n", reals(&[1, 2], &[1.5, 2.0])),
         ("a\n1.5\n\"\"\n", reals(&[2], &[1.5, f64::NAN])),
         ("a\n\"\"\n1.5\n", reals(&[2], &[f64::NAN, 1.5])),
     ] {
@@ -52,7 +58,6 @@ fn the_caller_settles_what_the_first_row_is() {
     }
     assert_refused(table(plain().nodes(3), text), "2 rows for 3 nodes");
     assert_eq!(table(plain().nodes(2), "node_id,label\n1,7\n2,8\n").unwrap().to_vec::<i64>().unwrap(), [7, 8]);
-    assert_refused(table(plain().nodes(3), "id,label\n0,7\n2,8\n1,9\n"), "line 3: the row of node 2");
 }
 
 #[test]
@@ -70,8 +75,40 @@ fn a_mistake_is_named_with_its_line() {
         ("1.234;2,5\n3;4\n", "line 1: \"2,5\" has a comma, but other numbers have a point"),
         ("height\n1,5\n2,25\n", "line 1: \"height\" heads one column"),
         ("a b\n7 1 2\n4 3 4\n9 5 6\n", "line 1: it has 2 names for 3 columns"),
+        ("1 2 3\n4,5,6\n7,8,9\n", "line 1: its numbers are not separated like"),
+        ("1;2\n#NV;3\n4;5\n", "line 2: \"#NV;3\" could be a comment or a row"),
+        ("a\tb\n1.0\t2.0\n\t\n3.0\t4.0\n", "line 3: its cells are all empty"),
+        ("a\tb\n\t\n3.0\t4.0\n", "line 2: its cells are all empty"),
+        ("1.5\t\t2.5\n3.5\t\t4.5\n", "line 1: column 2 is empty"),
+        ("0,1\n5.5,6\n7.5,8\n", "line 1: it counts from 0"),
         ("# nothing\n", "no row of numbers"),
     ] {
         assert_refused(read(read_csv, text), cause);
     }
+}
+
+#[test]
+fn labelled_rows_go_to_their_nodes() {
+    let options = |names: &[&str]| {
+        let names: Vec<_> = names.iter().map(|&name| name.into()).collect();
+        TextOptions::new().node_rows(Some(&names[..]).filter(|names| !names.is_empty()))
+    };
+    for (names, text) in [
+        (&["ann", "bob"][..], ",f,g\nbob,7,8\nann,5,6\n"),
+        (&["p10", "p2"], "id,f,g\np2,7,8\np10,5,6\n"),
+        (&["100", "200"], "id,f,g\n100,5,6\n200,7,8\n"),
+        (&["ann", "bob"], ",f,g\n0,5,6\n1,7,8\n"),
+        (&[], ",f,g\n1,7,8\n0,5,6\n"),
+        (&[], "node,f,g\n2,7,8\n1,5,6\n"),
+        (&[], ",f,g\nbob,5,6\nann,7,8\n"),
+    ] {
+        assert_eq!(
+            table(options(names), text).unwrap(),
+            Array::from_slice(&[2, 2], &[5i64, 6, 7, 8]).unwrap(),
+            "{text:?}"
+        );
+    }
+    assert_refused(table(options(&["ann", "bob"]), ",f\nbob,1\ncy,2\n"), "line 3: its label \"cy\" is none");
+    assert_refused(table(options(&[]), ",f\n0,1\n5,2\n"), "line 3: its label \"5\" is none");
+    assert_refused(table(options(&[]), ",f\n0,1\n0,2\n"), "line 3: an earlier row has the label");
 }
