@@ -165,6 +165,9 @@ impl Splits<'_> {
         let is_shuffled =
             rest.len() >= MANY && rest.windows(2).filter(|pair| pair[0] > pair[1]).count() * 4 > rest.len();
         ensure!(!(rest.contains(&0) || is_shuffled || (self.from_pandas)()), "{doubt}");
+        if location.path.extension().is_some_and(|extension| extension == "csv") {
+            crate::report(format_args!("warning: {doubt}; it is read as a node"));
+        }
         self.doubt = Some(doubt);
         Ok(())
     }

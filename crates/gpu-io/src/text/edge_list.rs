@@ -22,7 +22,7 @@ pub(super) fn read(path: &Path, options: &TextOptions) -> Result<EdgeList> {
         return EdgeList::new(Vec::new(), Vec::new(), None)?.with_nodes(nodes);
     };
     if layout.names.is_none() && options.header != Some(false) {
-        layout.names = commented_header(&layout);
+        layout.names = loose_header(&layout);
     }
     let columns = Columns::choose(&layout, options).map_err(at_line(layout.sample[0].line))?;
     if matches!(columns.weight, Weight::Column(_)) {
@@ -73,11 +73,17 @@ fn plain_pair(lines: &mut Lines, separator: Separator) -> Option<[u32; 2]> {
     Some([source, target])
 }
 
-/// The names in a comment just above the data, as SNAP and NumPy write them.
-fn commented_header(layout: &Layout) -> Option<Vec<Vec<u8>>> {
+/// The names in a comment just above the data, as SNAP and NumPy write them, or in a line with another separator.
+fn loose_header(layout: &Layout) -> Option<Vec<Vec<u8>>> {
     let first = &layout.sample[0];
-    let words = || first.comment.split(|byte| b" \t,;".contains(byte)).filter(|word| !word.is_empty());
-    (words().count() == first.width() && headings::names_both_ends(words())).then(|| words().map(Vec::from).collect())
+    let above = layout.above.iter().filter(|_| !first.after_gap).map(|row| row.cells().collect::<Vec<_>>().join(&b' '));
+    // In `#,source,target` the mark is a name too.
+    let mark = if matches!(first.comment[..], [b',' | b';', ..]) { &b"#"[..] } else { b"" };
+    [[mark, &first.comment].concat()].into_iter().chain(above).find_map(|line| {
+        let words = || line.split(|byte| b" \t,;".contains(byte)).filter(|word| !word.is_empty());
+        (words().count() == first.width() && headings::names_both_ends(words()))
+            .then(|| words().map(Vec::from).collect())
+    })
 }
 
 /// Where a row has its source, its target and its weight.

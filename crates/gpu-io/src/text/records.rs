@@ -210,10 +210,13 @@ impl Records {
 /// Refuses a comment that could as well be a row, whose first cell is a tag or a spreadsheet's error in any language.
 pub(super) fn check_comment(text: &[u8], separator: Separator, numeric: &[bool]) -> Result<()> {
     let [b'#', rest @ ..] = text.trim_ascii() else { return Ok(()) };
-    if !rest.first().is_some_and(|&byte| byte.is_ascii_alphanumeric() || !byte.is_ascii()) {
+    let is_blanks = separator == Separator::Blanks;
+    // A spreadsheet fills a cell that is too narrow with marks.
+    let is_too_narrow =
+        !is_blanks && rest.starts_with(b"#") && rest.iter().find(|&&byte| byte != b'#') == Some(&(separator as u8));
+    if !is_too_narrow && !rest.first().is_some_and(|&byte| byte.is_ascii_alphanumeric() || !byte.is_ascii()) {
         return Ok(());
     }
-    let is_blanks = separator == Separator::Blanks;
     let cells = || {
         let cells = rest.split(|&byte| byte == separator as u8 || is_blanks && byte == b'\t').map(<[u8]>::trim_ascii);
         cells.filter(|cell| !is_blanks || !cell.is_empty())

@@ -43,6 +43,7 @@ fn what_other_programs_write_is_read() {
         "2.0e+00 0.0e+00\n0.0e+00 1.0e+00\n0.0e+00 1.0e+00\n1.0e+01 1.0e+01\n",
         "2 0 {}\n0 1 {'colour': 'red, \"weight\": 3'}\n0 1 {}\n10 10 {}\n",
         "2 0 {'a': 1, 'b': 2}\n0 1 {'a': 1, 'b': 2}\n0 1 {'a': 1, 'b': 2}\n10 10 {'a': 1, 'b': 2}\n",
+        "target source\n0,2\n1,0\n1,0\n10,10\n",
         "Target,Source\n0,2\n1,0\n1,0\n10,10\n",
         ",0,1\n7,2,0\n8,0,1\n3,0,1\n4,10,10\n",
         "\"a\" \"b\"\n\"1\" 2 0\n\"2\" 0 1\n\"3\" 0 1\n\"4\" 10 10\n",
@@ -145,7 +146,9 @@ fn the_ends_are_the_columns_that_surely_are() {
     {
         assert_edges(&plain(), text, &[[1, 2]], weight);
     }
-    assert_edges(&plain().unweighted(), "i,source,target\n0,1,2\n", &[[1, 2]], None);
+    for text in ["i,source,target\n0,1,2\n", "#,source,target\n0,1,2\n"] {
+        assert_edges(&plain().unweighted(), text, &[[1, 2]], None);
+    }
 }
 
 #[test]

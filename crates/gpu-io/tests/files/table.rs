@@ -81,6 +81,7 @@ fn a_mistake_is_named_with_its_line() {
         ("a\tb\n\t\n3.0\t4.0\n", "line 2: its cells are all empty"),
         ("1.5\t\t2.5\n3.5\t\t4.5\n", "line 1: column 2 is empty"),
         ("0,1\n5.5,6\n7.5,8\n", "line 1: it counts from 0"),
+        ("1,2\n####,3\n4,5\n", "line 2: \"####,3\" could be a comment or a row"),
         ("# nothing\n", "no row of numbers"),
     ] {
         assert_refused(read(read_csv, text), cause);
