@@ -141,8 +141,9 @@ impl<B: Backend, T: Float> Csr<B, T> {
         Self::from_op("add_self_loops", || self.raw.add_self_loops())
     }
 
-    /// The edges of a square matrix that are not loops, and after them one loop at each node, without values: the graph
-    /// that PyG's attention layers use. It is worked out once, with a wait, and kept. [Example](Self#building-a-matrix)
+    /// The edges that are not loops, and after them one loop at each node, without values: the graph that PyG's
+    /// attention layers use. In a bipartite graph, those are the nodes below both `rows` and `cols`. It is worked out
+    /// once, with a wait, and kept. [Example](Self#building-a-matrix)
     pub fn with_unit_loops(&self) -> Result<Self> {
         Self::from_op("with_unit_loops", || self.raw.pattern.with_unit_loops().map(RawCsr::from))
     }
@@ -158,9 +159,10 @@ impl<B: Backend, T: Float> Csr<B, T> {
     }
 
     /// `gcn_normalize()?.spmm(x)`. For a graph without values, the normalised matrix is worked out once and kept.
+    /// It never waits on a graph that was [built without a wait](Self#building-without-a-wait).
     /// [Example](Self#building-a-matrix)
     pub fn gcn_propagate(&self, x: &Tensor<B, T>) -> Result<Tensor<B, T>> {
-        Tensor::from_op("gcn_propagate", || self.raw.kept_gcn_matrix(T::DTYPE)?.spmm(x.raw(), Reduce::Sum))
+        Tensor::from_op("gcn_propagate", || self.raw.gcn_propagate(x.raw(), T::DTYPE))
     }
 
     /// Runs an op's body as [`op`] does, and wraps its result.

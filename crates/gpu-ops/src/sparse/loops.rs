@@ -8,30 +8,51 @@ use gpu_core::{DType, Result};
 use gpu_ir::{global_id, when};
 
 use super::pattern::{Order, cached};
+use super::schedule::Planning;
 use super::{Fold, Pattern, RawCsr, Side, ids};
+use crate::Reduce;
 use crate::types::FLOATS;
 
 /// What a pattern becomes. It is kept, so that a step with new values builds nothing and can be recorded.
 #[derive(Debug, Default)]
 pub(super) struct Looped {
     everywhere: OnceLock<Pattern>,
-    /// With whether each of its entries counts: of a node's loops, only the last does.
-    where_missing: OnceLock<(Pattern, RawTensor)>,
+    where_missing: OnceLock<Counted>,
+    /// What stands for `where_missing` without a wait: the loops that are not missing are added too, and do not count.
+    padded: OnceLock<Counted>,
     exactly_one: OnceLock<Pattern>,
     /// Of ones, for each float type. Users may write a matrix's values, so they never get these.
     normalized: [OnceLock<RawCsr>; FLOATS.len()],
 }
 
+/// A pattern with loops added, and whether each of its entries counts: of a node's own loops, only the last does.
+type Counted = (Pattern, RawTensor);
+
 impl RawCsr {
     pub fn add_self_loops(&self) -> Result<Self> {
         self.pattern.require_square()?;
-        self.extended_to(cached(&self.pattern.looped().everywhere, || self.pattern.with_loops_everywhere())?)
+        self.extended_to(self.pattern.kept_with_loops_everywhere()?)
     }
 
     pub fn gcn_normalize(&self, dtype: DType) -> Result<Self> {
-        self.pattern.require_square()?;
+        self.normalized_on(self.pattern.with_missing_loops()?, dtype)
+    }
+
+    /// A graph that was built to last spends a wait on the fastest products, and any other does not.
+    pub fn gcn_propagate(&self, x: &RawTensor, dtype: DType) -> Result<RawTensor> {
+        if matches!(self.pattern.planning(), Planning::Thorough) {
+            return self.kept_normalized_on(self.pattern.with_missing_loops()?, dtype)?.spmm(x, Reduce::Sum);
+        }
+        let padded = self.pattern.with_padded_loops()?;
+        let matrix = self.kept_normalized_on(padded, dtype)?;
+        let shape = matrix.product_shape(x)?;
+        // A weight of 0 would turn an infinite feature into NaN.
+        let counted = |term: Any, counts: Any| counts.assume::<bool>().select(term, 0);
+        matrix.products(x)?.with(Side::Entry.of(&padded.1), counted)?.fold("spmm", Fold::SUM)?.reshape(&shape)
+    }
+
+    fn normalized_on(&self, (pattern, counts): &Counted, dtype: DType) -> Result<Self> {
         self.require_no_heads()?;
-        let (pattern, counts) = cached(&self.pattern.looped().where_missing, || self.pattern.with_missing_loops())?;
         let (values, exact) = (self.extended_to(pattern)?.values_or_ones(dtype)?, dtype.accumulator());
         let weights = [Side::Entry.of(counts), Side::Edge.of(&values)];
         let weight = |v: &[Any]| v[0].assume::<bool>().select(v[1], 0);
@@ -44,11 +65,12 @@ impl RawCsr {
         Self::new(pattern.clone(), Some(&values.flatten()?))
     }
 
-    /// As [`gcn_normalize`](Self::gcn_normalize), for callers that only read it.
-    pub fn kept_gcn_matrix(&self, dtype: DType) -> Result<Self> {
+    /// The same, for callers that only read it, and that always give the same `looped` for one pattern.
+    fn kept_normalized_on(&self, looped: &Counted, dtype: DType) -> Result<Self> {
+        let normalized = || self.normalized_on(looped, dtype);
         match FLOATS.iter().position(|&float| float == dtype).filter(|_| self.values().is_none()) {
-            Some(float) => cached(&self.pattern.looped().normalized[float], || self.gcn_normalize(dtype)).cloned(),
-            None => self.gcn_normalize(dtype),
+            Some(float) => cached(&self.pattern.looped().normalized[float], normalized).cloned(),
+            None => normalized(),
         }
     }
 
@@ -64,22 +86,42 @@ impl RawCsr {
 
 impl Pattern {
     pub(super) fn with_unit_loops(&self) -> Result<Self> {
-        self.require_square()?;
         cached(&self.looped().exactly_one, || self.without_loops()?.0.with_loops_everywhere()).cloned()
     }
 
+    /// At each number that is both a row and a column.
     fn with_loops_everywhere(&self) -> Result<Self> {
-        self.with_loops(&RawTensor::arange(self.runtime(), U32, self.rows() + 1)?, self.rows())
+        let (rows, count) = (RawTensor::arange(self.runtime(), U32, self.rows() + 1)?, self.rows().min(self.cols()));
+        let added_before =
+            if count == self.rows() { rows } else { map_one(&[&rows], U32, |v| v[0].min(count as u32))? };
+        self.with_loops(&added_before, count)
     }
 
-    fn with_missing_loops(&self) -> Result<(Self, RawTensor)> {
-        let is_missing = map_one(&[&self.last_loops()?], I64, |v| v[0].eq(0).erase())?;
-        let (added_before, count) = ids::boundaries(&is_missing)?;
-        let looped = self.with_loops(&added_before, count)?;
-        let rows = looped.row_ids()?;
-        let lists = [rows, looped.indices(), &looped.edge_ids()?, &ids::take(&looped.last_loops()?, rows)?];
-        let counts = map_one(&lists, Bool, |v| (v[0].ne(v[1]) | (v[2] + 1).eq(v[3])).erase())?;
-        Ok((looped, counts))
+    fn kept_with_loops_everywhere(&self) -> Result<&Self> {
+        cached(&self.looped().everywhere, || self.with_loops_everywhere())
+    }
+
+    /// It waits for their number.
+    fn with_missing_loops(&self) -> Result<&Counted> {
+        self.require_square()?;
+        cached(&self.looped().where_missing, || {
+            let last_loops = self.last_loops()?;
+            let (added_before, count) = ids::boundaries(&map_one(&[&last_loops], I64, |v| v[0].eq(0).erase())?)?;
+            self.with_loops(&added_before, count)?.counted(&last_loops)
+        })
+    }
+
+    fn with_padded_loops(&self) -> Result<&Counted> {
+        self.require_square()?;
+        cached(&self.looped().padded, || self.kept_with_loops_everywhere()?.counted(&self.last_loops()?))
+    }
+
+    /// From the [`last_loops`](Self::last_loops) that there were before any was added.
+    fn counted(&self, last_loops: &RawTensor) -> Result<Counted> {
+        let rows = self.row_ids()?;
+        let lists = [rows, self.indices(), &self.edge_ids()?, &ids::take(last_loops, rows)?];
+        let counts = map_one(&lists, Bool, |v| (v[0].ne(v[1]) | v[3].eq(0) | (v[2] + 1).eq(v[3])).erase())?;
+        Ok((self.clone(), counts))
     }
 
     /// For each node, one more than the number of its last loop among the edges, or 0.
@@ -115,7 +157,7 @@ impl Pattern {
             });
         })
         .run()?;
-        // SAFETY: a row has grown by one entry or none, whose column is a row's number in a square matrix, and whose
+        // SAFETY: a row has grown by one entry or none, whose column is a row's number below `cols`, and whose
         // edge is the next after all the others.
         unsafe { Self::planned(indptr, indices, self.cols(), Order::Listed(Some(edges)), self.planning()) }
     }

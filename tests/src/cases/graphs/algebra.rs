@@ -1,6 +1,14 @@
+use gpu_ops::Reductions;
+
 use super::*;
 
-cases![adds_and_drops_edges, sums_and_scales_matrices, keeps_a_normalised_graph_to_itself];
+cases![
+    adds_and_drops_edges,
+    sums_and_scales_matrices,
+    keeps_a_normalised_graph_to_itself,
+    gives_a_bipartite_graph_unit_loops,
+    propagates_without_a_wait
+];
 
 /// The positions of the edges that are the first of their kind.
 fn firsts(edges: &[Edge]) -> Vec<usize> {
@@ -72,4 +80,43 @@ fn keeps_a_normalised_graph_to_itself(device: &Device) -> Result<()> {
     expect(y, [3.0, 3.0])?;
     expect(graph.gcn_propagate(&x)?, [3.0, 3.0])?;
     expect(weighted.gcn_propagate(&x)?, [1.0 + 8f64.sqrt(), 4.0])
+}
+
+fn gives_a_bipartite_graph_unit_loops(device: &Device) -> Result<()> {
+    let rng = &mut Rng::with_seed(3);
+    for (senders, receivers, count) in [(9, 4, 40), (4, 9, 40), (0, 3, 0), (3, 0, 0)] {
+        let mut edges: Vec<_> = (0..count).map(|_| (rng.usize(..senders), rng.usize(..receivers))).collect();
+        let (src, dst) = ends(device, &edges)?;
+        edges.retain(|(from, to)| from != to);
+        edges.extend((0..senders.min(receivers)).map(|node| (node, node)));
+        for build in [Csr::from_bipartite_edges, Csr::from_bipartite_edges_async] {
+            let looped = build(&src, &dst, senders, receivers)?.with_unit_loops()?;
+            ensure!((looped.cols(), looped.rows()) == (senders, receivers));
+            expect_edges(&looped, &edges)?;
+        }
+    }
+    Ok(())
+}
+
+fn propagates_without_a_wait(device: &Device) -> Result<()> {
+    type Propagate = dyn Fn(&Csr<f32>, &Tensor<f32>) -> gpu_ops::Result<Tensor<f32>>;
+    // The nodes have two loops, one, and none.
+    let (src, dst) = ends(device, &[(0, 0), (1, 0), (1, 1), (0, 2), (0, 0), (2, 1), (1, 2)])?;
+    let (lasting, quick) = (Csr::<f32>::from_edges(&src, &dst, 4)?, Csr::from_edges_async(&src, &dst, 4)?);
+    let x = Tensor::new(device, &[[1.0f32], [2.0], [4.0], [8.0]])?;
+    let values = Tensor::new(device, &[3.0f32, 1.0, 2.0, 5.0, 0.5, 4.0, 7.0])?;
+    let results = |graph: &Csr<f32>, propagate: &Propagate| {
+        let weighted = |values: &Tensor<f32>, x: &Tensor<f32>| propagate(&graph.with_values(values)?, x);
+        let (by_values, by_x) = gpu_ops::grad((&values, &x), |(values, x)| weighted(values, x)?.sum(..))?;
+        let all = [propagate(graph, &x)?, weighted(&values, &x)?, by_values, by_x];
+        all.iter().map(|tensor| Host::read(tensor.raw())).collect::<Result<Vec<_>>>()
+    };
+    let want = results(&lasting, &|graph, x| graph.gcn_normalize()?.spmm(x))?;
+    results(&quick, &Csr::gcn_propagate)?.iter().zip(&want).try_for_each(|(got, want)| expect_close(got, want))?;
+    let infinite = Tensor::new(device, &[[1.0f32], [f32::INFINITY], [4.0], [8.0]])?;
+    ensure!(quick.gcn_propagate(&infinite)?.to_vec()?[1] == f32::INFINITY);
+
+    // Had it waited, it would have met the bad index.
+    let y = Csr::from_edges_async(&ids(device, &[0, 9])?, &ids(device, &[1, 2])?, 4)?.gcn_propagate(&x)?;
+    expect_refusal(y.to_vec(), &["index 9"])
 }
