@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use gpu_core::DType::U32;
+use gpu_core::DType::{F64, I64, U32};
 use gpu_core::Result;
 use gpu_core::internal::{Any, Divisor, Grid, Launch, Out, RawTensor, knob, map_one};
 use gpu_ir::{Value, Var, exit_if, for_range, global_id};
@@ -29,19 +29,44 @@ pub(super) fn graph(points: &Points, k: usize) -> Result<Pattern> {
     let indices = indptr.new_uninitialized(U32, &[entries])?;
     let small = knob("small_graph").unwrap_or(SMALL_GRAPH);
     let runs = if entries == 0 { Vec::new() } else { runs(&sizes.to_vec::<i64>()?, small) };
+    let Scaled { fine, coarse } = Scaled::new(points)?;
     for (run, widest) in runs {
         let part = |tensor: &RawTensor| tensor.slice(0, run.start, run.end, 1);
         // One more than is wanted, since the node itself may be among them.
-        let (own, firsts, wanted) = (part(positions)?, part(&firsts)?, widest.min(k + 1));
-        let (_, nearest) = if widest > small {
-            knn(&own, &own, wanted)?
-        } else {
-            topk(&distances(&own, &firsts, &part(&sizes)?, widest)?, wanted, 1, false)?
+        let (firsts, wanted) = (part(&firsts)?, widest.min(k + 1));
+        let rank = |own: RawTensor| match widest > small {
+            true => knn(&own, &own, wanted),
+            false => topk(&distances(&own, &firsts, &part(&sizes)?, widest)?, wanted, 1, false),
         };
+        let (squares, mut nearest) = rank(part(&fine)?)?;
+        if let Some((coarse, far)) = &coarse {
+            let choices = [&squares, &nearest, &rank(part(coarse)?)?.1];
+            nearest = map_one(&choices, I64, |v| v[0].lt(*far).select(v[1], v[2]))?;
+        }
         store_others(&nearest, &firsts, run.start, &indptr, &indices)?;
     }
     // SAFETY: each row has up to `k` nodes of its graph, since the padding is ranked after them all.
     unsafe { Pattern::planned(indptr, indices, nodes, Order::ByRows, Planning::Quick { longest: k }) }
+}
+
+/// Positions times powers of two, so that the squares of their distances neither overflow nor all vanish.
+struct Scaled {
+    fine: RawTensor,
+    /// If `fine` could overflow: smaller ones, and the square in `fine` from which on they rank the others instead.
+    coarse: Option<(RawTensor, f64)>,
+}
+
+impl Scaled {
+    fn new(Points { positions, extent, .. }: &Points) -> Result<Self> {
+        // The extent is an f32, whose whole range is safe in f64.
+        let (safe, step, far) = match positions.dtype() {
+            F64 => (f64::from(f32::MIN_POSITIVE)..f64::INFINITY, 530, 960),
+            _ => (2f64.powi(-32)..2f64.powi(48), 80, 60),
+        };
+        let times = |power| map_one(&[positions], positions.dtype(), |v| v[0] * 2f64.powi(power));
+        let fine = if *extent < safe.start { times(step)? } else { positions.clone() };
+        Ok(Self { fine, coarse: if *extent < safe.end { None } else { Some((times(-step)?, 2f64.powi(far))) } })
+    }
 }
 
 /// From the size of each node's graph, runs of nodes that are one large graph or small ones, with the largest size in each.
