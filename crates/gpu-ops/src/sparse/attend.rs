@@ -52,7 +52,7 @@ impl Formula {
         let heads = weights.shape()[1];
         if back.is_tracked() {
             return back.through(&self.operands.iter().map(|operand| &operand.tensor).collect::<Vec<_>>(), |inputs| {
-                let operands = self.operands.iter().zip(inputs).map(|(operand, input)| operand.side.of(input));
+                let operands = self.operands.iter().zip(inputs).map(|(operand, input)| operand.total().of(input));
                 let same = Self { operands: operands.collect(), ..self.clone() };
                 Ok(vec![composed(&same.term(0)?, &same.term(1)?, heads)?])
             });

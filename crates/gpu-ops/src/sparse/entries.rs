@@ -77,6 +77,32 @@ impl Terms<'_> {
         Ok(out)
     }
 
+    /// `[entries, head_width]`: the sum of the one term over the heads, for whose width it was made.
+    pub fn sum_heads(&self, name: &str, order: Side, head_width: usize) -> Result<RawTensor> {
+        let (pattern, runtime) = (&self.formula.pattern, self.formula.pattern.runtime());
+        let out = RawTensor::uninitialized(runtime, self.formula.dtypes[0], &[pattern.entries(), head_width])?;
+        let lanes = head_width / self.vector as usize;
+        let count = pattern.entries() * lanes;
+        let sizes = (Divisor(lanes), self.formula.width, count);
+        let arguments = (self, self.row_ids()?, sizes, Out(&out), self.places(order)?);
+        let launch = Launch::new(runtime, name, Grid::covering(runtime, count), arguments, |arguments| {
+            let (terms, rows, (lanes, width, count), out, places) = arguments;
+            exit_if(global_id().ge(count));
+            let (entry, lane) = lanes.div_rem(global_id());
+            let (row, positions) = (TermReader::row_of(rows, entry.cast()), terms.locate(entry.cast()));
+            let sums: Vec<_> = (0..terms.vector).map(|_| CompensatedSum::new(out)).collect();
+            for_range(lane * terms.vector, width, lanes.size * terms.vector, |feature: Value<usize>| {
+                let results = terms.evaluate(&terms.load_entry(&terms.load_row(row, feature), &positions, feature));
+                sums.iter().zip(results.concat()).for_each(|(sum, term)| sum.add(term));
+            });
+            let place = places.map_or(global_id(), |places| lanes.size * places.assume::<u32>().load(entry) + lane);
+            out.store_many(place * terms.vector, &Vec::from_iter(sums.iter().map(|sum| sum.total.get())));
+        });
+        // SAFETY: entries and features are in range, and `Terms` has checked its operands against the pattern.
+        unsafe { launch.run_unchecked()? };
+        Ok(out)
+    }
+
     /// Where each entry's result goes, unless to its own position.
     fn places(&self, order: Side) -> Result<Option<&RawTensor>> {
         assert!(order.is_order(), "{order:?} is no order of the entries");

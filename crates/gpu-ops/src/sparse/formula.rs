@@ -28,12 +28,21 @@ pub(super) struct Formula {
 pub(super) struct Total {
     pub side: Side,
     pub features: usize,
+    /// Whether it sums over the heads, and not within each.
+    pub is_one_head: bool,
+}
+
+impl Total {
+    /// A tensor of its shape, as an operand.
+    pub fn of(self, tensor: &RawTensor) -> Operand {
+        Operand { is_one_head: self.is_one_head, ..self.side.of(tensor) }
+    }
 }
 
 impl Operand {
     /// What its gradient is summed into.
     pub(super) fn total(&self) -> Total {
-        Total { side: self.side, features: self.features() }
+        Total { side: self.side, features: self.features(), is_one_head: self.is_one_head }
     }
 }
 
@@ -136,7 +145,7 @@ impl Formula {
 
     /// The one term, summed over all the entries and features that share an element of a [`Total`].
     pub fn sum(&self, name: &'static str, side: Side, features: usize) -> Result<RawTensor> {
-        Ok(self.sums(name, &[Total { side, features }])?.remove(0))
+        Ok(self.sums(name, &[Total { side, features, is_one_head: false }])?.remove(0))
     }
 
     /// The same for each term, in one pass over the entries, which the totals must be able to [share](Side::shares_pass).
@@ -146,15 +155,18 @@ impl Formula {
         let results = match totals[0] {
             Total { side: Side::Row | Side::Shared, .. } => self.row_sums(name, totals)?,
             Total { side: Side::Column, .. } => self.transposed()?.row_sums(name, totals)?,
-            Total { side, features } if features == self.width => vec![Terms::new(self, None)?.map_entries(side)?],
-            Total { side, features } => {
+            Total { side, features, .. } if features == self.width => vec![Terms::new(self, None)?.map_entries(side)?],
+            Total { side, features, is_one_head: true } => {
+                vec![Terms::new(self, Some(features))?.sum_heads(name, side, features)?]
+            }
+            Total { side, features, .. } => {
                 vec![Terms::new(self, Some(self.width / features))?.sum_features(name, side, features)?]
             }
         };
         let Some(tracked) = self.tracked() else { return Ok(results) };
         let (rule, totals) = (Rule::new(self, &tracked)?, totals.to_vec());
         Ok(self.node(name).many(results, move |back| {
-            let cotangent = |(total, grad): (&Total, &Option<RawTensor>)| grad.as_ref().map(|grad| total.side.of(grad));
+            let cotangent = |(total, grad): (&Total, &Option<RawTensor>)| grad.as_ref().map(|grad| total.of(grad));
             rule.gradients(back.wanted(), &totals.iter().zip(back.grads()).map(cotangent).collect::<Vec<_>>())
         }))
     }
@@ -179,8 +191,12 @@ impl Formula {
             }
             let (rows, features) = (self.pattern.rows(), total.features);
             let count = if total.side == Side::Shared { 1 } else { rows };
-            let by_heads = sums.reshape(&[rows, features, self.width.checked_div(features).unwrap_or(0)])?;
-            sum_to(&by_heads, &[count, features, 1])?.to_dtype(dtype)?.reshape(&[count, features])
+            let repeats = self.width.checked_div(features).unwrap_or(0);
+            let (all, kept) = match total.is_one_head {
+                true => ([rows, repeats, features], [count, 1, features]),
+                false => ([rows, features, repeats], [count, features, 1]),
+            };
+            sum_to(&sums.reshape(&all)?, &kept)?.to_dtype(dtype)?.reshape(&[count, features])
         };
         sums.into_iter().zip(totals).zip(&self.dtypes).map(finish).collect()
     }

@@ -70,27 +70,21 @@ impl<'a> Messages<'a> {
             };
             Ok(common)
         })?;
-        let operand = |(_, input): (usize, &Operand)| match **input.tensor.shape() {
-            // Kernels repeat a head's one feature, but not one head.
-            [count, 1, own] if own != 1 => Ok(input.side.of(&input.tensor.expand(&[count, self.heads, d])?)),
-            _ => Ok(input.clone()),
+        let operand = |(_, input): (usize, &Operand)| {
+            let is_one_head = self.heads > 1 && matches!(**input.tensor.shape(), [_, 1, own] if own > 1);
+            Operand { is_one_head, ..input.clone() }
         };
-        let formula = Formula::new(
-            self.graph,
-            vec![self.dtype; closures.len()],
-            used().map(operand).collect::<Result<_>>()?,
-            |v| {
-                let mut values = v.iter().copied();
-                let value = |(input, &is_used): (&Operand, &bool)| {
-                    is_used
-                        .then(|| values.next())
-                        .flatten()
-                        .unwrap_or_else(|| Any::number(input.tensor.dtype().register(), 1))
-                };
-                let all: Vec<_> = self.inputs.iter().zip(&is_used).map(value).collect();
-                closures.iter().flat_map(|closure| closure.call(&all)).collect()
-            },
-        )?;
+        let formula = Formula::new(self.graph, vec![self.dtype; closures.len()], used().map(operand).collect(), |v| {
+            let mut values = v.iter().copied();
+            let value = |(input, &is_used): (&Operand, &bool)| {
+                is_used
+                    .then(|| values.next())
+                    .flatten()
+                    .unwrap_or_else(|| Any::number(input.tensor.dtype().register(), 1))
+            };
+            let all: Vec<_> = self.inputs.iter().zip(&is_used).map(value).collect();
+            closures.iter().flat_map(|closure| closure.call(&all)).collect()
+        })?;
         Ok((Formula { width: self.heads * d, ..formula }, d))
     }
 

@@ -29,7 +29,7 @@ pub(crate) enum Side {
 
 impl Side {
     pub fn of(self, tensor: &RawTensor) -> Operand {
-        Operand { side: self, tensor: tensor.clone(), copies: None }
+        Operand { side: self, tensor: tensor.clone(), copies: None, is_one_head: false }
     }
 
     /// Whether it counts the entries, in some order.
@@ -72,6 +72,8 @@ pub(crate) struct Operand {
     pub(super) side: Side,
     pub(super) tensor: RawTensor,
     pub(super) copies: Option<Arc<Copies>>,
+    /// Whether it has the features of one head instead, which it repeats for every head.
+    pub(super) is_one_head: bool,
 }
 
 impl Operand {
@@ -109,9 +111,10 @@ pub(super) fn vector_dividing(size: usize) -> u32 {
 /// An operand that is ready for a kernel.
 pub(super) struct Matrix {
     pub side: Side,
-    /// `[positions, features]`. If it has all the features, its rows are contiguous.
+    /// `[positions, features]`. If it has all the features, or those of one head, its rows are contiguous.
     tensor: RawTensor,
     width: usize,
+    is_one_head: bool,
 }
 
 impl Matrix {
@@ -126,10 +129,11 @@ impl Matrix {
         let tensor = tensor.reshape(&[tensor.shape()[0], features])?;
         let tensor = match tensor.strides()[1] {
             0 if features > 1 => tensor.slice(1, 0, 1, 1)?,
-            2.. if features == width && features > 1 => tensor.copy()?,
+            2.. if (features == width || operand.is_one_head) && features > 1 => tensor.copy()?,
             _ => tensor,
         };
-        Ok(Self { side, tensor, width })
+        let is_one_head = operand.is_one_head && tensor.shape()[1] > 1;
+        Ok(Self { side, tensor, width, is_one_head })
     }
 
     /// What is shared is at any position.
@@ -143,19 +147,21 @@ impl Matrix {
 
     pub fn widest_vector(&self) -> u32 {
         match self.tensor.shape()[1] {
-            features if features == self.width => self.tensor.vector_width(&[self.stride(), self.width]),
+            features if self.is_wide() => self.tensor.vector_width(&[self.stride(), features]),
             heads => vector_dividing(self.width / heads),
         }
     }
 
-    /// For a tensor of several heads: the features of one, and the stride between them.
+    /// For a tensor that repeats over heads or within them: the width of a head, and the stride between its own features.
     fn heads(&self) -> Option<(Divisor, usize)> {
-        let heads = self.tensor.shape()[1];
-        (1 < heads && heads < self.width).then(|| (Divisor(self.width / heads), self.tensor.strides()[1]))
+        let own = self.tensor.shape()[1];
+        let head_width = || if self.is_one_head { own } else { self.width / own };
+        (1 < own && own < self.width).then(|| (Divisor(head_width()), self.tensor.strides()[1]))
     }
 
-    pub fn is_full(&self) -> bool {
-        self.tensor.shape()[1] == self.width
+    /// Whether neighbouring features differ.
+    pub fn is_wide(&self) -> bool {
+        self.is_one_head || self.tensor.shape()[1] == self.width
     }
 }
 
@@ -163,12 +169,12 @@ impl Argument for Matrix {
     type Traced = MatrixReader;
 
     fn bind(&self, binder: &mut Binder<'_>) {
-        (&self.tensor, self.stride(), self.heads(), Const((self.side, self.is_full()))).bind(binder);
+        (&self.tensor, self.stride(), self.heads(), Const((self.side, self.is_wide()))).bind(binder);
     }
 
     fn trace(&self, tracer: &mut Tracer) -> MatrixReader {
         let (array, stride, heads) = (&self.tensor, self.stride(), self.heads()).trace(tracer);
-        MatrixReader { side: self.side, array, stride, heads, is_full: self.is_full() }
+        MatrixReader { side: self.side, array, stride, heads, is_wide: self.is_wide() }
     }
 }
 
@@ -178,14 +184,15 @@ pub(super) struct MatrixReader {
     pub array: AnyArray,
     stride: Value<usize>,
     heads: Option<(Divider, Value<usize>)>,
-    is_full: bool,
+    is_wide: bool,
 }
 
 impl MatrixReader {
     /// `vector` features from `feature` on.
     pub fn load(&self, position: Value<u32>, feature: Value<usize>, vector: u32) -> Vec<Any> {
         let start = self.stride * position;
-        if self.is_full {
+        if self.is_wide {
+            let feature = self.heads.map_or(feature, |(head_width, _)| head_width.div_rem(feature).1);
             return self.array.load_many(start + feature, vector);
         }
         let at = self.heads.map_or(start, |(head_width, stride)| start + head_width.div_rem(feature).0 * stride);

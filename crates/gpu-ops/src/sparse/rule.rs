@@ -31,7 +31,7 @@ struct Input {
 impl Input {
     fn operand(&self) -> Result<Operand> {
         let (saved, copies) = self.saved.as_ref().expect("no more gradients are wanted than the rule was made for");
-        Ok(Operand { side: self.total.side, tensor: saved.get()?.clone(), copies: copies.clone() })
+        Ok(Operand { copies: copies.clone(), ..self.total.of(saved.get()?) })
     }
 }
 

@@ -47,7 +47,7 @@ impl<'a> Terms<'a> {
 
     /// How many entries to load at once, of those that a plan wants. Several wide operands leave registers for fewer.
     pub fn in_flight(&self, wanted: u32) -> u32 {
-        let is_wide = |matrix: &&Matrix| matrix.is_full() && !matrix.side.shares_pass(Side::Row);
+        let is_wide = |matrix: &&Matrix| matrix.is_wide() && !matrix.side.shares_pass(Side::Row);
         if self.operands.iter().filter(is_wide).count() * self.vector as usize > 4 { wanted.min(2) } else { wanted }
     }
 

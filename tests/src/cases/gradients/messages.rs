@@ -11,8 +11,10 @@ cases![
     random_closures_agree_with_gathers_and_scatters,
     each_closure_spans_the_features_that_it_uses,
     attention_sums_many_gradients_of_receivers,
+    inputs_of_one_head_serve_all,
     dropout_drops_the_same_weights_on_the_way_back,
-    shapes_that_do_not_fit_are_refused,
+    shapes_that_do_not_fit_are_refused;
+    alone: an_edge_input_of_one_head_is_not_copied_for_each
 ];
 
 const SENDERS: usize = 11;
@@ -175,6 +177,35 @@ fn attention_sums_many_gradients_of_receivers(device: &Device) -> Result<()> {
     expect_same(&inputs, &fused, &stored)?;
     let with_constants = |x: &Inputs<f32>| [&x[..], &inputs[1..]].concat();
     expect_same(&inputs[..1].to_vec(), &|x| fused(&with_constants(x)), &|x| stored(&with_constants(x)))
+}
+
+fn inputs_of_one_head_serve_all(device: &Device) -> Result<()> {
+    let rng = &mut Rng::with_seed(5);
+    let graph = Graph::<f32>::new(device, rng, 60)?;
+    let (score, message) = (|v: &[Any]| (v[0] * v[2] + v[1] * v[3]).sin(), |v: &[Any]| v[0] * v[1] + v[2]);
+    let shapes: [[&[usize]; 4]; 3] =
+        [[&[3, 4], &[1, 4], &[1, 4], &[4]], [&[1, 6], &[2, 1], &[1, 6], &[1, 6]], [&[1, 3], &[3, 3], &[1, 3], &[3, 1]]];
+    for shapes in &shapes[..if device.info().backend == "cpu" { 3 } else { 1 }] {
+        let inputs = graph.inputs(rng, *shapes)?;
+        expect_same(&inputs, &|x| graph.matrix.attend(roles(x), typed(score), typed(message)), &|x| {
+            graph.attended(&graph.gathered(x, score)?, &graph.gathered(x, message)?)
+        })?;
+    }
+    Ok(())
+}
+
+fn an_edge_input_of_one_head_is_not_copied_for_each(device: &Device) -> Result<()> {
+    let (edges, heads, d, rng) = (1024, 32, 32, &mut Rng::with_seed(6));
+    let graph = Graph::<f32>::new(device, rng, edges)?;
+    let (x, edge) = (Tensor::<f32>::ones(device, &[SENDERS, heads, d])?, Tensor::<f32>::ones(device, &[edges, 1, d])?);
+    device.reset_peak_memory();
+    let before = device.memory_usage().peak;
+    let layer = |edge: &Tensor<f32>| graph.matrix.aggregate((Sender(&x), Edge(edge)), Reduce::Sum, |x, edge| x * edge);
+    let by_edge = grad(&edge, |edge| layer(edge)?.sum(..))?;
+    let held = device.memory_usage().peak - before;
+    ensure!(by_edge.to_vec()? == vec![heads as f32; edges * d]);
+    ensure!(held < (edges * heads * d * 4 / 2) as u64, "it held {held} bytes");
+    Ok(())
 }
 
 fn dropout_drops_the_same_weights_on_the_way_back(device: &Device) -> Result<()> {
