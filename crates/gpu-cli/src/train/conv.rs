@@ -37,7 +37,8 @@ pub enum Conv<B: Backend> {
     Sage(Box<SageConv<B>>),
     Gat(Box<GatConv<B>>),
     Gatv2(Box<Gatv2Conv<B>>),
-    Transformer(Box<TransformerConv<B>>),
+    /// With the numbers of its heads. No weight's shape shows them, and a checkpoint with other heads must not load.
+    Transformer(Box<TransformerConv<B>>, Box<Tensor<B, i64>>),
 }
 
 impl<B: Backend> Conv<B> {
@@ -58,7 +59,10 @@ impl<B: Backend> Conv<B> {
             Kind::Gatv2 => {
                 Self::Gatv2(Gatv2Conv { add_self_loops: false, ..Gatv2Conv::new(random, inputs, width, heads)? }.into())
             }
-            Kind::Transformer => Self::Transformer(TransformerConv::new(random, inputs, width, heads)?.into()),
+            Kind::Transformer => {
+                let numbers = Tensor::arange(&random.state().device(), heads)?;
+                Self::Transformer(TransformerConv::new(random, inputs, width, heads)?.into(), numbers.into())
+            }
         })
     }
 
@@ -73,7 +77,7 @@ impl<B: Backend> Conv<B> {
             Self::Sage(conv) => conv.forward(graph, x),
             Self::Gat(conv) => conv.forward(graph, x, Mode::Eval),
             Self::Gatv2(conv) => conv.forward(graph, x, Mode::Eval),
-            Self::Transformer(conv) => conv.forward(graph, x, None, Mode::Eval),
+            Self::Transformer(conv, _) => conv.forward(graph, x, None, Mode::Eval),
         }
     }
 }
@@ -88,7 +92,9 @@ impl<B: Backend> Parameters<B> for Conv<B> {
             Self::Sage(conv) => Self::Sage(conv.visit(visitor)),
             Self::Gat(conv) => Self::Gat(conv.visit(visitor)),
             Self::Gatv2(conv) => Self::Gatv2(conv.visit(visitor)),
-            Self::Transformer(conv) => Self::Transformer(conv.visit(visitor)),
+            Self::Transformer(conv, heads) => {
+                Self::Transformer(conv.visit(visitor), visitor.field::<f32, _>("heads", heads))
+            }
         }
     }
 }

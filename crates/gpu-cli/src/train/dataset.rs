@@ -92,13 +92,15 @@ impl<B: Backend> Split<B> {
         self.picker.spmm(logits)?.argmax(1)?.eq(&self.labels)?.cast::<f32>()?.mean(..)?.item()
     }
 
-    /// For two classes, the chance that a node of class 1 scores above one of class 0, with ties counting half.
-    pub fn auc(&self, logits: &Floats<B>) -> Result<f64> {
+    /// For two classes, the chance that a node of class 1 scores above one of class 0, with ties counting half. It
+    /// needs a node of each.
+    pub fn auc(&self, logits: &Floats<B>) -> Result<Option<f64>> {
         let picked = self.picker.spmm(logits)?;
         let scores = (picked.select(1, 1)? - picked.select(1, 0)?)?;
         let (ones, zeros) =
             (scores.masked_select(&self.labels.eq(1)?)?, scores.masked_select(&self.labels.eq(0)?)?.sort(0)?.0);
         let halves = (zeros.searchsorted(&ones)? + zeros.searchsorted_right(&ones)?)?.sum(..)?.item()?;
-        Ok(halves as f64 / (2.0 * ones.len() as f64 * zeros.len() as f64))
+        let pairs = ones.len() as f64 * zeros.len() as f64;
+        Ok((pairs > 0.0).then(|| halves as f64 / (2.0 * pairs)))
     }
 }

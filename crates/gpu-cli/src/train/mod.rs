@@ -119,7 +119,10 @@ fn fit<B: Backend>(
         writeln!(out, "validation accuracy {:.3}", validation.accuracy(&logits)?)?;
     }
     if data.classes == 2 {
-        writeln!(out, "test AUC {:.4}", data.test.auc(&logits)?)?;
+        match data.test.auc(&logits)? {
+            Some(auc) => writeln!(out, "test AUC {auc:.4}")?,
+            None => writeln!(out, "there is no AUC, as the test nodes are all of one class")?,
+        }
     }
     Ok(writeln!(out, "test accuracy {:.3}", data.test.accuracy(&logits)?)?)
 }

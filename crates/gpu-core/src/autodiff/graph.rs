@@ -1,7 +1,7 @@
 //! The nodes that tracked tensors point to, and the tapes that they belong to.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use smallvec::SmallVec;
 
@@ -19,6 +19,17 @@ pub(super) struct Scope {
     pub done: AtomicBool,
     /// Some op has taken one of its tensors.
     pub used: AtomicBool,
+    nodes: Mutex<Vec<Weak<Node>>>,
+}
+
+impl Scope {
+    /// Frees what its nodes have saved, since a tensor that outlives the tape may still point to any of them.
+    pub fn end(&self) {
+        self.closed.store(true, Relaxed);
+        self.done.store(true, Relaxed);
+        let nodes = std::mem::take(&mut *lock(&self.nodes));
+        nodes.iter().filter_map(Weak::upgrade).for_each(|node| drop(node.step()));
+    }
 }
 
 /// Which result of which op a tensor is.
@@ -38,9 +49,9 @@ impl Origin {
     }
 
     /// Names the op that the user called, if this is the only handle to its node.
-    pub(crate) fn rename(&mut self, op: &'static str) {
-        if let Some(node) = Arc::get_mut(&mut self.node) {
-            node.op = op;
+    pub(crate) fn rename(&self, op: &'static str) {
+        if Arc::strong_count(&self.node) == 1 {
+            *lock(&self.node.op) = op;
         }
     }
 }
@@ -64,7 +75,7 @@ pub(super) struct Step {
 }
 
 pub(super) struct Node {
-    pub op: &'static str,
+    op: Mutex<&'static str>,
     /// Greater than that of any node that it depends on.
     pub number: u64,
     pub results: usize,
@@ -84,13 +95,14 @@ impl Node {
                 scopes.push(scope.clone());
             }
         }
-        Arc::new(Self {
-            op,
-            number: NEXT.fetch_add(1, Relaxed),
-            results,
-            scopes,
-            step: Mutex::new(Some(Arc::new(step))),
-        })
+        let (number, step) = (NEXT.fetch_add(1, Relaxed), Mutex::new(Some(Arc::new(step))));
+        let node = Arc::new(Self { op: Mutex::new(op), number, results, scopes, step });
+        node.scopes.iter().for_each(|scope| lock(&scope.nodes).push(Arc::downgrade(&node)));
+        node
+    }
+
+    pub fn op(&self) -> &'static str {
+        *lock(&self.op)
     }
 
     fn open_scopes(&self) -> impl Iterator<Item = &Arc<Scope>> {

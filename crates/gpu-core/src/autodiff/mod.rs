@@ -11,6 +11,7 @@ mod rule;
 mod tape;
 
 pub(crate) use self::graph::Origin;
+pub(crate) use self::repeat::is_recomputed;
 pub use self::repeat::{Draws, is_repeated, once};
 pub use self::rule::{Back, Gradients, Saved, Tracked, any_tracked};
 pub use self::tape::{SumTo, Tape};

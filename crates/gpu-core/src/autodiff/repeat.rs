@@ -56,6 +56,11 @@ fn within<R>(run: Run, part: impl FnOnce() -> R) -> (Option<Run>, R) {
     (pop(), result)
 }
 
+/// Whether this thread is in either run of a part.
+pub(crate) fn is_recomputed() -> bool {
+    RUNS.with(|runs| !runs.borrow().is_empty())
+}
+
 /// Whether this thread is running a part again, and so must leave state such as running statistics alone.
 pub fn is_repeated() -> bool {
     RUNS.with(|runs| runs.borrow().iter().any(|run| matches!(run, Run::Repeated(_))))

@@ -26,7 +26,8 @@ pub struct Saved {
 impl Saved {
     /// Keeps a handle, and copies nothing.
     pub fn new(tensor: &RawTensor) -> Self {
-        Self { tensor: tensor.clone(), version: tensor.version() }
+        // The history of an earlier differentiation must not be kept alive by this one.
+        Self { tensor: if tensor.is_tracked() { tensor.clone() } else { tensor.detach() }, version: tensor.version() }
     }
 
     /// The tensor, unless it has been written since.

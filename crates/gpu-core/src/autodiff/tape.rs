@@ -64,7 +64,7 @@ impl Tape {
         while let Some((number, (node, mut grads))) = reached.pop_last() {
             match self.watched.get(&number) {
                 Some(&position) => found[position] = grads.remove(0),
-                None => op(node.op, || self.pass_through(&node, grads, &mut reached))?,
+                None => op(node.op(), || self.pass_through(&node, grads, &mut reached))?,
             }
         }
         Ok(found)
@@ -108,7 +108,6 @@ impl Tape {
 
 impl Drop for Tape {
     fn drop(&mut self) {
-        self.scope.closed.store(true, Relaxed);
-        self.scope.done.store(true, Relaxed);
+        self.scope.end();
     }
 }

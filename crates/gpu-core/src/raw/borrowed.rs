@@ -80,6 +80,7 @@ impl RawTensor {
             strides,
             offset,
             origin: None,
+            is_part: false,
         })
     }
 }

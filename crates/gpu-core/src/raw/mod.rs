@@ -25,6 +25,8 @@ pub struct RawTensor {
     strides: Dims,
     offset: usize,
     origin: Option<Origin>,
+    /// Whether a user took it out of another tensor, so that a write to it is meant for that one.
+    is_part: bool,
 }
 
 impl RawTensor {
@@ -40,6 +42,7 @@ impl RawTensor {
             strides: shape.contiguous_strides(),
             offset: 0,
             origin: None,
+            is_part: false,
         })
     }
 

@@ -62,8 +62,8 @@ impl RawTensor {
 
     /// Names the op that made it, in the errors of its rule.
     #[inline]
-    pub(crate) fn made_by(mut self, op: &'static str) -> Self {
-        self.origin.iter_mut().for_each(|origin| origin.rename(op));
+    pub(crate) fn made_by(self, op: &'static str) -> Self {
+        self.origin.iter().for_each(|origin| origin.rename(op));
         self
     }
 

@@ -6,7 +6,16 @@ use crate::{DType, Result, refuse, require};
 impl RawTensor {
     fn view(&self, shape: Dims, strides: Dims, skipped: usize) -> Self {
         let offset = if shape.contains(&0) { 0 } else { self.offset + skipped };
-        Self { buffer: self.buffer.clone(), dtype: self.dtype, shape, strides, offset, origin: None }
+        Self { shape, strides, offset, ..self.detach() }
+    }
+
+    pub(crate) fn into_part(self) -> Self {
+        Self { is_part: true, ..self }
+    }
+
+    /// Whether a write to it is meant for a tensor that something else still holds.
+    pub(crate) fn is_part_of_another(&self) -> bool {
+        (self.is_part || self.len() * self.dtype.size() < self.buffer.bytes) && !self.is_sole_view()
     }
 
     /// The same elements, in row-major order, in another shape: a view if possible, and otherwise a copy.

@@ -2,6 +2,7 @@
 
 use std::ops;
 
+use crate::autodiff::is_recomputed;
 use crate::internal::Any;
 use crate::map::{RawOperand, map_raw_into};
 use crate::raw::RawTensor;
@@ -11,7 +12,9 @@ impl RawTensor {
     /// Updates the elements in place. A differentiation needs the old ones, so there it becomes a new tensor.
     fn assign(&mut self, sign: &str, other: Result<RawOperand<'_>>, formula: fn(&[Any]) -> Any) {
         let is_tracked = self.is_tracked() || matches!(other, Ok(RawOperand::Tensor(other)) if other.is_tracked());
-        let is_part_of_another = self.len() * self.dtype().size() < self.buffer().bytes && !self.is_sole_view();
+        let is_part_of_another = self.is_part_of_another();
+        // A part of a model that is computed again has its inputs detached, and must do the same both times.
+        let is_tracked = is_tracked || (is_recomputed() && !is_part_of_another);
         let outcome = other.and_then(|other| {
             if !is_tracked {
                 return self.update(other, formula);

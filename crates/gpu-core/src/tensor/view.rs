@@ -70,13 +70,15 @@ impl<B: Backend, T: Element> Tensor<B, T> {
     pub fn slice_step<I>(&self, dim: impl Int, range: impl Positions<I>, step: usize) -> Result<Self> {
         Self::from_op("slice", || {
             let range = resolve_range(&range, self.size(dim)?)?;
-            self.raw.slice(dim.signed(), range.start, range.end, step)
+            Ok(self.raw.slice(dim.signed(), range.start, range.end, step)?.into_part())
         })
     }
 
     /// One position of a dim, without that dim: `x.select(0, i)` is row `i`. [Example](Self#views)
     pub fn select(&self, dim: impl Int, index: impl Int) -> Result<Self> {
-        Self::from_op("select", || self.raw.select(dim.signed(), resolve_position(index, self.size(dim)?)?))
+        Self::from_op("select", || {
+            Ok(self.raw.select(dim.signed(), resolve_position(index, self.size(dim)?)?)?.into_part())
+        })
     }
 
     /// Adds a dim of size 1, which becomes `dim`. [Example](Self#views)

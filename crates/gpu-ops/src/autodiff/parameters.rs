@@ -57,7 +57,7 @@ pub trait Parameters<B: Backend, T = f32> {
 
     /// Handles to all its tensors: the frozen ones, the integers and running statistics too.
     fn state_dict(&self) -> Vec<(String, AnyTensor<B>)> {
-        named(self, |_| true)
+        named(self, |role| role != Role::Data)
     }
 }
 
@@ -68,6 +68,8 @@ pub(crate) enum Role {
     Constant,
     /// The forward pass changes it in place.
     Statistic,
+    /// The values of a model's graph, which are no part of its state.
+    Data,
 }
 
 type Action<'a> = dyn FnMut(&str, Role, &RawTensor) -> RawTensor + 'a;
@@ -103,6 +105,20 @@ impl<B: Backend> Visitor<'_, B> {
         let result = body(self);
         self.role = outer;
         result
+    }
+
+    /// A matrix that is given by itself, or in a tuple or list, counts as its values. A model's field is its data.
+    fn matrix<U: Float>(&mut self, matrix: &Csr<B, U>) -> Csr<B, U> {
+        let Some(values) = matrix.values() else { return matrix.clone() };
+        let is_field = self.name.contains(|letter: char| letter != '.' && !letter.is_ascii_digit());
+        let new =
+            self.in_role(if is_field { Role::Data } else { Role::Trained }, |visitor| visitor.tensor(values.raw()));
+        // The matrix keeps copies of its values in other orders, which a new one would have to make again.
+        if new.buffer_id() == values.raw().buffer_id() && !new.is_tracked() && !values.is_tracked() {
+            return matrix.clone();
+        }
+        // Only a user's rule can give another shape, and the backward pass then refuses it.
+        matrix.with_values(&Tensor::from_raw(new)).unwrap_or_else(|_| matrix.without_values())
     }
 
     fn tensor(&mut self, tensor: &RawTensor) -> RawTensor {
@@ -157,8 +173,8 @@ impl<P> DerefMut for Frozen<P> {
 
 /// Declares a struct, and makes it [`Parameters`] whose names are its fields'.
 ///
-/// Each field is [`Parameters`] itself, of one float type. Numbers, `bool`, `String`, [`Generator`] and [`Csr`] count
-/// as holding none. The struct may have type parameters, with one bound each.
+/// Each field is [`Parameters`] itself, of one float type. Numbers, `bool`, `String`, [`Generator`] and [`Csr`] are
+/// neither trained nor saved. The struct may have type parameters, with one bound each.
 ///
 /// ```
 /// # use gpu_ops::prelude::*;
@@ -243,7 +259,7 @@ implement! {
     [T, P: Parameters<B, T, Element = T>, const N: usize] T, [P; N] => [P::Owned; N], T =
         |parts, visitor| std::array::from_fn(|position| visitor.field(position, &parts[position]));
     [T] T, Generator<B> => Self, T = |generator, _| generator.clone();
-    [T, U: Float] T, Csr<B, U> => Self, T = |matrix, _| matrix.clone();
+    [T: Float] T, Csr<B, T> => Self, T = |matrix, visitor| visitor.matrix(matrix);
     [T] T, String => Self, T = |text, _| text.clone();
 }
 

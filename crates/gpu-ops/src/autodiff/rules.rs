@@ -1,6 +1,6 @@
 //! Users' own choices of how a part is differentiated.
 
-use gpu_core::internal::{Draws, RawTensor, Saved, Tracked, op};
+use gpu_core::internal::{Draws, RawTensor, Saved, Tracked, any_tracked, op};
 use gpu_core::{Backend, Result, require};
 
 use super::parameters::replaced;
@@ -41,11 +41,11 @@ where
     P: Parameters<B, T, Owned: Send + Sync + 'static>,
     R: Parameters<B, U, Owned = R> + Send + Sync + 'static,
 {
-    let detached = replaced(&inputs, |_, _, tensor| tensor.detach());
+    let (saved, detached) = (Inputs::of(&inputs), replaced(&inputs, |_, _, tensor| tensor.detach()));
     let results = forward(&detached)?;
-    let Some(part) = op(name, || Part::new(name, &inputs, &results))? else { return Ok(results) };
-    let (saved, form) = (part.inputs, replaced(&results, |_, _, tensor| tensor.detach()));
-    let tracked = part.tracked.keeping_results().many(part.results, move |back| {
+    let Some(node) = saved.node(name, &tensors(&results))? else { return Ok(results) };
+    let form = replaced(&results, |_, _, tensor| tensor.detach());
+    let tracked = node.keeping_results().many(tensors(&results), move |back| {
         let inputs = saved.get()?;
         let results: Vec<_> = (0..back.grads().len()).map(|position| back.result(position)).collect::<Result<_>>()?;
         let or_zeros = |(grad, result): (&Option<RawTensor>, &RawTensor)| {
@@ -80,12 +80,11 @@ where
     P: Parameters<B, T, Owned: Send + Sync + 'static>,
     R: Parameters<B, U, Owned = R>,
 {
-    let detached = replaced(&inputs, |_, _, tensor| tensor.detach());
+    let (saved, detached) = (Inputs::of(&inputs), replaced(&inputs, |_, _, tensor| tensor.detach()));
     let (draws, results) = Draws::note(|| part(&detached));
     let results = results?;
-    let Some(first) = op("recompute", || Part::new("recompute", &inputs, &results))? else { return Ok(results) };
-    let saved = first.inputs;
-    let tracked = first.tracked.many(first.results, move |back| {
+    let Some(node) = saved.node("recompute", &tensors(&results))? else { return Ok(results) };
+    let tracked = node.many(tensors(&results), move |back| {
         back.through(&saved.get()?.iter().collect::<Vec<_>>(), |inputs| {
             let again = tensors(&draws.repeat(|| part(&filled(&detached, inputs)))?);
             require!(again.len() == back.grads().len(), "the part gives other results than it did the first time");
@@ -95,41 +94,32 @@ where
     Ok(filled(&results, &tracked))
 }
 
-/// A part of a model that has run on its detached inputs.
-struct Part {
-    tracked: Tracked,
-    inputs: Inputs,
-    results: Vec<RawTensor>,
-}
-
-impl Part {
-    /// `None` if no input is tracked.
-    fn new<B: Backend, T, U>(
-        name: &'static str,
-        inputs: &impl Parameters<B, T>,
-        results: &impl Parameters<B, U>,
-    ) -> Result<Option<Self>> {
-        let (inputs, results) = (tensors_of(inputs), tensors(results));
-        require!(
-            !results.iter().any(RawTensor::is_tracked),
-            "the closure captures a tensor that is being differentiated; pass it among the inputs"
-        );
-        let raws: Vec<_> = inputs.iter().map(|(_, _, tensor)| tensor).collect();
-        let save = |(_, role, tensor): &(String, Role, RawTensor)| {
-            (tensor.clone(), (*role != Role::Statistic).then(|| Saved::new(tensor)))
-        };
-        let part =
-            || Self { tracked: Tracked::new(name, &raws), inputs: Inputs(inputs.iter().map(save).collect()), results };
-        Ok(raws.iter().any(|input| input.is_tracked()).then(part))
-    }
-}
-
-/// Each input, and a check on it unless it is meant to change.
+/// The inputs of a part of a model as they were before it ran, each with whether it is meant to stay so.
 struct Inputs(Vec<(RawTensor, Option<Saved>)>);
 
 impl Inputs {
+    fn of<B: Backend, T>(inputs: &impl Parameters<B, T>) -> Self {
+        let save = |(_, role, tensor): (String, Role, RawTensor)| {
+            let saved = (role != Role::Statistic).then(|| Saved::new(&tensor));
+            (if tensor.is_tracked() { tensor } else { tensor.detach() }, saved)
+        };
+        Self(tensors_of(inputs).into_iter().map(save).collect())
+    }
+
     fn get(&self) -> Result<Vec<RawTensor>> {
         self.0.iter().map(|(tensor, saved)| saved.as_ref().map_or(Ok(tensor), Saved::get).cloned()).collect()
+    }
+
+    /// The node of the results that the part gave for the detached inputs, unless no input is tracked.
+    fn node(&self, name: &'static str, results: &[RawTensor]) -> Result<Option<Tracked>> {
+        op(name, || {
+            require!(
+                !results.iter().any(RawTensor::is_tracked),
+                "the closure captures a tensor that is being differentiated; pass it among the inputs"
+            );
+            let inputs: Vec<_> = self.0.iter().map(|(tensor, _)| tensor).collect();
+            any_tracked(&inputs).then(|| self.get().map(|_| Tracked::new(name, &inputs))).transpose()
+        })
     }
 }
 

@@ -78,6 +78,10 @@ pub fn vjp<B: Backend, T, U, P: Parameters<B, T>, R: Parameters<B, U>>(
     inputs: P,
     function: impl FnOnce(&P::Owned) -> Result<R>,
 ) -> Result<(R::Owned, Pullback<B, T, U, P::Owned>)> {
+    op("vjp", || {
+        require!(!trained(&inputs).is_empty(), "the inputs hold no float tensor to differentiate by");
+        Ok(())
+    })?;
     let (mut tape, mut watches) = (Tape::new(sum_to), false);
     let results = function(&replaced(&inputs, |_, role, tensor| {
         watches |= role == Role::Trained && !tensor.is_empty();

@@ -13,8 +13,10 @@ cases![
     a_saved_tensor_may_not_change,
     gradients_are_tensors_of_their_own,
     a_kernel_takes_the_rule_that_it_is_given,
-    a_recomputed_part_draws_the_same_numbers;
-    alone: saved_tensors_are_freed_on_the_way
+    a_recomputed_part_draws_the_same_numbers,
+    assignment_leaves_inputs_alone,
+    a_matrix_counts_as_its_values;
+    alone: saved_tensors_are_freed_on_the_way, what_leaves_a_closure_keeps_no_history
 ];
 
 fn scalar(device: &Device, value: f32) -> Result<Tensor<f32>> {
@@ -132,6 +134,62 @@ fn a_recomputed_part_draws_the_same_numbers(device: &Device) -> Result<()> {
     };
     let (plain, recomputed) = (run(false)?, run(true)?);
     ensure!(plain == recomputed && plain.1.iter().any(|&slope| slope != 0.0), "{plain:?} became {recomputed:?}");
+    Ok(())
+}
+
+fn assignment_leaves_inputs_alone(device: &Device) -> Result<()> {
+    let (x, w) = (scalar(device, 3.0)?, scalar(device, 2.0)?);
+    let residual = |(x, w): &(Tensor<f32>, Tensor<f32>)| {
+        let mut h = x.clone();
+        h += x * w;
+        h.square()
+    };
+    let (y, by_w) = value_and_grad(&w, |w| recompute((&x, w), residual))?;
+    ensure!((x.item()?, y.item()?, by_w.item()?) == (3.0, 81.0, 54.0));
+    let overwrites = |(x, w): &(Tensor<f32>, Tensor<f32>)| x.copy_from(w).and(x * w);
+    expect_refusal(grad(&w, |w| recompute((&x, w), overwrites)), &["recompute", "changed in place"])?;
+
+    // However many rows the tensor has, a row of it cannot take a gradient.
+    for rows in [1, 2] {
+        let out = Tensor::<f32>::zeros(device, &[rows, 2])?;
+        let through_a_row = |w: &Tensor<f32>| {
+            let mut row = out.select(0, 0)?;
+            row += w;
+            row.sum(..)
+        };
+        expect_refusal(grad(&w, through_a_row), &["through a view"])?;
+        _ = device.wait();
+    }
+    Ok(())
+}
+
+fn a_matrix_counts_as_its_values(device: &Device) -> Result<()> {
+    model! {
+        struct Diffusion {
+            graph: Csr<Chosen, f32>,
+            x: Tensor<f32>,
+        }
+    }
+    let plain = Csr::<_, f32>::from_edges(&Tensor::new(device, &[0, 1])?, &Tensor::new(device, &[1, 0])?, 2)?;
+    let (graph, x) = (plain.with_values(&Tensor::new(device, &[2.0f32, 3.0])?)?, Tensor::new(device, &[5.0, 7.0])?);
+    let by_graph = grad(&graph, |graph| recompute((graph, &x), |(graph, x)| graph.spmv(x)?.sum(..)))?;
+    ensure!(by_graph.values().context("it has values")?.to_vec()? == [5.0, 7.0]);
+    expect_refusal(grad(&plain, |graph| graph.spmv(&x)?.sum(..)), &["no float tensor"])?;
+    ensure!(Diffusion { graph, x }.state_dict().len() == 1, "a model's graph is no part of its state");
+    Ok(())
+}
+
+fn what_leaves_a_closure_keeps_no_history(device: &Device) -> Result<()> {
+    let (w, mut state) = (scalar(device, 1.0)?, scalar(device, 1.0)?);
+    let held = device.memory_usage().used;
+    for _ in 0..5 {
+        // The state is no part of the loss, so no backward pass goes through it.
+        drop(grad(&w, |w| {
+            state = (&state * w)?.sin()?;
+            w.square()
+        })?);
+    }
+    ensure!(device.memory_usage().used == held, "{held} bytes became {}", device.memory_usage().used);
     Ok(())
 }
 
