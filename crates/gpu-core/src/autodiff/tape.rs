@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::graph::{Edge, Node, Origin, Scope, Step};
-use super::{Back, Gradients};
+use super::{Back, Gradients, any_tracked};
 use crate::error::op;
-use crate::map::RawOperand;
+use crate::map::{RawOperand, map_raw_into};
 use crate::raw::{RawTensor, broadcast_shapes};
 use crate::{Few, Result, refuse, require};
 
@@ -99,10 +99,19 @@ impl Tape {
         let (_, grads) = reached.entry(node.number).or_insert_with(|| (node.clone(), vec![None; node.results]));
         let total = &mut grads[*result as usize];
         *total = Some(match total.take() {
-            Some(earlier) => earlier.combine(&[RawOperand::Tensor(&gradient)], edge.dtype, |x| x[0] + x[1])?,
+            Some(earlier) => sum(earlier, gradient)?,
             None => gradient,
         });
         Ok(())
+    }
+}
+
+/// In the place of one of the two, if nothing else can see that one change.
+fn sum(a: RawTensor, b: RawTensor) -> Result<RawTensor> {
+    let is_spare = |x: &&RawTensor| x.is_sole_view() && x.is_contiguous() && !x.is_shared();
+    match [&a, &b].into_iter().find(is_spare).filter(|_| !any_tracked(&[&a, &b])) {
+        Some(spare) => map_raw_into(&[spare], &[&a, &b], |x| vec![x[0] + x[1]]).map(|()| spare.detach()),
+        None => a.combine(&[RawOperand::Tensor(&b)], a.dtype(), |x| x[0] + x[1]),
     }
 }
 

@@ -14,6 +14,8 @@ use crate::{DeviceKind, Error, ErrorKind, Result};
 const SMALLEST_BLOCK: usize = 256;
 /// Block sizes between one power of two and the next, which bounds the waste at an eighth.
 const SIZES_PER_DOUBLING: usize = 8;
+/// Blocks from this size on come in four times as many, since a few of them are most of a model's memory.
+const LARGE_BLOCK: usize = 64 << 20;
 /// The widest gap between block sizes, so that a tensor can take nearly all of a large device.
 const LARGEST_STEP: usize = 256 << 20;
 /// Cached bytes that are never worth giving back, or wasting room in a block for.
@@ -240,6 +242,7 @@ impl Runtime {
             return Ok(bytes.max(1).next_multiple_of(16));
         }
         let bytes = bytes.max(SMALLEST_BLOCK);
-        Ok(bytes.next_multiple_of(((1 << bytes.ilog2()) / SIZES_PER_DOUBLING).min(LARGEST_STEP)).min(limit))
+        let sizes = if bytes < LARGE_BLOCK { SIZES_PER_DOUBLING } else { 4 * SIZES_PER_DOUBLING };
+        Ok(bytes.next_multiple_of(((1 << bytes.ilog2()) / sizes).min(LARGEST_STEP)).min(limit))
     }
 }

@@ -115,7 +115,8 @@ fn a_product_saves_only_what_its_gradients_read(device: &Device) -> Result<()> {
     let (matrix, ones) = (unsorted::<f32>(device)?.with_values(&values)?, x.copy()?);
     let (_, pullback) = vjp(&x, |x| matrix.spmm_reduce(x, Reduce::Mean))?;
     x.fill(f32::NAN)?;
-    ensure!(pullback.apply(&ones)?.to_vec()? == [0.7, 0.9, 0.4, 1.0].map(|share| [share; 4]).concat());
+    let want = Host::reference(F32, &[4, 4], [0.7, 0.9, 0.4, 1.0].map(|share| [share; 4]).concat());
+    expect_close(&Host::read(pullback.apply(&ones)?.raw())?, &want)?;
     let (_, pullback) = vjp(&x, |x| matrix.spmm(x))?;
     values.fill(2.0)?;
     expect_refusal(pullback.apply(&ones), &["spmm", "changed in place"])
