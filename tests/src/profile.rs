@@ -56,10 +56,12 @@ impl Opener {
 
     pub fn open(&self) -> Result<Device> {
         let profile = self.profile;
-        let observer =
-            self.dump.clone().map(|folder| Box::new(move |kernel: &Kernel| profile.dump(kernel, &folder)) as _);
         let wide = matches!(profile, Profile::Cpu16 | Profile::PtxSm60 | Profile::CudaWide);
-        Ok(Device::from_runtime(profile.runtime()?.for_testing(Testing { poison: true, wide, observer })))
+        let runtime = profile.runtime()?.for_testing(Testing { poison: true, wide });
+        Ok(Device::from_runtime(match self.dump.clone() {
+            Some(folder) => runtime.observed_by(move |kernel| profile.dump(kernel, &folder)),
+            None => runtime,
+        }))
     }
 }
 

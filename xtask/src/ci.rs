@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use duct::cmd;
 
-use crate::release::few_dependencies;
+use crate::release::{few_dependencies, no_test_features};
 use crate::report::{Outcome, Report, Skip, passes};
 use crate::suite::{Backend, Suite};
 use crate::tools::{Tools, Variables, with_variables};
@@ -90,6 +90,7 @@ fn lints(workspace: &Workspace, tools: &Tools, report: &mut Report, full: bool) 
         Ok(Outcome { passed: chosen.len(), ..Outcome::default() }.out_of(workspace.published.len()))
     });
     report.step("few dependencies", || few_dependencies(workspace));
+    report.step("no test code for users", || no_test_features(workspace));
     match python_files(workspace) {
         Ok(files) if files.is_empty() => {}
         files => _ = report.step("ruff and mypy", || python_lints(workspace, tools, &files?)),

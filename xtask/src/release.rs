@@ -19,6 +19,8 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 const WINDOWS: &str = "x86_64-pc-windows-msvc";
 /// Where the README's manifest says that the crates come from.
 const README_SOURCE: &str = r#"git = "REPOSITORY""#;
+/// Some of the knobs, whose names no other text of the crates holds.
+const KNOBS: [&str; 3] = ["lines_chunk_steps", "sparse_piece", "topk_always_groups"];
 
 // What a program with `gpu-ops` and `gpu-cuda` alone may cost.
 const MOST_CRATES: usize = 30;
@@ -44,6 +46,19 @@ pub fn run(workspace: &Workspace) -> Result<ExitCode> {
 pub fn few_dependencies(workspace: &Workspace) -> Result<Outcome> {
     let note = count_crates(|tree| workspace.cargo(&format!("{tree} --package gpu-ops --package gpu-cuda")))?;
     Ok(Outcome { note: Some(note), ..Outcome::PASSED })
+}
+
+/// The features that only this workspace's tests and benchmarks may switch on.
+pub fn no_test_features(workspace: &Workspace) -> Result<Outcome> {
+    let features_of = |packages: &str| {
+        let tree = workspace.cargo(&format!("tree --edges normal --prefix none --format {{lib}}:{{f}} {packages}"));
+        anyhow::Ok(tree.read()?.lines().filter(|line| line.starts_with("gpu_")).collect::<Vec<_>>().join("\n"))
+    };
+    let all = features_of(&format!("--package {}", workspace.published.join(" --package ")))?;
+    ensure!(all.contains("gpu_core:") && !all.contains("testing"), "a published crate enables `testing`:\n{all}");
+    let libraries = features_of("--package gpu-auto --package gpu-nn --package gpu-wgsl")?;
+    ensure!(!libraries.contains("simulate"), "a library enables `simulate`:\n{libraries}");
+    Ok(Outcome::PASSED)
 }
 
 fn count_crates(cargo: impl FnOnce(&str) -> Expression) -> Result<String> {
@@ -163,6 +178,8 @@ impl<'a> User<'a> {
     fn install_gpuops(&self) -> Result<Outcome> {
         passes(self.cargo_with_packages(&self.unpacked("gpu-cli"), "install --path . --root ../installed"))?;
         let gpuops = self.home.join(format!("installed/bin/gpuops{EXE_SUFFIX}"));
+        let program = String::from_utf8_lossy(&fs::read(&gpuops)?).into_owned();
+        ensure!(!KNOBS.iter().any(|knob| program.contains(knob)), "gpuops holds the name of a knob");
         passes(cmd!(&gpuops, "devices"))?;
         passes(cmd!(&gpuops, "gcn", "--epochs", "20"))
     }

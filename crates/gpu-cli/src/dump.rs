@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use gpu_auto::Auto;
-use gpu_core::internal::Testing;
 use gpu_core::{Device, DeviceInfo, DeviceKind, Error, ErrorKind, Target};
 use gpu_ir::code::Kernel;
 
@@ -53,8 +52,7 @@ impl DumpFlags {
         let mut info = DeviceInfo::new("cpu", "the simulated target".into(), DeviceKind::Cpu);
         (info.target, info.compute_units) = (named.target(), 128);
         (info.memory, info.max_allocation) = (64 << 30, 64 << 30);
-        let testing = Testing { observer: Some(Box::new(write)), ..Testing::default() };
-        Some(Device::from_runtime(gpu_cpu::simulate(info).for_testing(testing)))
+        Some(Device::from_runtime(gpu_cpu::simulate(info).observed_by(write)))
     }
 }
 

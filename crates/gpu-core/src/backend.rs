@@ -84,6 +84,15 @@ pub struct Binding<'a, M: ?Sized> {
     pub memory: &'a M,
     /// How much of it the kernel may touch: a multiple of 4, possibly 0, and no more than was allocated.
     pub bytes: usize,
+    /// Whether it is lent or borrowed, so that other code may count on the launch being queued when it returns.
+    pub is_shared: bool,
+}
+
+impl<M: ?Sized> Binding<'_, M> {
+    /// The same binding, with its allocation as another type.
+    pub fn with_memory<'a, N: ?Sized>(&self, memory: &'a N) -> Binding<'a, N> {
+        Binding { memory, bytes: self.bytes, is_shared: self.is_shared }
+    }
 }
 
 /// The arguments of one [`Driver::launch`], as a recording has them.

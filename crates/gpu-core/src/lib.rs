@@ -57,7 +57,7 @@ pub mod internal {
     pub use crate::effort::{effort, most_effort, work_of};
     pub use crate::element::Beside;
     pub use crate::error::op;
-    pub use crate::knob::{knob, with_knob};
+    pub use crate::knob::knob;
     pub use crate::launch::{
         Argument, Binder, CheckIndices, Closure, Const, Divider, Divisor, Grid, IndexChecker, Launch, Offsets, Out,
         Tracer, Walk,
@@ -65,8 +65,10 @@ pub mod internal {
     pub use crate::map::{MapRule, RawOperand, map_one, map_raw, map_raw_into, map_traced, trace};
     pub use crate::product::Product;
     pub use crate::raw::{Dims, Placement, RawTensor, broadcast_shapes, common_dtype, resolve_dim};
-    pub use crate::runtime::{Runtime, Testing, forbid, lock, unrecorded};
+    pub use crate::runtime::{Runtime, forbid, lock, unrecorded};
     pub use crate::staging::{STAGE_BYTES, in_parallel, share_of};
+    #[cfg(feature = "testing")]
+    pub use crate::{knob::with_knob, runtime::testing::Testing};
 
     /// A value whose type is chosen at run time.
     pub type Any = gpu_ir::Value<gpu_ir::internal::Dyn>;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use crate::backend::{Binding, Dispatch};
+use crate::backend::Dispatch;
 use crate::error::op;
 use crate::runtime::{
     Access, Block, BoundBlock, Capture, LEDGER_SLOTS, LeftOut, Noted, Opaque, RECORD_BYTES, Refresh, Runtime, Taint,
@@ -102,8 +102,7 @@ impl Recording {
         captured.failure.take().map_or(Ok(()), Err)?;
         let records = Records::new(runtime, &mut captured)?;
         let Capture { launches, blocks, refreshes, .. } = captured;
-        let bind =
-            |&(position, bytes, _): &(usize, usize, _)| Binding { memory: &*blocks[position].block.memory, bytes };
+        let bind = |&(position, bytes, _): &(usize, usize, _)| blocks[position].block.binding(bytes);
         let dispatches: Vec<_> = (launches.iter())
             .map(|launch| Dispatch {
                 program: &*launch.program,

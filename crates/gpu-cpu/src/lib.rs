@@ -25,7 +25,7 @@ mod validate;
 
 use std::sync::LazyLock;
 
-use gpu_core::internal::{Driver, Runtime};
+use gpu_core::internal::Runtime;
 use gpu_core::{Backend, DeviceInfo, DeviceKind, Error, ErrorKind, Result};
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
@@ -51,13 +51,14 @@ impl Backend for Cpu {
         if index != 0 {
             return Err(Error::new(ErrorKind::Unavailable, format!("there is no cpu device {index}, only device 0")));
         }
-        Ok(Runtime::new(driver()))
+        Ok(Runtime::new(Interpreter::new(HOST.clone(), false)))
     }
 }
 
 /// The driver of a new device, for a test to wrap.
+#[cfg(feature = "simulate")]
 #[doc(hidden)]
-pub fn driver() -> impl Driver {
+pub fn driver() -> impl gpu_core::internal::Driver {
     Interpreter::new(HOST.clone(), false)
 }
 
@@ -66,6 +67,7 @@ pub fn driver() -> impl Driver {
 /// It brings out what running in lockstep would hide. Fresh memory holds garbage, and these are errors: an
 /// instruction that the target lacks, a barrier or subgroup operation that only some lanes reach, and a race in
 /// workgroup memory. Division, roots and subnormals are as loose as the target allows.
+#[cfg(feature = "simulate")]
 #[doc(hidden)]
 pub fn simulate(mut info: DeviceInfo) -> Runtime {
     info.target.max_workgroup_size = info.target.max_workgroup_size.min(MAX_LANES as u32);

@@ -136,7 +136,7 @@ impl<D> Flaky<D> {
 }
 
 fn bindings<'a, M>(buffers: &[Binding<'a, Tracked<M>>]) -> Vec<Binding<'a, M>> {
-    buffers.iter().map(|buffer| Binding { memory: buffer.memory.used(), bytes: buffer.bytes }).collect()
+    buffers.iter().map(|buffer| buffer.with_memory(buffer.memory.used())).collect()
 }
 
 impl<D: Driver> Driver for Flaky<D> {

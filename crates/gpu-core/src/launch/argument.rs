@@ -50,7 +50,7 @@ pub struct Binder<'a> {
 impl<'a> Binder<'a> {
     pub(super) fn new(runtime: &'a Runtime, bound: &'a mut Bound, grid: Grid, checked: bool) -> Self {
         bound.scalars.extend([0, grid.groups as u64]);
-        bound.wide = runtime.testing.wide || grid.groups.saturating_mul(grid.size as usize) >= WIDE_FROM;
+        bound.wide = runtime.testing().wide || grid.groups.saturating_mul(grid.size as usize) >= WIDE_FROM;
         bound.checked = checked;
         let mut binder = Self { runtime, bound, copies: Vec::new(), error: None };
         binder.compile_in(&(grid.size, checked));

@@ -20,7 +20,7 @@ impl Buffer {
     pub fn new(runtime: &Arc<Runtime>, bytes: usize) -> Result<Self> {
         let block = capture::take_block(runtime, runtime.capacity_for(bytes)?)?;
         let buffer = Self { block, bytes, runtime: runtime.clone() };
-        if runtime.testing.poison {
+        if runtime.testing().poison {
             buffer.write(0, &vec![0xff; bytes])?;
         }
         Ok(buffer)
@@ -105,10 +105,5 @@ impl RawTensor {
             }
             _ => Ok(()),
         }
-    }
-
-    /// Lets a test see what an op left after a bad index.
-    pub fn forget_faults(&self) {
-        self.buffer().block.history.forget_faults();
     }
 }

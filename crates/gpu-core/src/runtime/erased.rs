@@ -46,7 +46,7 @@ pub(crate) fn typed<T: 'static>(object: &Opaque) -> &T {
 }
 
 fn typed_bindings<'a, M: 'static>(buffers: &[Binding<'a, Opaque>]) -> Bindings<'a, M> {
-    buffers.iter().map(|bound| Binding { memory: typed(bound.memory), bytes: bound.bytes }).collect()
+    buffers.iter().map(|bound| bound.with_memory(typed(bound.memory))).collect()
 }
 
 impl<D: Driver> ErasedDriver for D {

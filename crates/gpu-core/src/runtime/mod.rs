@@ -10,6 +10,7 @@ mod ledger;
 mod pool;
 mod sharing;
 mod taint;
+pub(crate) mod testing;
 mod update;
 
 use std::any::Any;
@@ -32,23 +33,11 @@ pub(crate) use self::ledger::{LEDGER_SLOTS, RECORD_BYTES};
 pub(crate) use self::pool::Block;
 pub use self::pool::MemoryUsage;
 pub(crate) use self::taint::Taint;
-use crate::backend::{Binding, Driver};
+use crate::backend::Driver;
 use crate::{DeviceInfo, Error, Precision, Result, refuse};
 
 /// Far more kernels than a program has, unless it compiles in a number that keeps changing.
 const MAX_PROGRAMS: usize = 4096;
-
-/// Settings that make a test run stricter.
-#[derive(Default)]
-pub struct Testing {
-    /// Allocates exact sizes, so that checkers see overruns, and fills new tensors with NaN or -1, so that tests see
-    /// what an op leaves unwritten.
-    pub poison: bool,
-    /// Uses 64-bit indices at every size.
-    pub wide: bool,
-    /// Sees each kernel before it is compiled.
-    pub observer: Option<Box<Observer>>,
-}
 
 type Observer = dyn Fn(&Kernel) -> Result<()> + Send + Sync;
 
@@ -62,7 +51,9 @@ pub struct Runtime {
     programs: Mutex<HashMap<Vec<u8>, Arc<Opaque>, RandomState>>,
     deterministic: AtomicBool,
     precision: Mutex<Precision>,
-    pub(crate) testing: Testing,
+    observer: Option<Box<Observer>>,
+    #[cfg(feature = "testing")]
+    testing: testing::Testing,
     // Last, so that it outlives what it made.
     driver: Box<dyn ErasedDriver>,
 }
@@ -109,15 +100,17 @@ impl Runtime {
             programs: Mutex::default(),
             deterministic: AtomicBool::new(false),
             precision: Mutex::default(),
-            testing: Testing::default(),
+            observer: None,
+            #[cfg(feature = "testing")]
+            testing: testing::Testing::default(),
             driver: Box::new(driver),
         }
     }
 
-    /// The same device, set up for a test run.
+    /// The same device, which shows each kernel to `observer` before it is compiled.
     #[must_use]
-    pub fn for_testing(mut self, testing: Testing) -> Self {
-        self.testing = testing;
+    pub fn observed_by(mut self, observer: impl Fn(&Kernel) -> Result<()> + Send + Sync + 'static) -> Self {
+        self.observer = Some(Box::new(observer));
         self
     }
 
@@ -182,7 +175,7 @@ impl Runtime {
     pub(crate) fn program(&self, key: &[u8], build: impl FnOnce() -> Result<Kernel>) -> Result<Arc<Opaque>> {
         self.cached_program(key, || {
             let kernel = build()?;
-            if let Some(observer) = &self.testing.observer {
+            if let Some(observer) = &self.observer {
                 observer(&kernel)?;
             }
             self.with_room(|| self.driver.compile(&kernel))
@@ -227,8 +220,7 @@ impl Runtime {
     }
 
     unsafe fn queue(&self, Call { program, groups, buffers, arguments, check }: Call<'_>) -> Result<()> {
-        let bindings: Bindings<_> =
-            buffers.iter().map(|bound| Binding { memory: &*bound.block.memory, bytes: bound.bytes }).collect();
+        let bindings: Bindings<_> = buffers.iter().map(|bound| bound.block.binding(bound.bytes)).collect();
         let launch = |arguments: &[u64]| {
             // SAFETY: the caller's conditions are the same, and a slot lies within the ledger.
             self.with_room(|| unsafe { self.driver.launch(&**program, groups, &bindings, arguments) })

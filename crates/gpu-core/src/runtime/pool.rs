@@ -9,6 +9,7 @@ use foldhash::fast::RandomState;
 
 use super::sharing::Place;
 use super::{History, Opaque, Runtime, lock};
+use crate::backend::Binding;
 use crate::{DeviceKind, Error, ErrorKind, Result};
 
 const SMALLEST_BLOCK: usize = 256;
@@ -65,6 +66,11 @@ impl Block {
     /// Memory that `owner` keeps alive.
     pub fn borrowed(runtime: &Arc<Runtime>, memory: Box<Opaque>, bytes: usize, owner: Box<Opaque>) -> Self {
         Self::new(memory, bytes, Source::Lender { _owner: owner, runtime: runtime.clone() })
+    }
+
+    /// The first `bytes` of it, for a launch.
+    pub fn binding(&self, bytes: usize) -> Binding<'_, Opaque> {
+        Binding { memory: &*self.memory, bytes, is_shared: self.place.get().is_some() }
     }
 
     fn new(memory: Box<Opaque>, capacity: usize, source: Source) -> Self {
@@ -238,7 +244,7 @@ impl Runtime {
                 format!("a tensor of {bytes} bytes is past the limit of {limit} on {device}"),
             ));
         }
-        if self.testing.poison {
+        if self.testing().poison {
             return Ok(bytes.max(1).next_multiple_of(16));
         }
         let bytes = bytes.max(SMALLEST_BLOCK);

@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use gpu_core::internal::{Binding, Driver, Testing};
+use gpu_core::internal::{Binding, Driver};
 use gpu_core::{Backend, Device, DeviceKind, ErrorKind, Tensor, f16, map};
 use gpu_ir::code::{
     Atomic, BufferParameter, Expression, Instruction, Kernel, Memory, Operand, Place, Register, Type, Unit,
@@ -100,8 +100,7 @@ fn a_kernel_is_the_same_module_each_time() {
         let (sender, modules) = mpsc::channel();
         let observer = move |kernel: &Kernel| gpu_levelzero::emit(kernel).map(|words| sender.send(words).unwrap());
         let runtime = gpu_cpu::simulate(LevelZero::devices().unwrap().remove(0));
-        let testing = Testing { observer: Some(Box::new(observer)), ..Testing::default() };
-        let device = Device::<gpu_cpu::Cpu>::from_runtime(runtime.for_testing(testing));
+        let device = Device::<gpu_cpu::Cpu>::from_runtime(runtime.observed_by(observer));
         let x = Tensor::from_slice(&device, &[2], &[1.0f32, 2.0]).unwrap();
         _ = map(&x, |x| (x * scale).tanh().exp()).and_then(|y: Tensor<_, f32>| y.cast::<f16>()).unwrap();
         modules.try_iter().collect::<Vec<_>>()
@@ -127,7 +126,10 @@ fn threads_share_a_kernel_and_the_device_times_them() {
     let add = |term: f64| {
         drop(driver.timestamp().unwrap());
         // SAFETY: the kernel takes one buffer, of which it touches 8 bytes, and one f64.
-        unsafe { driver.launch(&program, 3, &[Binding { memory: &memory, bytes: 8 }], &[term.to_bits()]) }.unwrap();
+        unsafe {
+            driver.launch(&program, 3, &[Binding { memory: &memory, bytes: 8, is_shared: false }], &[term.to_bits()])
+        }
+        .unwrap();
     };
     std::thread::scope(|scope| {
         for term in [1.0, 1e3, 1e6] {
