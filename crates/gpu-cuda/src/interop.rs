@@ -47,15 +47,15 @@ impl Handles {
 /// A device queues all its work on one stream. Your work on that stream runs in order with it, and needs no waiting.
 /// Work on any other stream, the default one included, is not ordered with it: use an event, or wait on the host.
 ///
-/// From the first of these calls on, a device no longer gathers bursts of short kernels into graphs, so each op is on
-/// the stream when it returns.
+/// An op on memory that is lent or borrowed is on the stream when it returns, behind all earlier ones. A burst of short
+/// ops on other tensors may be held back a little. Each of these functions queues those first.
 ///
 /// These functions take an `Auto` device too, and refuse one that another backend drives.
 impl Cuda {
     /// The device's GPU, context and stream. They are valid for as long as the device or any of its tensors lives.
     pub fn handles<B: Backend>(device: &Device<B>) -> Result<Handles> {
         let CudaDriver { gpu, queue, .. } = op("handles", || driver_of(device.runtime()))?;
-        let stream = queue.share()?;
+        let stream = queue.stream()?;
         Ok(Handles { ordinal: gpu.ordinal, context: stream.context().handle().cast(), stream: stream.handle().cast() })
     }
 
@@ -82,7 +82,7 @@ impl Cuda {
             };
             // SAFETY: the caller's promise.
             let stream = unsafe { Stream::borrowed(&context, handles.stream.cast()) }?;
-            Ok(Device::from_runtime(Runtime::new(CudaDriver::new(Queue::shared(stream), gpu))))
+            Ok(Device::from_runtime(Runtime::new(CudaDriver::new(Queue::new(&gpu, stream), gpu))))
         })
     }
 
@@ -132,6 +132,15 @@ impl Cuda {
     }
 }
 
+#[cfg(feature = "testing")]
+impl Cuda {
+    /// How many of the device's launches are not yet on its stream.
+    #[doc(hidden)]
+    pub fn held_launches<B: Backend>(device: &Device<B>) -> Result<usize> {
+        Ok(driver_of(device.runtime())?.queue.held())
+    }
+}
+
 fn driver_of(runtime: &Runtime) -> Result<&CudaDriver> {
     runtime.driver_as("CUDA")
 }
@@ -147,7 +156,7 @@ impl Addressed for CudaDriver {
     }
 
     fn lend(&self, tensor: &RawTensor) -> Result<u64> {
-        self.queue.share().map(|_| address_of(tensor))
+        self.queue.stream().map(|_| address_of(tensor))
     }
 
     unsafe fn borrow(
@@ -158,7 +167,7 @@ impl Addressed for CudaDriver {
         owner: Box<dyn Any + Send + Sync>,
     ) -> Result<RawTensor> {
         // Kernels judge a vector's alignment by its distance from the buffer's start.
-        let (context, skipped) = (self.queue.share()?.context(), address % 16);
+        let (context, skipped) = (self.queue.stream()?.context(), address % 16);
         if placement.bytes() > 0 {
             pointer::require_usable(&self.gpu, context, address, placement.bytes() as u64 - skipped)?;
         }

@@ -49,6 +49,6 @@ impl Backend for Cuda {
             Error::new(ErrorKind::Unavailable, format!("there is no CUDA device {index}: the last one is {last}"))
         })?;
         let stream = Stream::new(&Context::retain(gpu.handle)?)?;
-        Ok(Runtime::new(driver::CudaDriver::new(Queue::private(&gpu, stream), gpu)))
+        Ok(Runtime::new(driver::CudaDriver::new(Queue::new(&gpu, stream), gpu)))
     }
 }

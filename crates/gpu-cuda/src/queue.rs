@@ -3,6 +3,8 @@
 //! A launch costs the host several times as long as a short kernel takes the GPU, and changing a graph's node costs far
 //! less. So once a burst has gone on for a while, its launches are held back until they fill a graph. Any other use of
 //! the stream queues them first.
+//!
+//! Other code on the stream can see only memory that is lent or borrowed, so a launch on such memory is never held back.
 
 use std::ops::Range;
 use std::ptr;
@@ -30,15 +32,9 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    /// A queue on a stream that no one else knows.
-    pub fn private(gpu: &Gpu, stream: Stream) -> Self {
+    pub fn new(gpu: &Gpu, stream: Stream) -> Self {
         // Older drivers may not let a node change its kernel.
         Self { stream, gatherer: Mutex::new(Gatherer { gathers: gpu.cuda_version >= 12_000, ..Gatherer::default() }) }
-    }
-
-    /// A queue on a stream that other code uses too.
-    pub fn shared(stream: Stream) -> Self {
-        Self { stream, gatherer: Mutex::default() }
     }
 
     pub fn context(&self) -> &Arc<Context> {
@@ -51,12 +47,10 @@ impl Queue {
         Ok(&self.stream)
     }
 
-    /// [`stream`](Self::stream), for other code to order its work by. No launch is held back from now on.
-    pub fn share(&self) -> Result<&Stream> {
-        let mut gatherer = self.gatherer();
-        gatherer.end_burst(&self.stream)?;
-        gatherer.gathers = false;
-        Ok(&self.stream)
+    /// How many launches are not yet on the stream.
+    #[cfg(feature = "testing")]
+    pub fn held(&self) -> usize {
+        self.gatherer().held.len()
     }
 
     /// # Safety
@@ -71,7 +65,7 @@ impl Queue {
     ) -> Result<()> {
         // Threads that launch at once get through sooner in turn than by contending inside the driver.
         let mut gatherer = self.gatherer();
-        if !gatherer.gathers || !is_short(program, buffers) {
+        if !gatherer.gathers || !is_short(program, buffers) || buffers.iter().any(|buffer| buffer.is_shared) {
             gatherer.end_burst(&self.stream)?;
         } else if gatherer.streak < BURST {
             gatherer.streak += 1;
@@ -113,7 +107,7 @@ impl Held {
 
 #[derive(Default)]
 struct Gatherer {
-    /// Unset once the stream is shared or lost. The template stays, since it may still be running.
+    /// Unset once the stream is lost. The template stays, since it may still be running.
     gathers: bool,
     lost: Option<Error>,
     /// The short launches since any other use of the stream, up to [`BURST`].

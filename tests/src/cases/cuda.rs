@@ -23,6 +23,7 @@ cases![
     each_kernel_of_a_graph_sees_the_one_before,
     a_long_graph_needs_little_stack,
     a_burst_gives_what_single_launches_give,
+    only_ops_on_shared_memory_end_a_burst,
 ];
 
 /// Memory of another device, with its address.
@@ -184,10 +185,9 @@ fn a_long_graph_needs_little_stack(device: &Device) -> Result<()> {
     Ok(())
 }
 
-/// A device gathers short kernels into graphs until its stream is shared. These devices are not the harness's, whose
-/// uploads into each new tensor end every burst.
+/// Taking the handles ends a burst. These devices are not the harness's, whose uploads into each new tensor do so too.
 fn a_burst_gives_what_single_launches_give(_: &Device) -> Result<()> {
-    let run = |shared_from: usize| {
+    let run = |single_from: usize| {
         let device = gpu_core::Device::<Cuda>::open(0)?;
         device.set_deterministic(true);
         let (mut rng, generator) = (Rng::with_seed(1), Generator::new(&device, 1)?);
@@ -203,7 +203,7 @@ fn a_burst_gives_what_single_launches_give(_: &Device) -> Result<()> {
                 _ => x.transpose(0, 1)?.copy()?.transpose(0, 1)?,
             };
             map_into(&part, (&part, &y), |old, y| old * 0.99 + y / (y + 1.0))?;
-            if step == shared_from {
+            if step >= single_from {
                 Cuda::handles(&device)?;
             }
             if rng.u8(..) == 0 {
@@ -214,5 +214,36 @@ fn a_burst_gives_what_single_launches_give(_: &Device) -> Result<()> {
     };
     let single = run(0)?;
     ensure!(run(usize::MAX)? == single && run(2000)? == single);
+    Ok(())
+}
+
+/// `other` plays code that was handed the stream and an address once, and never calls the first device again.
+fn only_ops_on_shared_memory_end_a_burst(_: &Device) -> Result<()> {
+    type Counter = gpu_core::Tensor<Cuda, i32>;
+    let device = gpu_core::Device::<Cuda>::open(0)?;
+    // SAFETY: `device` outlives it.
+    let other = unsafe { Cuda::open_with(Cuda::handles(&device)?) }?;
+    let (lent, private) = (Counter::zeros(&device, &[1])?, Counter::zeros(&device, &[1])?);
+    // SAFETY: the element is that of `lent`, and both devices use one stream.
+    let borrowed: Counter = unsafe { Cuda::borrow(&other, Cuda::lend(&lent)?, &[1], None, lent.clone()) }?;
+    let count = |x: &Counter| map_into(x, x, |x| x + 1);
+    let is_gathered = |x: &Counter| {
+        let held = (0..100).map(|_| count(x).and_then(|()| Cuda::held_launches(&x.device())));
+        held.sum::<gpu_core::Result<usize>>().map(|held| held > 0)
+    };
+    for round in 1..=3 {
+        ensure!(is_gathered(&private)?, "no burst was gathered, which takes a driver for CUDA 12");
+        map_into(&lent, &private, |x| x)?;
+        ensure!(borrowed.item()? == 100 * round);
+        ensure!(!is_gathered(&lent)? && !is_gathered(&borrowed)?);
+        ensure!(lent.item()? == 100 * round + 200);
+    }
+    ensure!(is_gathered(&Counter::zeros(&other, &[1])?)?, "a device on a borrowed stream gathers nothing");
+    drop((borrowed, lent));
+    ensure!(is_gathered(&Counter::zeros(&device, &[1])?)?, "memory that was once lent still counts as shared");
+    ensure!(is_gathered(&private)?);
+    // SAFETY: the element is that of `private`, and both devices use one stream.
+    let late: Counter = unsafe { Cuda::borrow(&other, Cuda::lend(&private)?, &[1], None, private.clone()) }?;
+    ensure!(late.item()? == 400);
     Ok(())
 }
