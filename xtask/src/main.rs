@@ -67,10 +67,12 @@ fn exec(workspace: &Workspace, words: &[OsString]) -> Result<ExitCode> {
             Err(reason) => eprintln!("warning: {reason:#}"),
         }
     }
+    let mut programs = Vec::from_iter(tools.mpi_programs());
     if words.iter().any(|word| word == "gpuops") {
         workspace.build("--release --package gpu-cli")?;
-        command.env("PATH", tools::search_first("PATH", workspace.target.join("release"))?);
+        programs.push(workspace.target.join("release"));
     }
+    command.env("PATH", tools::search_first("PATH", programs)?);
     let status = command.status().with_context(|| format!("cannot run {}", words[0].display()))?;
     Ok(exit_code(status))
 }

@@ -19,10 +19,10 @@ pub fn with_variables(command: Expression, variables: &Variables) -> Expression 
     variables.iter().fold(command, |command, (name, value)| command.env(name, value))
 }
 
-/// The search path in `variable`, with `dir` in front.
-pub fn search_first(variable: &str, dir: PathBuf) -> Result<OsString> {
+/// The search path in `variable`, with `dirs` in front.
+pub fn search_first(variable: &str, dirs: impl IntoIterator<Item = PathBuf>) -> Result<OsString> {
     let rest = env::var_os(variable);
-    Ok(env::join_paths([dir].into_iter().chain(rest.iter().flat_map(env::split_paths)))?)
+    Ok(env::join_paths(dirs.into_iter().chain(rest.iter().flat_map(env::split_paths)))?)
 }
 
 #[derive(Clone, Copy)]
@@ -48,6 +48,7 @@ const LEVEL_ZERO: Kit = Kit {
     installer: Installer::Micromamba,
     packages: "intel-opencl-rt=2026.2.0 level-zero=1.33.1",
 };
+const MPICH: Kit = Kit { folder: "mpich", installer: Installer::Micromamba, packages: "mpich=5.0.2" };
 /// CUDA 12's ptxas is the last that knows sm_60.
 const PTXAS: Kit = Kit { folder: "ptxas", installer: Installer::Pip, packages: "nvidia-cuda-nvcc-cu12==12.9.86" };
 const LINTERS: Kit = Kit { folder: "linters", installer: Installer::Pip, packages: "ruff==0.17.8 mypy==2.5.0" };
@@ -102,14 +103,24 @@ impl Tools {
 
     /// Downloads ahead of need. A failure shows in the step that needs the kit, which tries again.
     pub fn install_all(&self) {
-        for kit in [&LINTERS, &VULKAN, &LEVEL_ZERO, &PTXAS] {
+        for kit in [&LINTERS, &VULKAN, &LEVEL_ZERO, &MPICH, &PTXAS] {
             _ = self.installed(kit);
         }
     }
 
-    /// The settings for each software driver.
-    pub fn drivers(&self) -> [Result<Variables>; 3] {
-        [self.lavapipe(), self.level_zero(), level_zero_headers()]
+    /// The settings for each software driver, and for MPI.
+    pub fn drivers(&self) -> [Result<Variables>; 4] {
+        [self.lavapipe(), self.level_zero(), level_zero_headers(), self.mpich()]
+    }
+
+    /// Names MPICH's `mpiexec` for the tests, and keeps its ranks to shared memory and the loopback interface.
+    fn mpich(&self) -> Result<Variables> {
+        Ok(vec![
+            ("GPU_TEST_MPIEXEC", self.mpi_programs()?.join("mpiexec").into()),
+            ("HYDRA_IFACE", "lo".into()),
+            ("HYDRA_LAUNCHER", "fork".into()),
+            ("UCX_TLS", "self,sm".into()),
+        ])
     }
 
     /// Makes lavapipe the only Vulkan driver, under the validation layer.
@@ -143,13 +154,17 @@ impl Tools {
     pub fn level_zero(&self) -> Result<Variables> {
         let prefix = self.installed(&LEVEL_ZERO)?;
         Ok(vec![
-            ("LD_LIBRARY_PATH", search_first("LD_LIBRARY_PATH", prefix.join("lib"))?),
+            ("LD_LIBRARY_PATH", search_first("LD_LIBRARY_PATH", [prefix.join("lib")])?),
             ("OCL_ICD_VENDORS", prefix.join("etc/OpenCL/vendors").into()),
             ("ZE_ENABLE_ALT_DRIVERS", self.test_driver.clone().into()),
             ("TEST_DRIVER_CACHE", self.test_driver_cache.clone().into()),
             ("ZE_ENABLE_VALIDATION_LAYER", "1".into()),
             ("ZE_ENABLE_PARAMETER_VALIDATION", "1".into()),
         ])
+    }
+
+    pub fn mpi_programs(&self) -> Result<PathBuf> {
+        Ok(self.installed(&MPICH)?.join("bin"))
     }
 
     pub fn ptxas(&self) -> Result<PathBuf> {
