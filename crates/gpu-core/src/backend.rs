@@ -10,6 +10,7 @@ use crate::Result;
 use crate::dlpack::Addressed;
 use crate::product::Product;
 use crate::runtime::Runtime;
+use crate::streamed::Streamed;
 
 /// A family of devices, such as CUDA's or Vulkan's. Code that is generic over it runs on all of them.
 ///
@@ -184,6 +185,11 @@ pub trait Driver: Send + Sync + 'static {
 
     /// What DLPack needs, if other libraries can use the memory by its address.
     fn addressed(&self) -> Option<&dyn Addressed> {
+        None
+    }
+
+    /// What NCCL needs, if it can queue work here.
+    fn streamed(&self) -> Option<&dyn Streamed> {
         None
     }
 

@@ -31,6 +31,8 @@ pub enum ErrorKind {
     Driver,
     /// A file could not be read or written.
     Io,
+    /// Another rank failed, disagreed about a collective, or did not answer in time.
+    Collective,
 }
 
 /// A failure: its [kind](Self::kind), the op that it came from, and its cause.

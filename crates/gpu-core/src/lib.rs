@@ -28,6 +28,7 @@ mod recording;
 mod runtime;
 mod span;
 mod staging;
+mod streamed;
 
 pub use backend::{Backend, DeviceInfo, DeviceKind};
 pub use device::{Device, Timestamp};
@@ -67,6 +68,7 @@ pub mod internal {
     pub use crate::raw::{Dims, Placement, RawTensor, broadcast_shapes, common_dtype, resolve_dim};
     pub use crate::runtime::{Runtime, forbid, lock, unrecorded};
     pub use crate::staging::{STAGE_BYTES, in_parallel, share_of};
+    pub use crate::streamed::{Mark, Streamed};
     #[cfg(feature = "testing")]
     pub use crate::{knob::with_knob, runtime::testing::Testing};
 

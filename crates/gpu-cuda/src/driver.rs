@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cudarc::driver::sys::{self, CUevent_flags};
-use gpu_core::internal::{Addressed, Binding, Dispatch, Driver, Product};
+use gpu_core::internal::{Addressed, Binding, Dispatch, Driver, Product, Streamed};
 use gpu_core::{DeviceInfo, Result};
 use gpu_ir::code::Kernel;
 
@@ -84,6 +84,10 @@ impl Driver for CudaDriver {
     }
 
     fn addressed(&self) -> Option<&dyn Addressed> {
+        Some(self)
+    }
+
+    fn streamed(&self) -> Option<&dyn Streamed> {
         Some(self)
     }
 

@@ -5,13 +5,14 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
-use cudarc::driver::sys;
-use gpu_core::internal::{AddressSpace, Addressed, Placement, RawTensor, Runtime, op};
+use cudarc::driver::sys::{self, CUevent_flags, CUresult};
+use gpu_core::internal::{AddressSpace, Addressed, Mark, Placement, RawTensor, Runtime, Streamed, op};
 use gpu_core::{Backend, Device, Element, Result, Tensor, require};
 
-use crate::context::{Context, Memory, Stream};
+use crate::context::{Context, Event, Memory, Stream};
 use crate::driver::CudaDriver;
 use crate::queue::Queue;
+use crate::status::check;
 use crate::{Cuda, discovery, pointer};
 
 /// `CU_STREAM_PER_THREAD`.
@@ -178,5 +179,35 @@ impl Addressed for CudaDriver {
     fn wait_for_others(&self) -> Result<()> {
         // SAFETY: it takes no arguments, and a context is current.
         self.queue.context().call("finish the work of all streams", || unsafe { sys::cuCtxSynchronize() })
+    }
+}
+
+impl Streamed for CudaDriver {
+    fn address(&self, tensor: &RawTensor) -> *mut c_void {
+        ptr::without_provenance_mut(address_of(tensor) as usize)
+    }
+
+    fn with_stream(&self, work: &mut dyn FnMut(*mut c_void) -> Result<()>) -> Result<()> {
+        let stream = self.queue.stream()?;
+        let _entered = stream.context().enter()?;
+        work(stream.handle().cast())
+    }
+
+    fn mark(&self) -> Result<Mark> {
+        let event = Event::new(self.queue.context(), CUevent_flags::CU_EVENT_DISABLE_TIMING)?;
+        event.record(self.queue.stream()?)?;
+        Ok(Box::new(move || {
+            let _entered = event.context().enter()?;
+            // SAFETY: the event is alive.
+            match unsafe { sys::cuEventQuery(*event.handle()) } {
+                CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+                status => check(status, "finish its work").map(|()| true),
+            }
+        }))
+    }
+
+    fn second_queue(&self) -> Result<Runtime> {
+        let (gpu, stream) = (discovery::gpu_numbered(self.gpu.ordinal)?, Stream::new(self.queue.context())?);
+        Ok(Runtime::new(Self::new(Queue::new(&gpu, stream), gpu)))
     }
 }

@@ -10,6 +10,7 @@ use crate::backend::{Binding, Dispatch, Driver};
 use crate::dlpack::Addressed;
 use crate::product::Product;
 use crate::span::span;
+use crate::streamed::Streamed;
 use crate::{DeviceInfo, Result};
 
 /// One of a driver's associated types.
@@ -36,6 +37,7 @@ pub(crate) trait ErasedDriver: Any + Send + Sync {
     unsafe fn replay(&self, recording: &Opaque) -> Result<()>;
     unsafe fn matmul(&self, product: &Product<'_>) -> Result<bool>;
     fn addressed(&self) -> Option<&dyn Addressed>;
+    fn streamed(&self) -> Option<&dyn Streamed>;
     fn wait(&self) -> Result<()>;
     fn timestamp(&self) -> Result<Box<Opaque>>;
     fn elapsed(&self, start: &Opaque, end: &Opaque) -> Result<Duration>;
@@ -112,6 +114,10 @@ impl<D: Driver> ErasedDriver for D {
 
     fn addressed(&self) -> Option<&dyn Addressed> {
         Driver::addressed(self)
+    }
+
+    fn streamed(&self) -> Option<&dyn Streamed> {
+        Driver::streamed(self)
     }
 
     fn wait(&self) -> Result<()> {

@@ -34,6 +34,7 @@ pub(crate) use self::pool::Block;
 pub use self::pool::MemoryUsage;
 pub(crate) use self::taint::Taint;
 use crate::backend::Driver;
+use crate::streamed::Streamed;
 use crate::{DeviceInfo, Error, Precision, Result, refuse};
 
 /// Far more kernels than a program has, unless it compiles in a number that keeps changing.
@@ -153,6 +154,11 @@ impl Runtime {
             refuse!("{} is a {} device, not a {title} one", self.info().name, self.info().backend)
         };
         Ok(driver)
+    }
+
+    /// The driver's stream, if it has one.
+    pub fn streamed(&self) -> Option<&dyn Streamed> {
+        self.driver.streamed()
     }
 
     pub(crate) fn set_deterministic(&self, deterministic: bool) {

@@ -47,7 +47,7 @@ impl<'a, B: Backend, T: Float> Nodes<'a, B, T> {
     /// The senders' features and the receivers', which must have a row for each of those in the graph.
     pub(super) fn of(&self, graph: &Csr<B, T>) -> Result<[&Rows<'a, B, T>; 2]> {
         let sides = [&self.senders, self.receivers.as_ref().unwrap_or(&self.senders)];
-        for (rows, (side, count)) in sides.iter().zip([("senders", graph.cols()), ("receivers", graph.rows())]) {
+        for (rows, (side, count)) in sides.iter().zip([("senders", graph.senders()), ("receivers", graph.rows())]) {
             let shape = match rows {
                 Rows::Dense(x) => x.shape(),
                 Rows::Sparse(x) => &[x.rows(), x.cols()],

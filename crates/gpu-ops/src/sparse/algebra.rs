@@ -67,7 +67,9 @@ impl<B: Backend, T: Float> Csr<B, T> {
 
     /// Each value times its column's factor: `A diag(factors)`. [Example](Self#sums-and-scaling)
     pub fn scale_columns(&self, factors: &Tensor<B, T>) -> Result<Self> {
-        Self::from_op("scale_columns", || self.raw.scaled_by(Side::Column, factors.raw(), self.cols(), "columns"))
+        Self::from_op("scale_columns", || {
+            self.raw.scaled_by(Side::Column, self.with_halo(factors)?.raw(), self.cols(), "columns")
+        })
     }
 }
 
@@ -135,6 +137,7 @@ impl RawCsr {
     fn summed(parts: &[&Self], dtype: DType) -> Result<Self> {
         let lists = |part: &&Self| {
             part.require_no_heads()?;
+            part.pattern.require_whole()?;
             let [row, col] = part.pattern.ends()?;
             Ok([row, col, part.values_or_ones(dtype)?])
         };
@@ -171,7 +174,10 @@ impl Pattern {
         let edges = pick(&ends)?;
         let (row_ids, col_ids) = (ids::take(&ends[0], &edges)?, ids::take(&ends[1], &edges)?);
         // SAFETY: the lists are new, and hold some of this pattern's rows and columns.
-        Ok((unsafe { Self::listed(row_ids, col_ids, self.rows(), self.cols(), self.planning())? }, edges))
+        Ok((
+            unsafe { Self::listed(row_ids, col_ids, self.rows(), self.cols(), self.planning())? }.cut_like(self),
+            edges,
+        ))
     }
 
     fn both_ways(&self) -> Result<Self> {

@@ -162,7 +162,7 @@ impl<B: Backend, T: Float> Csr<B, T> {
     /// It never waits on a graph that was [built without a wait](Self#building-without-a-wait).
     /// [Example](Self#building-a-matrix)
     pub fn gcn_propagate(&self, x: &Tensor<B, T>) -> Result<Tensor<B, T>> {
-        Tensor::from_op("gcn_propagate", || self.raw.gcn_propagate(x.raw(), T::DTYPE))
+        Tensor::from_op("gcn_propagate", || self.raw.gcn_propagate(self.with_halo(x)?.raw(), T::DTYPE))
     }
 
     /// Runs an op's body as [`op`] does, and wraps its result.
@@ -271,7 +271,7 @@ impl<B: Backend, T: Float> Csr<B, T> {
 impl<B: Backend, T: Float> Csr<B, T> {
     /// The product with a vector of [`cols`](Self::cols) elements. [Example](Self#products-and-attention)
     pub fn spmv(&self, x: &Tensor<B, T>) -> Result<Tensor<B, T>> {
-        Tensor::from_op("spmv", || self.raw.spmv(x.raw()))
+        Tensor::from_op("spmv", || self.raw.spmv(self.with_halo(x)?.raw()))
     }
 
     /// The product with a dense matrix of [`cols`](Self::cols) rows, or with each head of a tensor that is
@@ -282,13 +282,13 @@ impl<B: Backend, T: Float> Csr<B, T> {
 
     /// The sum, mean, min or max of `values[e] * x[j]` over each row's entries. [Example](Self#products-and-attention)
     pub fn spmm_reduce(&self, x: &Tensor<B, T>, reduce: Reduce) -> Result<Tensor<B, T>> {
-        Tensor::from_op("spmm", || self.raw.spmm(x.raw(), reduce))
+        Tensor::from_op("spmm", || self.raw.spmm(self.with_halo(x)?.raw(), reduce))
     }
 
     /// `dot(a[i], b[j])` for each edge `(i, j)`, whatever its value. Of `[n, heads, d]`, it is `[edges, heads]`.
     /// [Example](Self#products-and-attention)
     pub fn sddmm(&self, a: &Tensor<B, T>, b: &Tensor<B, T>) -> Result<Tensor<B, T>> {
-        Tensor::from_op("sddmm", || self.raw.pattern.sddmm(a.raw(), b.raw()))
+        Tensor::from_op("sddmm", || self.raw.pattern.sddmm(a.raw(), self.with_halo(b)?.raw()))
     }
 
     /// Softmax over each row's entries, of scores that are `[edges]` or `[edges, heads]`.
@@ -315,6 +315,9 @@ impl<B: Backend, T: Float> Csr<B, T> {
         a_dst: &Tensor<B, T>,
         slope: f64,
     ) -> Result<Tensor<B, T>> {
+        if self.is_cut() {
+            return op("gat", || self.gat_of_part([h, a_src, a_dst], slope));
+        }
         Tensor::from_op("gat", || self.raw.pattern.gat([h, a_src, a_dst].map(Tensor::raw), slope))
     }
 

@@ -30,7 +30,7 @@ type Counted = (Pattern, RawTensor);
 
 impl RawCsr {
     pub fn add_self_loops(&self) -> Result<Self> {
-        self.pattern.require_square()?;
+        self.pattern.require_graph()?;
         self.extended_to(self.pattern.kept_with_loops_everywhere()?)
     }
 
@@ -60,7 +60,7 @@ impl RawCsr {
         let means = pattern.fold_rows("degrees", Fold::Mean, exact, &weights, weight)?.flatten()?;
         let scales =
             map_one(&[&means, &pattern.degrees(exact)?], exact, |v| v[0].ne(0).select(v[0].rsqrt() * v[1].rsqrt(), 0))?;
-        let operands = [&weights[..], &[Side::Row.of(&scales), Side::Column.of(&scales)]].concat();
+        let operands = [&weights[..], &[Side::Row.of(&scales), Side::Column.of(&pattern.with_halo(&scales)?)]].concat();
         let values = pattern.map_entries(Side::Edge, dtype, &operands, |v| weight(v) * v[2] * v[3])?;
         Self::new(pattern.clone(), Some(&values.flatten()?))
     }
@@ -103,7 +103,7 @@ impl Pattern {
 
     /// It waits for their number.
     fn with_missing_loops(&self) -> Result<&Counted> {
-        self.require_square()?;
+        self.require_graph()?;
         cached(&self.looped().where_missing, || {
             let last_loops = self.last_loops()?;
             let (added_before, count) = ids::boundaries(&map_one(&[&last_loops], I64, |v| v[0].eq(0).erase())?)?;
@@ -112,7 +112,7 @@ impl Pattern {
     }
 
     fn with_padded_loops(&self) -> Result<&Counted> {
-        self.require_square()?;
+        self.require_graph()?;
         cached(&self.looped().padded, || self.kept_with_loops_everywhere()?.counted(&self.last_loops()?))
     }
 
@@ -160,5 +160,6 @@ impl Pattern {
         // SAFETY: a row has grown by one entry or none, whose column is a row's number below `cols`, and whose
         // edge is the next after all the others.
         unsafe { Self::planned(indptr, indices, self.cols(), Order::Listed(Some(edges)), self.planning()) }
+            .map(|looped| looped.cut_like(self))
     }
 }

@@ -47,6 +47,7 @@ impl RawCsr {
     }
 
     pub fn transpose(&self) -> Result<Self> {
+        self.pattern.require_whole()?;
         Self::new(self.pattern.transposed()?, self.values().map(RawTensor::copy).transpose()?.as_ref())
     }
 
@@ -142,8 +143,9 @@ impl Pattern {
         }
     }
 
-    /// Refuses a matrix that is not a graph's.
+    /// Refuses a matrix that is not a whole graph's.
     pub fn require_square(&self) -> Result<()> {
+        self.require_whole()?;
         require!(self.rows() == self.cols(), "the matrix is {} by {}, and must be square", self.rows(), self.cols());
         Ok(())
     }

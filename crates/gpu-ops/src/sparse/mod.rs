@@ -18,6 +18,7 @@ mod features;
 mod fold;
 mod formula;
 mod geometry;
+mod halo;
 mod heads;
 mod ids;
 mod loops;

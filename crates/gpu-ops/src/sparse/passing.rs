@@ -100,7 +100,7 @@ impl<B: Backend, T: Float> Csr<B, T> {
     ///
     /// `src` and `dst` are `[nodes, heads, d]`, and `a` is `[heads, d]`. It adds no self loops.
     pub fn gatv2(&self, src: &Tensor<B, T>, dst: &Tensor<B, T>, a: &Tensor<B, T>, slope: f64) -> Result<Tensor<B, T>> {
-        Tensor::from_op("gatv2", || self.raw.pattern.gatv2(src.raw(), dst.raw(), a.raw(), slope))
+        Tensor::from_op("gatv2", || self.raw.pattern.gatv2(self.with_halo(src)?.raw(), dst.raw(), a.raw(), slope))
     }
 
     /// A transformer's attention along the edges: for each head, `out[i]` is the sum of `v[j] + edge[e]` over row `i`,
@@ -116,7 +116,11 @@ impl<B: Backend, T: Float> Csr<B, T> {
         scale: Option<f64>,
     ) -> Result<Tensor<B, T>> {
         Tensor::from_op("edge_attention", || {
-            self.raw.pattern.edge_attention([q, k, v].map(Tensor::raw), edge.map(Tensor::raw), scale)
+            self.raw.pattern.edge_attention(
+                [q, &self.with_halo(k)?, &self.with_halo(v)?].map(Tensor::raw),
+                edge.map(Tensor::raw),
+                scale,
+            )
         })
     }
 
@@ -136,7 +140,11 @@ impl<B: Backend, T: Float> Csr<B, T> {
     }
 
     fn messages<F>(&self, inputs: &impl MessageInputs<B, F, T>) -> Result<Messages<'_>> {
-        Messages::new(&self.raw.pattern, T::DTYPE, &inputs.operands().0)
+        let (graph, mut operands) = (&self.raw.pattern, inputs.operands().0);
+        for sender in operands.iter_mut().filter(|operand| operand.side == Side::Column) {
+            sender.tensor = graph.with_halo(&sender.tensor)?;
+        }
+        Messages::new(graph, T::DTYPE, &operands)
     }
 }
 

@@ -9,6 +9,7 @@ use gpu_core::internal::{Grid, Launch, RawTensor, Runtime, map_one, unrecorded};
 use gpu_core::{DType, Result, refuse, require};
 use gpu_ir::{global_id, when};
 
+use super::halo::Halo;
 use super::ids::{self, FirstFault, Groups};
 use super::loops::Looped;
 use super::operand::{Operand, Side};
@@ -44,6 +45,7 @@ struct Layout {
     /// In f32 and in f64.
     shares: [OnceLock<Operand>; 2],
     looped: Looped,
+    halo: OnceLock<Arc<Halo>>,
 }
 
 impl Pattern {
@@ -78,8 +80,8 @@ impl Pattern {
         ids::require_size("rows", indptr.len() - 1)?;
         ids::require_size("entries", indices.len())?;
         let schedule = Schedule::new(&indptr, indices.len(), planning)?;
-        let (row_ids, sources, shares, looped) = Default::default();
-        let own = Arc::new(Layout { indptr, indices, cols, order, schedule, row_ids, sources, shares, looped });
+        let (row_ids, sources, shares, looped, halo) = Default::default();
+        let own = Arc::new(Layout { indptr, indices, cols, order, schedule, row_ids, sources, shares, looped, halo });
         Ok(Self { own, transposed: Arc::default(), is_transposed: false })
     }
 
@@ -172,6 +174,10 @@ impl Pattern {
 
     pub(super) fn looped(&self) -> &Looped {
         &self.own.looped
+    }
+
+    pub(super) fn halo(&self) -> &OnceLock<Arc<Halo>> {
+        &self.own.halo
     }
 
     /// The row of each entry.

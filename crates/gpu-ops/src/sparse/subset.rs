@@ -105,6 +105,7 @@ impl RawCsr {
     }
 
     fn compact_columns(&self) -> Result<(Self, RawTensor)> {
+        self.pattern.require_whole()?;
         let [columns, indices, _] = unique(self.pattern.indices())?;
         let (indptr, order) = (self.pattern.indptr().clone(), self.pattern.order().clone());
         // SAFETY: `indptr` and `order` are a checked pattern's, and the new indices are positions in `columns`.
@@ -130,6 +131,7 @@ struct Subset {
 impl Subset {
     /// Checked rows, whole or cut down to a fanout.
     fn of_rows(pattern: &Pattern, rows: &RawTensor, sampling: Option<(u32, &Draw)>) -> Result<Self> {
+        pattern.require_whole()?;
         let (runtime, degrees) = (pattern.runtime(), ids::take(&pattern.degrees(U32)?, rows)?);
         let fanout = sampling.as_ref().map_or(u32::MAX, |&(fanout, _)| fanout);
         let (indptr, count) = ids::boundaries(&map_one(&[&degrees], I64, |v| v[0].min(fanout))?)?;
