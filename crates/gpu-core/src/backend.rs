@@ -61,6 +61,9 @@ pub struct DeviceInfo {
     pub max_allocation: u64,
     /// Multiprocessors or cores; an estimate where the driver does not say.
     pub compute_units: u32,
+    /// Bytes of the cache that they share, if the driver says.
+    #[doc(hidden)]
+    pub reported_cache: Option<u64>,
     /// The most workgroups of one driver launch. Larger launches are split.
     #[doc(hidden)]
     pub max_workgroups: u32,
@@ -74,7 +77,26 @@ impl DeviceInfo {
     pub fn new(backend: &'static str, name: String, kind: DeviceKind) -> Self {
         let (memory, max_allocation) = (128 << 20, 128 << 20);
         let target = Target::MINIMAL;
-        Self { backend, name, kind, memory, max_allocation, compute_units: 1, max_workgroups: 65_535, target }
+        Self {
+            backend,
+            name,
+            kind,
+            memory,
+            max_allocation,
+            compute_units: 1,
+            reported_cache: None,
+            max_workgroups: 65_535,
+            target,
+        }
+    }
+
+    /// Bytes of the cache that the compute units share. Where the driver does not say, it is a guess.
+    #[doc(hidden)]
+    pub fn cache_bytes(&self) -> u64 {
+        self.reported_cache.unwrap_or(match self.kind {
+            DeviceKind::DiscreteGpu | DeviceKind::IntegratedGpu => u64::from(self.compute_units) * (384 << 10),
+            DeviceKind::Cpu | DeviceKind::Software => 32 << 20,
+        })
     }
 }
 

@@ -3,10 +3,10 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{self, CUcontext, CUdevice, CUdeviceptr, CUevent, CUevent_flags, CUresult, CUstream};
 use gpu_core::{Result, require};
 
-use crate::status::{check, fetch};
+use crate::status::{Status, check, fetch};
+use crate::sys::{self, CUcontext, CUdevice, CUdeviceptr, CUevent, CUevent_flags, CUstream};
 
 /// A reference to a GPU's primary context, which the CUDA runtime and its libraries use too, or to a user's own.
 pub(crate) struct Context {
@@ -62,7 +62,7 @@ impl Context {
 
     /// Makes one driver call with the context current.
     #[inline]
-    pub fn call(&self, action: &str, call: impl FnOnce() -> CUresult) -> Result<()> {
+    pub fn call(&self, action: &str, call: impl FnOnce() -> Status) -> Result<()> {
         let _entered = self.enter()?;
         check(call(), action)
     }
@@ -74,8 +74,8 @@ impl Context {
     pub unsafe fn create<H: Copy>(
         self: &Arc<Self>,
         action: &str,
-        create: impl FnOnce(*mut H) -> CUresult,
-        destroy: unsafe fn(H) -> CUresult,
+        create: impl FnOnce(*mut H) -> Status,
+        destroy: unsafe fn(H) -> Status,
     ) -> Result<Owned<H>> {
         let _entered = self.enter()?;
         // SAFETY: the caller's promise.
@@ -85,7 +85,7 @@ impl Context {
 
     /// Holds an object that its owner destroys.
     pub fn adopt<H: Copy>(self: &Arc<Self>, handle: H) -> Owned<H> {
-        Owned { handle, destroy: |_| CUresult::CUDA_SUCCESS, context: Arc::clone(self) }
+        Owned { handle, destroy: |_| Status::SUCCESS, context: Arc::clone(self) }
     }
 }
 
@@ -117,7 +117,7 @@ impl Drop for Entered {
 /// A driver object, destroyed on drop.
 pub(crate) struct Owned<H: Copy> {
     handle: H,
-    destroy: unsafe fn(H) -> CUresult,
+    destroy: unsafe fn(H) -> Status,
     context: Arc<Context>,
 }
 

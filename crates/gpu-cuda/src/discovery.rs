@@ -3,15 +3,15 @@
 use std::ffi::CStr;
 use std::sync::OnceLock;
 
-use cudarc::driver::sys::{self, CUdevice, CUdevice_attribute as Attribute};
 use gpu_core::{Backend, DeviceInfo, DeviceKind, Error, ErrorKind, Result};
 
 use crate::Cuda;
 use crate::architecture::{OLDEST_SM, STATIC_SHARED_BYTES, target};
 use crate::status::{check, fetch};
+use crate::sys::{self, CUdevice, CUdevice_attribute as Attribute};
 
-/// The youngest function that this crate calls on any driver, from CUDA 11.0. cudarc panics at the first call of a
-/// missing one, so any younger is called only where [`Gpu::cuda_version`] allows.
+/// The youngest function that this crate calls on any driver, from CUDA 11.0. Any younger is called only where
+/// [`Gpu::cuda_version`] allows.
 const YOUNGEST_FUNCTION: &str = "cuDevicePrimaryCtxRelease_v2";
 
 const QUERY: &str = "query a device";
@@ -47,17 +47,6 @@ pub(crate) fn gpu_numbered(ordinal: usize) -> Result<Gpu> {
     found.ok_or_else(|| unavailable(format!("there is no usable CUDA device with the ordinal {ordinal}")))
 }
 
-/// One of the driver's functions, by its exported name.
-///
-/// # Safety
-/// The driver's library is present, and `F` is the function's type.
-pub(crate) unsafe fn function<F: Copy>(name: &str) -> Result<F> {
-    // SAFETY: the caller's promise, and the library is never unloaded.
-    let found = unsafe { sys::culib().get::<F>(name.as_bytes()) }.map(|symbol| *symbol);
-    found
-        .map_err(|_| unavailable(format!("the NVIDIA driver lacks {name}: version 450 (CUDA 11.0) or later is needed")))
-}
-
 fn unavailable(reason: impl Into<String>) -> Error {
     Error::new(ErrorKind::Unavailable, reason)
 }
@@ -71,13 +60,13 @@ fn all_gpus() -> Result<Vec<Gpu>> {
 }
 
 fn start_driver() -> Result<()> {
-    let name = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
-    // cudarc panics without the library, and its own probe would load it twice.
-    // SAFETY: the driver's library may be loaded from any thread.
-    let _loaded = unsafe { libloading::Library::new(name) }
-        .map_err(|_| unavailable(format!("no NVIDIA driver is installed: {name} could not be loaded")))?;
-    // SAFETY: the library is present, and the function is not called.
-    unsafe { function::<unsafe extern "C" fn()>(YOUNGEST_FUNCTION) }?;
+    if !sys::is_installed() {
+        return Err(unavailable(format!("no NVIDIA driver is installed: {} could not be loaded", sys::LIBRARY_NAME)));
+    }
+    if !sys::has_function(YOUNGEST_FUNCTION) {
+        let needed = "version 450 (CUDA 11.0) or later is needed";
+        return Err(unavailable(format!("the NVIDIA driver lacks {YOUNGEST_FUNCTION}: {needed}")));
+    }
     // SAFETY: the flags must be 0.
     check(unsafe { sys::cuInit(0) }, "start")
 }
@@ -101,6 +90,7 @@ fn describe_gpu(ordinal: i32) -> Result<Gpu> {
     info.memory = unsafe { fetch(QUERY, |bytes| sys::cuDeviceTotalMem_v2(bytes, handle)) }? as u64;
     info.max_allocation = info.memory / 16 * 16;
     info.compute_units = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
+    info.reported_cache = Some(attribute(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?.into());
     info.max_workgroups = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X)?;
     info.target = target(sm);
     info.target.workgroup_memory =

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use cudarc::driver::sys::{self, CUevent_flags};
 use gpu_core::internal::{Addressed, Binding, Dispatch, Driver, Product, Streamed};
 use gpu_core::{DeviceInfo, Result};
 use gpu_ir::code::Kernel;
@@ -13,6 +12,7 @@ use crate::graph::Graph;
 use crate::matmul;
 use crate::program::{Program, Source};
 use crate::queue::Queue;
+use crate::sys::{self, CUevent_flags};
 use crate::transfer::Staging;
 
 pub(crate) struct CudaDriver {

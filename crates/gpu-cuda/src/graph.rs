@@ -2,27 +2,20 @@
 //!
 //! A graph is built node by node. Capturing a stream would take in other threads' work, or be spoilt by their waits.
 
-use std::ffi::c_char;
 use std::ptr;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{self, CUgraph, CUgraphEdgeData, CUgraphExec, CUgraphNode, CUresult};
 use gpu_core::Result;
 use gpu_core::internal::Dispatch;
 
 use crate::context::{Context, Memory, Owned, Stream};
-use crate::discovery::{Gpu, function};
+use crate::discovery::Gpu;
 use crate::program::{Function, KernelNode, Program};
 use crate::queue::Held;
 use crate::status::{check, fetch};
+use crate::sys::{self, CUgraph, CUgraphEdgeData, CUgraphExec, CUgraphNode};
 
 const ACTION: &str = "build a graph";
-
-// cudarc declares only these functions' successors, which need younger drivers.
-type AddKernelNode =
-    unsafe extern "C" fn(*mut CUgraphNode, CUgraph, *const CUgraphNode, usize, *const KernelNode) -> CUresult;
-type Instantiate = unsafe extern "C" fn(*mut CUgraphExec, CUgraph, *mut CUgraphNode, *mut c_char, usize) -> CUresult;
-type ChangeNode = unsafe extern "C" fn(CUgraphExec, CUgraphNode, *const KernelNode) -> CUresult;
 
 /// The edge to a kernel that starts early, and itself waits for the one before it: a programmatic port and type.
 const EARLY_START: CUgraphEdgeData = CUgraphEdgeData { from_port: 1, to_port: 0, type_: 1, reserved: [0; 5] };
@@ -64,7 +57,6 @@ impl Graph {
 pub(crate) struct Template {
     pub graph: Graph,
     chain: Chain,
-    change_node: ChangeNode,
     /// The kernels that each node of the chain and of the graph has, which must stay loaded.
     functions: Vec<[Arc<Function>; 2]>,
 }
@@ -79,10 +71,8 @@ impl Template {
             // SAFETY: the caller's promise.
             launch.with_parameters(words, |values| unsafe { chain.append(&function.node(*groups, values), false) })?;
         }
-        // SAFETY: the function has this type.
-        let change_node = unsafe { function("cuGraphExecKernelNodeSetParams") }?;
         let functions = launches.iter().map(|launch| [launch.function.clone(), launch.function.clone()]).collect();
-        Ok(Self { graph: chain.instantiate()?, chain, change_node, functions })
+        Ok(Self { graph: chain.instantiate()?, chain, functions })
     }
 
     /// # Safety
@@ -92,7 +82,11 @@ impl Template {
         for ((launch, &node), [_, current]) in launches.iter().zip(&self.chain.nodes).zip(&mut self.functions) {
             // SAFETY: the node is from the chain that the graph was made of, and the driver copies the values.
             let status = launch.with_parameters(words, |values| unsafe {
-                (self.change_node)(*self.graph.0.handle(), node, &launch.function.node(launch.groups, values))
+                sys::cuGraphExecKernelNodeSetParams(
+                    *self.graph.0.handle(),
+                    node,
+                    &launch.function.node(launch.groups, values),
+                )
             });
             check(status, "change a graph")?;
             current.clone_from(&launch.function);
@@ -104,7 +98,6 @@ impl Template {
 /// A graph's description, in which each node follows the one before.
 struct Chain {
     graph: Owned<CUgraph>,
-    add_node: AddKernelNode,
     nodes: Vec<CUgraphNode>,
     /// The ends of the edges that lead to early starters.
     early_edges: (Vec<CUgraphNode>, Vec<CUgraphNode>),
@@ -117,9 +110,7 @@ impl Chain {
     fn new(context: &Arc<Context>) -> Result<Self> {
         // SAFETY: the two functions are a pair.
         let graph = unsafe { context.create(ACTION, |out| sys::cuGraphCreate(out, 0), sys::cuGraphDestroy) }?;
-        // SAFETY: the function has this type.
-        let add_node = unsafe { function("cuGraphAddKernelNode") }?;
-        Ok(Self { graph, add_node, nodes: Vec::new(), early_edges: Default::default() })
+        Ok(Self { graph, nodes: Vec::new(), early_edges: Default::default() })
     }
 
     /// # Safety
@@ -131,7 +122,9 @@ impl Chain {
             _ => (ptr::null(), 0),
         };
         // SAFETY: the driver copies the parameters' values, and writes the node.
-        let node = unsafe { fetch(ACTION, |node| (self.add_node)(node, *self.graph.handle(), before, count, kernel)) }?;
+        let node = unsafe {
+            fetch(ACTION, |node| sys::cuGraphAddKernelNode(node, *self.graph.handle(), before, count, kernel))
+        }?;
         if starts_early {
             self.early_edges.extend(last.map(|last| (last, node)));
         }
@@ -149,10 +142,9 @@ impl Chain {
                 sys::cuGraphAddDependencies_v2(graph, from.as_ptr(), to.as_ptr(), edges.as_ptr(), edges.len())
             })?;
         }
-        // SAFETY: the function has this type, needs no error node or log, and is a pair with the other.
+        // SAFETY: the function needs no error node or log, and is a pair with the other.
         unsafe {
-            let instantiate = function::<Instantiate>("cuGraphInstantiate_v2")?;
-            let instantiate = |out| instantiate(out, graph, ptr::null_mut(), ptr::null_mut(), 0);
+            let instantiate = |out| sys::cuGraphInstantiate_v2(out, graph, ptr::null_mut(), ptr::null_mut(), 0);
             context.create(ACTION, instantiate, sys::cuGraphExecDestroy).map(Graph)
         }
     }

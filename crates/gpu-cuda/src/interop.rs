@@ -5,14 +5,14 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{self, CUevent_flags, CUresult};
 use gpu_core::internal::{AddressSpace, Addressed, Mark, Placement, RawTensor, Runtime, Streamed, op};
 use gpu_core::{Backend, Device, Element, Result, Tensor, require};
 
 use crate::context::{Context, Event, Memory, Stream};
 use crate::driver::CudaDriver;
 use crate::queue::Queue;
-use crate::status::check;
+use crate::status::{Status, check};
+use crate::sys::{self, CUevent_flags, CUresult};
 use crate::{Cuda, discovery, pointer};
 
 /// `CU_STREAM_PER_THREAD`.
@@ -200,7 +200,7 @@ impl Streamed for CudaDriver {
             let _entered = event.context().enter()?;
             // SAFETY: the event is alive.
             match unsafe { sys::cuEventQuery(*event.handle()) } {
-                CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+                status if status == Status::of(CUresult::CUDA_ERROR_NOT_READY) => Ok(false),
                 status => check(status, "finish its work").map(|()| true),
             }
         }))

@@ -17,6 +17,7 @@ mod program;
 mod ptx;
 mod queue;
 mod status;
+mod sys;
 mod transfer;
 
 use gpu_core::internal::Runtime;

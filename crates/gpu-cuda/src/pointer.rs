@@ -3,11 +3,11 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use cudarc::driver::sys::{self, CUcontext, CUmemorytype, CUpointer_attribute as Attribute};
 use gpu_core::{Result, require};
 
 use crate::context::Context;
 use crate::discovery::Gpu;
+use crate::sys::{self, CUcontext, CUmemorytype, CUpointer_attribute as Attribute};
 
 /// All zero for an address that the driver does not know.
 #[derive(Default)]

@@ -6,7 +6,6 @@ use std::ptr;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
-use cudarc::driver::sys::{self, CUfunction, CUfunction_attribute, CUjit_option, CUmodule};
 use gpu_core::internal::Binding;
 use gpu_core::{Error, ErrorKind, Result};
 use gpu_ir::code::{Kernel, MAX_ARGUMENTS};
@@ -15,6 +14,7 @@ use crate::architecture::MAX_BUFFERS;
 use crate::context::{Context, Memory, Owned, Stream};
 use crate::ptx;
 use crate::status::{check, fetch};
+use crate::sys::{self, CUfunction, CUfunction_attribute, CUjit_option, CUmodule};
 
 const LOG_BYTES: usize = 8 << 10;
 

@@ -3,8 +3,38 @@
 use std::ffi::CStr;
 use std::mem::MaybeUninit;
 
-use cudarc::driver::sys::{self, CUresult};
 use gpu_core::{Error, ErrorKind, Result};
+
+use crate::sys::{self, CUresult};
+
+/// What a driver function returns. A driver that is newer than the bindings has codes that `CUresult` lacks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub(crate) struct Status(u32);
+
+impl Status {
+    pub const SUCCESS: Self = Self::of(CUresult::CUDA_SUCCESS);
+
+    pub const fn of(known: CUresult) -> Self {
+        Self(known as u32)
+    }
+
+    fn is_among(self, known: &[CUresult]) -> bool {
+        known.iter().any(|&code| self == Self::of(code))
+    }
+}
+
+const NOT_COMPILED: [CUresult; 6] = [
+    CUresult::CUDA_ERROR_INVALID_PTX,
+    CUresult::CUDA_ERROR_INVALID_IMAGE,
+    CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU,
+    CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION,
+    CUresult::CUDA_ERROR_JIT_COMPILER_NOT_FOUND,
+    CUresult::CUDA_ERROR_JIT_COMPILATION_DISABLED,
+];
+
+/// Busy in exclusive mode, or forbidden.
+const NOT_OURS: [CUresult; 2] = [CUresult::CUDA_ERROR_DEVICE_UNAVAILABLE, CUresult::CUDA_ERROR_DEVICE_NOT_LICENSED];
 
 /// After one of these, every call in the context fails.
 const FATAL: [CUresult; 15] = [
@@ -27,8 +57,8 @@ const FATAL: [CUresult; 15] = [
 
 /// Turns a call's status into a result. `action` completes "CUDA could not".
 #[inline]
-pub(crate) fn check(status: CUresult, action: &str) -> Result<()> {
-    if status == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(failure(status, action)) }
+pub(crate) fn check(status: Status, action: &str) -> Result<()> {
+    if status == Status::SUCCESS { Ok(()) } else { Err(failure(status, action)) }
 }
 
 /// Runs a call that gives its result through a pointer.
@@ -36,7 +66,7 @@ pub(crate) fn check(status: CUresult, action: &str) -> Result<()> {
 /// # Safety
 /// `call` writes a valid `T` whenever it reports success.
 #[inline]
-pub(crate) unsafe fn fetch<T>(action: &str, call: impl FnOnce(*mut T) -> CUresult) -> Result<T> {
+pub(crate) unsafe fn fetch<T>(action: &str, call: impl FnOnce(*mut T) -> Status) -> Result<T> {
     let mut value = MaybeUninit::uninit();
     check(call(value.as_mut_ptr()), action)?;
     // SAFETY: the call succeeded.
@@ -44,31 +74,25 @@ pub(crate) unsafe fn fetch<T>(action: &str, call: impl FnOnce(*mut T) -> CUresul
 }
 
 #[cold]
-fn failure(status: CUresult, action: &str) -> Error {
+fn failure(status: Status, action: &str) -> Error {
     let kind = kind_of(status);
     let remedy = if kind == ErrorKind::DeviceLost { "; the process must restart to use this GPU again" } else { "" };
-    Error::new(kind, format!("CUDA could not {action}: {} (error {}){remedy}", describe(status), status as u32))
+    Error::new(kind, format!("CUDA could not {action}: {} (error {}){remedy}", describe(status), status.0))
 }
 
-fn kind_of(status: CUresult) -> ErrorKind {
-    match status {
-        CUresult::CUDA_ERROR_OUT_OF_MEMORY => ErrorKind::OutOfMemory,
-        CUresult::CUDA_ERROR_INVALID_PTX
-        | CUresult::CUDA_ERROR_INVALID_IMAGE
-        | CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU
-        | CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION
-        | CUresult::CUDA_ERROR_JIT_COMPILER_NOT_FOUND
-        | CUresult::CUDA_ERROR_JIT_COMPILATION_DISABLED => ErrorKind::Compile,
-        // Busy in exclusive mode, or forbidden.
-        CUresult::CUDA_ERROR_DEVICE_UNAVAILABLE | CUresult::CUDA_ERROR_DEVICE_NOT_LICENSED => ErrorKind::Unavailable,
-        _ if FATAL.contains(&status) => ErrorKind::DeviceLost,
-        _ => ErrorKind::Driver,
-    }
+fn kind_of(status: Status) -> ErrorKind {
+    let kinds: [(&[CUresult], _); 4] = [
+        (&[CUresult::CUDA_ERROR_OUT_OF_MEMORY], ErrorKind::OutOfMemory),
+        (&NOT_COMPILED, ErrorKind::Compile),
+        (&NOT_OURS, ErrorKind::Unavailable),
+        (&FATAL, ErrorKind::DeviceLost),
+    ];
+    kinds.into_iter().find(|(codes, _)| status.is_among(codes)).map_or(ErrorKind::Driver, |(_, kind)| kind)
 }
 
-fn describe(status: CUresult) -> String {
+fn describe(status: Status) -> String {
     // The toolkit's stub fails every call, the one below included.
-    if status == CUresult::CUDA_ERROR_STUB_LIBRARY {
+    if status == Status::of(CUresult::CUDA_ERROR_STUB_LIBRARY) {
         return "the library found is the toolkit's stub, not a driver".into();
     }
     let mut text = std::ptr::null();

@@ -4,11 +4,11 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::{Mutex, MutexGuard};
 
-use cudarc::driver::sys::{self, CUdeviceptr, CUevent_flags};
 use gpu_core::Result;
 use gpu_core::internal::{STAGE_BYTES, in_parallel, lock, share_of};
 
 use crate::context::{Event, Owned, Stream};
+use crate::sys::{self, CUdeviceptr, CUevent_flags};
 
 const DOWNLOAD: &str = "copy from the device";
 

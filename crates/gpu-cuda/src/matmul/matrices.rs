@@ -1,6 +1,5 @@
 //! A batch of matrices in global memory, in the form that the copy instructions need.
 
-use cudarc::driver::sys::{self, CUtensorMap, CUtensorMapDataType as Element};
 use gpu_core::Result;
 use gpu_core::internal::RawTensor;
 
@@ -8,6 +7,7 @@ use super::variant::{Arithmetic, LINE, Major};
 use crate::context::Context;
 use crate::interop::address_of;
 use crate::status::fetch;
+use crate::sys::{self, CUtensorMap, CUtensorMapDataType as Element};
 
 /// `[batch, lines, elements]`, each line contiguous. A batch that repeats one matrix is cut to that one.
 pub(super) struct Matrices {

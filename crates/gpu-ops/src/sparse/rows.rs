@@ -10,10 +10,7 @@ use super::schedule::Piece;
 use super::stage::{Folder, Plan, Stage};
 use super::terms::Terms;
 
-/// Features that are read by column and take more than this do not stay in a GPU's cache.
-const CACHED_BYTES: usize = 32 << 20;
-
-/// The lanes of one band of such features: a cache line of f32.
+/// The lanes of one band of features that are read by column and do not stay in the cache: a cache line of f32.
 const BAND_LANES: usize = 8;
 
 impl Terms<'_> {
@@ -53,7 +50,9 @@ impl Terms<'_> {
 
     /// The lanes to take for the whole matrix before the next, if not all.
     pub fn band(&self) -> Option<usize> {
-        knob("sparse_band").or((self.column_bytes() > CACHED_BYTES).then_some(BAND_LANES))
+        // The matrix and the result pass through the cache too.
+        let cached = 1 << self.formula.pattern.runtime().info().cache_bytes().max(1).ilog2();
+        knob("sparse_band").or((self.column_bytes() > cached).then_some(BAND_LANES))
     }
 }
 
