@@ -12,6 +12,9 @@ use crate::discovery::Adapter;
 /// A cache line, so that allocations share none.
 const ALIGNMENT: usize = 64;
 
+/// The driver may round an allocation up to this.
+const LARGEST_PAGE: usize = 2 << 20;
+
 /// What owns one open device's objects. Each of them keeps it alive.
 pub(crate) struct Context {
     handle: ze_context_handle_t,
@@ -54,6 +57,8 @@ impl Context {
 /// Device or host memory. Freeing does not wait, so the device must be done with it before it is dropped.
 pub struct Memory {
     start: *mut c_void,
+    /// The size of the allocation that it lies in.
+    allocated: usize,
     /// What frees it, unless it is the user's.
     context: Option<Arc<Context>>,
 }
@@ -75,7 +80,7 @@ impl Memory {
         // SAFETY: the handles are live, and both descriptions outlive the call.
         let start =
             unsafe { get!(context.api(), zeMemAllocDevice(context.handle(), &description, bytes, ALIGNMENT, device)) }?;
-        Ok(Self { start, context: Some(context.clone()) })
+        Ok(Self { start, allocated: bytes, context: Some(context.clone()) })
     }
 
     /// Memory that both the host and the device can reach.
@@ -83,12 +88,17 @@ impl Memory {
         // SAFETY: the context is live.
         let start =
             unsafe { get!(context.api(), zeMemAllocHost(context.handle(), &Default::default(), bytes, ALIGNMENT)) }?;
-        Ok(Self { start, context: Some(context.clone()) })
+        Ok(Self { start, allocated: bytes, context: Some(context.clone()) })
     }
 
     /// Memory that someone else frees.
-    pub(crate) fn borrowed(start: *mut c_void) -> Self {
-        Self { start, context: None }
+    pub(crate) fn borrowed(start: *mut c_void, allocated: usize) -> Self {
+        Self { start, allocated, context: None }
+    }
+
+    /// Whether 32-bit offsets fall short. The driver describes the whole allocation to a kernel, whatever part it uses.
+    pub(crate) fn is_large(&self) -> bool {
+        u32::try_from(self.allocated.next_multiple_of(LARGEST_PAGE)).is_err()
     }
 
     pub(crate) fn at(&self, offset: usize) -> *mut u8 {

@@ -9,7 +9,7 @@ use gpu_ir::Target;
 use level_zero_sys::*;
 
 use crate::LevelZero;
-use crate::api::{call, get, list, text};
+use crate::api::{call, check, get, list, text};
 
 /// The widths that every Intel GPU compiles, best first: at 16, an invocation has twice the registers.
 const SUBGROUP_SIZES: [u32; 2] = [16, 32];
@@ -60,9 +60,10 @@ pub(crate) fn adapters() -> Result<&'static [Adapter]> {
 
 fn discover() -> Result<Vec<Adapter>, String> {
     let api = Api::load().map_err(|error| error.to_string())?;
-    // SAFETY: `zeInit` may be called at any time, and comes before the other call.
-    let drivers = unsafe { call!(api, zeInit(ZE_INIT_FLAG_GPU_ONLY)).and_then(|()| list!(api, zeDriverGet())) }
-        .map_err(|error| format!("Level Zero found no GPU with a driver ({error})"))?;
+    // A loader with `zeInitDrivers` may have a driver without it, which only the old calls list.
+    let drivers =
+        init_drivers(&api).ok().filter(|drivers| !drivers.is_empty()).map_or_else(|| init_old_drivers(&api), Ok);
+    let drivers = drivers.map_err(|error| format!("Level Zero found no GPU with a driver ({error})"))?;
 
     // One broken driver or device must not hide the others.
     let (mut adapters, mut refusals) = (Vec::new(), String::new());
@@ -79,6 +80,24 @@ fn discover() -> Result<Vec<Adapter>, String> {
     }
     adapters.sort_by_key(|adapter| (adapter.info.kind, Reverse(adapter.info.memory)));
     Ok(adapters)
+}
+
+fn init_drivers(api: &Api) -> Result<Vec<ze_driver_handle_t>> {
+    let Some(init) = api.zeInitDrivers else { return Ok(Vec::new()) };
+    let (mut count, mut gpus) = (0, ze_init_driver_type_desc_t::GPU);
+    // SAFETY: it may be called at any time, and the list has the room that the first call asked for.
+    unsafe {
+        check("zeInitDrivers", init(&mut count, std::ptr::null_mut(), &mut gpus))?;
+        let mut drivers = vec![Default::default(); count as usize];
+        check("zeInitDrivers", init(&mut count, drivers.as_mut_ptr(), &mut gpus))?;
+        drivers.truncate(count as usize);
+        Ok(drivers)
+    }
+}
+
+fn init_old_drivers(api: &Api) -> Result<Vec<ze_driver_handle_t>> {
+    // SAFETY: `zeInit` may be called at any time, and comes before the other call.
+    unsafe { call!(api, zeInit(ZE_INIT_FLAG_GPU_ONLY)).and_then(|()| list!(api, zeDriverGet())) }
 }
 
 fn adapters_of(api: Api, driver: ze_driver_handle_t) -> Result<Vec<Result<Adapter>>> {

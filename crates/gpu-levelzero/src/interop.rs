@@ -119,9 +119,9 @@ impl LevelZero {
                 return RawTensor::uninitialized(runtime, T::DTYPE, shape);
             }
             require_own_memory(context, address)?;
-            require_room(context, address, skipped, placement.bytes() - skipped)?;
+            let allocated = require_room(context, address, skipped, placement.bytes() - skipped)?;
             // SAFETY: the memory is aligned and has the placement's bytes, and the caller vouches for the rest.
-            unsafe { RawTensor::borrowed(runtime, Memory::borrowed(start), placement, Box::new(owner)) }
+            unsafe { RawTensor::borrowed(runtime, Memory::borrowed(start, allocated), placement, Box::new(owner)) }
                 .inspect(|tensor| tensor.share_at(0, address.addr() as u64))
         })
     }
@@ -148,8 +148,8 @@ fn require_own_memory(context: &Context, address: *mut c_void) -> Result<()> {
     }
 }
 
-/// Requires so many bytes before and from an address, in the allocation that holds it.
-fn require_room(context: &Context, address: *mut c_void, before: usize, from: usize) -> Result<()> {
+/// Requires so many bytes before and from an address, in the allocation that holds it, and gives its size.
+fn require_room(context: &Context, address: *mut c_void, before: usize, from: usize) -> Result<usize> {
     let (mut base, mut size) = (null_mut(), 0);
     // SAFETY: the context is live, and has this address.
     unsafe { call!(context.api(), zeMemGetAddressRange(context.handle(), address, &mut base, &mut size)) }?;
@@ -157,5 +157,5 @@ fn require_room(context: &Context, address: *mut c_void, before: usize, from: us
     require!(position >= before, "the allocation at {base:p} is not aligned to {ALIGNMENT} bytes");
     let room = size.saturating_sub(position);
     require!(from <= room, "the tensor needs {from} bytes from {address:p}, and its allocation has {room}");
-    Ok(())
+    Ok(size)
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 use std::ptr::null_mut;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use gpu_core::internal::{Binding, effort, work_of};
 use gpu_core::{DeviceInfo, Error, ErrorKind, Result};
@@ -13,32 +13,84 @@ use crate::api::{Owned, call, get, text};
 use crate::context::{Context, Memory};
 use crate::spirv;
 
-/// A module and its one kernel.
+/// A kernel, built for the buffers that it has met.
 pub struct Program {
-    kernel: Owned<ze_kernel_handle_t>,
-    _module: Owned<ze_module_handle_t>,
+    ordinary: Built,
+    /// For buffers past 4 GiB. Their addresses can nearly double a kernel's instructions, so it is built at first need.
+    large: OnceLock<Built>,
+    source: Source,
     /// The size of each parameter: the buffers, then the scalars.
     parameter_bytes: Vec<usize>,
     work: Work,
     context: Arc<Context>,
 }
 
-impl Program {
-    pub(crate) fn compile(context: &Arc<Context>, source: &Kernel) -> Result<Self> {
+struct Source {
+    name: String,
+    entry_point: CString,
+    words: Vec<u32>,
+    flags: String,
+    workgroup_size: u32,
+}
+
+/// A module and its one kernel.
+struct Built {
+    kernel: Owned<ze_kernel_handle_t>,
+    _module: Owned<ze_module_handle_t>,
+}
+
+impl Source {
+    fn build(&self, context: &Context, flags: String) -> Result<Built> {
         let api = context.api();
-        let module = build(context, &spirv::emit(source)?, build_flags(source, &context.adapter.info))
-            .map_err(|error| Error::new(error.kind(), format!("kernel {} did not compile: {error}", source.name)))?;
-        let name = c_string(spirv::entry_point(source))?;
-        let description = ze_kernel_desc_t { pKernelName: name.as_ptr(), ..Default::default() };
+        let module = build(context, &self.words, flags)
+            .map_err(|error| Error::new(error.kind(), format!("kernel {} did not compile: {error}", self.name)))?;
+        let description = ze_kernel_desc_t { pKernelName: self.entry_point.as_ptr(), ..Default::default() };
         // SAFETY: the module is live and is dropped after the kernel, which no other thread has seen yet.
-        let kernel = unsafe {
+        unsafe {
             let kernel = Owned::new(get!(api, zeKernelCreate(module.handle(), &description))?, api.zeKernelDestroy);
-            call!(api, zeKernelSetGroupSize(kernel.handle(), source.workgroup_size, 1, 1))?;
-            kernel
+            call!(api, zeKernelSetGroupSize(kernel.handle(), self.workgroup_size, 1, 1))?;
+            Ok(Built { kernel, _module: module })
+        }
+    }
+}
+
+impl Program {
+    pub(crate) fn compile(context: &Arc<Context>, kernel: &Kernel) -> Result<Self> {
+        let source = Source {
+            name: kernel.name.clone(),
+            entry_point: c_string(spirv::entry_point(kernel))?,
+            words: spirv::emit(kernel)?,
+            flags: build_flags(kernel, &context.adapter.info),
+            workgroup_size: kernel.workgroup_size,
         };
-        let pointers = source.buffers.iter().map(|_| size_of::<u64>());
-        let parameter_bytes = pointers.chain(source.arguments.iter().map(|ty| ty.bytes() as usize)).collect();
-        Ok(Self { kernel, _module: module, parameter_bytes, work: work_of(source), context: context.clone() })
+        let pointers = kernel.buffers.iter().map(|_| size_of::<u64>());
+        Ok(Self {
+            ordinary: source.build(context, source.flags.clone())?,
+            large: OnceLock::new(),
+            source,
+            parameter_bytes: pointers.chain(kernel.arguments.iter().map(|ty| ty.bytes() as usize)).collect(),
+            work: work_of(kernel),
+            context: context.clone(),
+        })
+    }
+
+    /// The bytes of registers that the driver's compiler had to keep in memory.
+    pub fn spilled_bytes(&self) -> Result<u32> {
+        // SAFETY: the kernel is live.
+        let properties: ze_kernel_properties_t =
+            unsafe { get!(self.context.api(), zeKernelGetProperties(self.ordinary.kernel.handle())) }?;
+        Ok(properties.spillMemSize)
+    }
+
+    fn built_for(&self, buffers: &[Binding<'_, Memory>]) -> Result<&Built> {
+        if !buffers.iter().any(|buffer| buffer.memory.is_large()) {
+            return Ok(&self.ordinary);
+        }
+        if let Some(large) = self.large.get() {
+            return Ok(large);
+        }
+        let flags = format!("-ze-opt-greater-than-4GB-buffer-required {}", self.source.flags);
+        self.source.build(&self.context, flags).map(|large| self.large.get_or_init(|| large))
     }
 
     /// A high guess at a launch's time.
@@ -51,7 +103,7 @@ impl Program {
     /// # Safety
     /// No other thread uses this program until that launch has been appended.
     pub(crate) unsafe fn bind(&self, buffers: &[Binding<'_, Memory>], arguments: &[u64]) -> Result<ze_kernel_handle_t> {
-        let kernel = self.kernel.handle();
+        let kernel = self.built_for(buffers)?.kernel.handle();
         let parameters = buffers.iter().map(|buffer| buffer.memory.at(0) as u64).chain(arguments.iter().copied());
         for (index, (bits, &size)) in (0..).zip(parameters.zip(&self.parameter_bytes)) {
             let value = bits.to_le_bytes();
@@ -85,11 +137,9 @@ fn build(context: &Context, words: &[u32], flags: String) -> Result<Owned<ze_mod
     }
 }
 
-/// What the driver's compiler is given with a kernel's module.
+/// What the driver's compiler is given with a kernel's module, for buffers below 4 GiB.
 pub fn build_flags(kernel: &Kernel, info: &DeviceInfo) -> String {
     let flags = [
-        // Otherwise the compiler may address a buffer with 32-bit offsets.
-        (info.max_allocation > u64::from(u32::MAX)).then_some("-ze-opt-greater-than-4GB-buffer-required"),
         info.target.exact_division.then_some("-cl-fp32-correctly-rounded-divide-sqrt"),
         // Twice the registers give each of 32 lanes what one of 16 has. Half as many threads fit a core then, which at
         // this width, and no other, still makes the largest workgroup.

@@ -35,22 +35,34 @@ impl Api {
     }
 }
 
+type InitDrivers =
+    unsafe extern "C" fn(*mut u32, *mut ze_driver_handle_t, *mut ze_init_driver_type_desc_t) -> ze_result_t;
+
 macro_rules! functions {
     ($($name:ident($($parameter:ty),* $(,)?);)*) => {
         /// The API's functions, under their C names.
         #[derive(Clone, Copy, Debug)]
         #[non_exhaustive]
-        pub struct Api {$(
-            #[doc = concat!("`", stringify!($name), "` of `ze_api.h`.")]
-            pub $name: unsafe extern "C" fn($($parameter),*) -> ze_result_t,
-        )*}
+        pub struct Api {
+            /// `zeInitDrivers` of `ze_api.h`, if the loader has API 1.10.
+            pub zeInitDrivers: Option<InitDrivers>,
+            $(
+                #[doc = concat!("`", stringify!($name), "` of `ze_api.h`.")]
+                pub $name: unsafe extern "C" fn($($parameter),*) -> ze_result_t,
+            )*
+        }
 
         impl Api {
             fn resolve(library: &Library) -> Result<Self, LoadError> {
-                Ok(Self {$(
-                    // SAFETY: the field's type is the header's, as the header test shows.
-                    $name: *unsafe { library.get(stringify!($name)) }.map_err(|_| LoadError::TooOld(stringify!($name)))?,
-                )*})
+                Ok(Self {
+                    // SAFETY: the type is the specification's.
+                    zeInitDrivers: unsafe { library.get("zeInitDrivers") }.ok().map(|function| *function),
+                    $(
+                        // SAFETY: the field's type is the header's, as the header test shows.
+                        $name: *unsafe { library.get(stringify!($name)) }
+                            .map_err(|_| LoadError::TooOld(stringify!($name)))?,
+                    )*
+                })
             }
         }
 
@@ -136,6 +148,7 @@ functions! {
 
     zeKernelCreate(ze_module_handle_t, *const ze_kernel_desc_t, *mut ze_kernel_handle_t);
     zeKernelDestroy(ze_kernel_handle_t);
+    zeKernelGetProperties(ze_kernel_handle_t, *mut ze_kernel_properties_t);
     zeKernelSetGroupSize(ze_kernel_handle_t, u32, u32, u32);
     zeKernelSetArgumentValue(ze_kernel_handle_t, u32, usize, *const c_void);
 }

@@ -159,5 +159,35 @@ structures! {
         pConstants: *const c_void,
     }
     ze_kernel_desc_t = ZE_STRUCTURE_TYPE_KERNEL_DESC { flags: u32, pKernelName: *const c_char }
+    ze_kernel_properties_t = ZE_STRUCTURE_TYPE_KERNEL_PROPERTIES {
+        numKernelArgs: u32,
+        requiredGroupSizeX: u32,
+        requiredGroupSizeY: u32,
+        requiredGroupSizeZ: u32,
+        requiredNumSubGroups: u32,
+        requiredSubgroupSize: u32,
+        maxSubgroupSize: u32,
+        maxNumSubgroups: u32,
+        localMemSize: u32,
+        privateMemSize: u32,
+        spillMemSize: u32,
+        uuid: [u8; 32],
+    }
     ze_group_count_t { groupCountX: u32, groupCountY: u32, groupCountZ: u32 }
+}
+
+/// `ze_init_driver_type_desc_t` of `ze_api.h`. It is from API 1.10, and so younger than the header that the others are
+/// held against.
+#[allow(missing_docs)]
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct ze_init_driver_type_desc_t {
+    pub stype: u32,
+    pub pNext: *const c_void,
+    pub flags: u32,
+}
+
+impl ze_init_driver_type_desc_t {
+    /// With `ZE_STRUCTURE_TYPE_INIT_DRIVER_TYPE_DESC` and `ZE_INIT_DRIVER_TYPE_FLAG_GPU`.
+    pub const GPU: Self = Self { stype: 0x0002_0021, pNext: std::ptr::null(), flags: 1 };
 }

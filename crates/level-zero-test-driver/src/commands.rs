@@ -85,7 +85,11 @@ pub extern "C" fn append_launch(
     assert_eq!((groups.groupCountY, groups.groupCountZ), (1, 1), "only launches of one dimension are offered");
     let mut objects = objects();
     let launch = live!(objects, kernel, Object::Kernel(kernel) => kernel.launch(groups.groupCountX));
-    let uses = launch.addresses().map(|address| objects.allocation_of(list, address, 1).start);
+    let uses = launch.addresses().map(|address| {
+        let allocation = objects.allocation_of(list, address, 1);
+        assert!(launch.large_buffers || allocation.bytes < 4 << 30, "a kernel was not built for a buffer of 4 GiB");
+        allocation.start
+    });
     let uses = uses.chain([kernel]).collect();
     objects.append(list, Action::Launch(launch), uses, signal, waits)
 }

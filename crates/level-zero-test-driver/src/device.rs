@@ -23,6 +23,11 @@ pub struct Settings {
     pub subgroup_size: u32,
     pub f64: bool,
     pub float_atomics: bool,
+    /// Whether it compiles modules for buffers past 4 GiB.
+    pub large_buffers: bool,
+    /// Whether it starts through `zeInit`, and through `zeInitDrivers`.
+    pub old_init: bool,
+    pub new_init: bool,
 }
 
 pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
@@ -31,13 +36,17 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
         Ok("32") => 32,
         Ok(other) => panic!("TEST_DRIVER_SUBGROUP_SIZE is {other:?}, not 16 or 32"),
     };
-    let mut settings = Settings { subgroup_size, f64: true, float_atomics: true };
+    let mut settings =
+        Settings { subgroup_size, f64: true, float_atomics: true, large_buffers: true, old_init: true, new_init: true };
     for name in env::var("TEST_DRIVER_WITHOUT").unwrap_or_default().split(',').map(str::trim) {
         match name {
             "" => {}
             "f64" => settings.f64 = false,
             "float-atomics" => settings.float_atomics = false,
-            other => panic!("TEST_DRIVER_WITHOUT names {other:?}, not f64 or float-atomics"),
+            "large-buffers" => settings.large_buffers = false,
+            "zeInit" => settings.old_init = false,
+            "zeInitDrivers" => settings.new_init = false,
+            other => panic!("TEST_DRIVER_WITHOUT names {other:?}, which the driver does not know"),
         }
     }
     settings
@@ -51,9 +60,18 @@ pub fn handle() -> Handle {
 }
 
 pub extern "C" fn init(_flags: u32) -> ze_result_t {
-    LazyLock::force(&SETTINGS);
     LazyLock::force(&OPENCL);
-    ZE_RESULT_SUCCESS
+    if SETTINGS.old_init { ZE_RESULT_SUCCESS } else { ZE_RESULT_ERROR_UNINITIALIZED }
+}
+
+pub unsafe extern "C" fn init_drivers(
+    count: &mut u32,
+    handles: *mut Handle,
+    _types: &ze_init_driver_type_desc_t,
+) -> ze_result_t {
+    LazyLock::force(&OPENCL);
+    // SAFETY: the caller's contract.
+    unsafe { drivers(count, handles) }
 }
 
 pub unsafe extern "C" fn drivers(count: &mut u32, drivers: *mut Handle) -> ze_result_t {

@@ -8,7 +8,7 @@
 //! | Variable | Meaning |
 //! |---|---|
 //! | `TEST_DRIVER_SUBGROUP_SIZE` | The only subgroup width that the device has: 16 (the default) or 32. |
-//! | `TEST_DRIVER_WITHOUT` | What it lacks, between commas: `f64`, `float-atomics`. |
+//! | `TEST_DRIVER_WITHOUT` | What it lacks, between commas: `f64`, `float-atomics`, `large-buffers`, `zeInit`, `zeInitDrivers`. |
 //! | `TEST_DRIVER_CACHE` | A folder that keeps compiled kernels between runs. |
 //!
 //! A test makes calls fail through the exported function `testDriverFail`.

@@ -17,7 +17,7 @@ const GUARD_BYTES: usize = 256;
 #[derive(Debug)]
 pub struct Allocation {
     pub start: usize,
-    bytes: usize,
+    pub bytes: usize,
     layout: Layout,
     /// `ZE_MEMORY_TYPE_HOST` or `ZE_MEMORY_TYPE_DEVICE`.
     kind: u32,

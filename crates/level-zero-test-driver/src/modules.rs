@@ -24,6 +24,8 @@ pub struct Module {
 struct Signature {
     parameters: Vec<Parameter>,
     group_size: Option<u32>,
+    /// Whether it was built for buffers past 4 GiB.
+    large_buffers: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -47,13 +49,20 @@ pub struct Launch {
     groups: u32,
     group_size: u32,
     arguments: Vec<Argument>,
+    pub large_buffers: bool,
 }
 
 impl Kernel {
     pub fn launch(&self, groups: u32) -> Launch {
         let group_size = self.group_size.expect("a kernel was launched without a group size");
         let arguments = self.arguments.iter().map(|argument| argument.expect("a kernel's argument was not set"));
-        Launch { kernel: self.compiled.clone(), groups, group_size, arguments: arguments.collect() }
+        Launch {
+            kernel: self.compiled.clone(),
+            groups,
+            group_size,
+            arguments: arguments.collect(),
+            large_buffers: self.signature.large_buffers,
+        }
     }
 }
 
@@ -96,7 +105,12 @@ pub unsafe extern "C" fn create_module(
 fn build(spirv: &[u8], flags: &str) -> Result<Module, String> {
     let parsed = dr::load_bytes(spirv).map_err(|error| format!("the module is not SPIR-V: {error}"))?;
     refuse_what_the_device_lacks(&parsed)?;
-    let signature = signature(&parsed).ok_or("the module is not one kernel with pointer and number parameters")?;
+    let large_buffers = flags.contains("-ze-opt-greater-than-4GB-buffer-required");
+    if large_buffers && !SETTINGS.large_buffers {
+        return Err("the device has no code for large buffers".into());
+    }
+    let signature =
+        signature(&parsed, large_buffers).ok_or("the module is not one kernel with pointer and number parameters")?;
     let flags: Vec<_> = flags.split_whitespace().filter(|flag| !flag.starts_with("-ze-opt-")).collect();
     let flags = CString::new(flags.join(" ")).expect("they were a C string");
     Ok(Module { program: cache::build(spirv, &flags)?, signature })
@@ -127,7 +141,7 @@ fn execution_mode(module: &dr::Module, mode: ExecutionMode) -> Option<u32> {
     })
 }
 
-fn signature(module: &dr::Module) -> Option<Signature> {
+fn signature(module: &dr::Module, large_buffers: bool) -> Option<Signature> {
     let [function] = &module.functions[..] else { return None };
     let parameter = |parameter: &dr::Instruction| {
         let ty = module.types_global_values.iter().find(|ty| ty.result_id == parameter.result_type)?;
@@ -140,7 +154,7 @@ fn signature(module: &dr::Module) -> Option<Signature> {
         }
     };
     let parameters = function.parameters.iter().map(parameter).collect::<Option<_>>()?;
-    Some(Signature { parameters, group_size: execution_mode(module, ExecutionMode::LocalSize) })
+    Some(Signature { parameters, group_size: execution_mode(module, ExecutionMode::LocalSize), large_buffers })
 }
 
 pub unsafe extern "C" fn read_log(log: Handle, size: &mut usize, to: *mut u8) -> ze_result_t {

@@ -1,5 +1,5 @@
-//! The tables through which the loader finds our functions. Positions are those of `ze_ddi.h`; all are in API 1.0,
-//! so every loader has room for them.
+//! The tables through which the loader finds our functions. Positions are those of `ze_ddi.h`; all but
+//! `zeInitDrivers` are in API 1.0, so every loader has room for them.
 
 use level_zero_sys::{ZE_RESULT_SUCCESS, ze_result_t};
 
@@ -16,8 +16,20 @@ macro_rules! tables {
     )*};
 }
 
+#[unsafe(no_mangle)]
+unsafe extern "C" fn zeGetGlobalProcAddrTable(version: u32, table: *mut *const ()) -> ze_result_t {
+    const API_1_10: u32 = 0x0001_000a;
+    // SAFETY: the loader passes a table with the entries of its version.
+    unsafe {
+        table.write(device::init as *const ());
+        if version >= API_1_10 && device::SETTINGS.new_init {
+            table.add(1).write(device::init_drivers as *const ());
+        }
+    }
+    ZE_RESULT_SUCCESS
+}
+
 tables! {
-    zeGetGlobalProcAddrTable { 0: device::init }
     zeGetDriverProcAddrTable {
         0: device::drivers,
         1: device::api_version,

@@ -19,6 +19,10 @@ pub const CASES: &[Case] = &[
     Case { settings: LACKING, ..case!(missing_capabilities_are_read) },
     Case { settings: LACKING, ..case!(a_compile_error_has_the_build_log) },
     Case { settings: &[("ZE_ENABLE_ALT_DRIVERS", "/no/such/driver.so")], ..case!(no_driver_is_a_clear_error) },
+    Case { settings: &[("TEST_DRIVER_WITHOUT", "zeInit")], ..case!(a_driver_starts_without_the_deprecated_call) },
+    Case { settings: &[("TEST_DRIVER_WITHOUT", "zeInitDrivers")], ..case!(an_old_driver_starts_under_a_new_loader) },
+    Case { settings: &[("TEST_DRIVER_WITHOUT", "large-buffers")], ..case!(only_large_buffers_need_large_addresses) },
+    case!(one_kernel_takes_small_and_large_buffers),
     case!(a_missing_device_is_a_clear_error),
     case!(copies_larger_than_the_staging_memory_arrive),
     case!(a_kernel_is_the_same_module_each_time),
@@ -72,6 +76,40 @@ fn no_driver_is_a_clear_error() {
     let error = LevelZero::devices().unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unavailable);
     assert!(error.to_string().starts_with("Level Zero found no GPU with a driver"), "{error}");
+}
+
+fn a_driver_starts_without_the_deprecated_call() {
+    assert_eq!(add_to_buffers_of(&[16]), [Ok(64)]);
+}
+
+fn an_old_driver_starts_under_a_new_loader() {
+    assert_eq!(add_to_buffers_of(&[16]), [Ok(64)]);
+}
+
+fn only_large_buffers_need_large_addresses() {
+    assert_eq!(add_to_buffers_of(&[3 << 30, 4 << 30, 16]), [Ok(64), Err(ErrorKind::Compile), Ok(64)]);
+}
+
+fn one_kernel_takes_small_and_large_buffers() {
+    assert_eq!(add_to_buffers_of(&[16, 4 << 30, 16]), [Ok(64); 3]);
+}
+
+/// What one program leaves in an allocation of each size.
+fn add_to_buffers_of(sizes: &[usize]) -> Vec<Result<u32, ErrorKind>> {
+    let driver = LevelZeroDriver::open(0).unwrap();
+    let program = driver.compile(&accumulate(Type::U32)).unwrap();
+    let add = |&bytes: &usize| {
+        let (memory, mut sum) = (driver.allocate(bytes).unwrap(), [0; 4]);
+        // SAFETY: the kernel takes one buffer and one u32. It and the copies touch the allocation's first 4 bytes.
+        let launched = unsafe {
+            driver.upload(&memory, 0, &sum).unwrap();
+            let launched = driver.launch(&program, 1, &[Binding { memory: &memory, bytes: 4, is_shared: false }], &[1]);
+            driver.download(&memory, 0, &mut sum).unwrap();
+            launched
+        };
+        launched.map(|()| u32::from_le_bytes(sum)).map_err(|error| error.kind())
+    };
+    sizes.iter().map(add).collect()
 }
 
 fn a_missing_device_is_a_clear_error() {
