@@ -9,6 +9,7 @@ mod history;
 mod ledger;
 mod pool;
 mod sharing;
+mod skipped;
 mod taint;
 pub(crate) mod testing;
 mod update;

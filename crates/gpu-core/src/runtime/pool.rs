@@ -7,7 +7,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use foldhash::fast::RandomState;
 
+use super::bystanders::Birth;
 use super::sharing::Place;
+use super::skipped::Skips;
 use super::{History, Opaque, Runtime, lock};
 use crate::backend::Binding;
 use crate::{DeviceKind, Error, ErrorKind, Result};
@@ -46,6 +48,8 @@ pub(crate) struct Block {
     pub memory: Box<Opaque>,
     pub capacity: usize,
     pub history: History,
+    pub(super) birth: Birth,
+    pub(super) skips: Skips,
     /// Set once another library has the memory too.
     pub(super) place: OnceLock<Place>,
     source: Source,
@@ -74,7 +78,8 @@ impl Block {
     }
 
     fn new(memory: Box<Opaque>, capacity: usize, source: Source) -> Self {
-        Self { memory, capacity, history: History::default(), place: OnceLock::new(), source }
+        let (history, birth, skips) = (History::default(), Birth::now(), Skips::default());
+        Self { memory, capacity, history, birth, skips, place: OnceLock::new(), source }
     }
 }
 

@@ -99,11 +99,12 @@ fn a_matrix_fills_its_caches_outside_the_recording(device: &Device) -> Result<()
 }
 
 fn only_its_own_thread_is_recorded(device: &Device) -> Result<()> {
-    let (own, other) = (Tensor::<i32>::zeros(device, &[1])?, Tensor::<i32>::zeros(device, &[1])?);
+    let own = Tensor::<i32>::zeros(device, &[1])?;
     let count = |x: &Tensor<i32>| map_into(x, x, |x| x + 1);
-    let (recording, ()) = device.record(|| {
-        thread::scope(|scope| scope.spawn(|| count(&other).and(device.wait())).join().expect("no thread panics"))?;
-        count(&own)
+    let beside = || Tensor::zeros(device, &[1]).and_then(|other| count(&other).and(device.wait()).map(|()| other));
+    let (recording, other) = device.record(|| {
+        let other = thread::scope(|scope| scope.spawn(beside).join().expect("no thread panics"))?;
+        count(&own).map(|()| other)
     })?;
     recording.replay()?;
     ensure!((own.item()?, other.item()?) == (2, 1));
