@@ -1,15 +1,16 @@
 //! Scattering in any order, by atomics on the destination or on its lines in workgroup memory.
 
-use gpu_core::DType::{self, F64};
+use gpu_core::DType::{self, F16, F64};
 use gpu_core::Result;
-use gpu_core::internal::{CheckIndices, Const, Grid, Launch, Out, RawOperand, RawTensor, map_raw_into};
-use gpu_ir::when;
+use gpu_core::internal::{CheckIndices, Const, Grid, IndexChecker, Launch, Out, RawOperand, RawTensor, map_raw_into};
+use gpu_ir::{Value, Var, for_range, when};
 
 use super::guard::Guard;
 use super::runs::{Run, Runs, batch, dividing_width};
 use super::scatter::{Job, copy_if_given, tensor_of};
 use super::stage::Stage;
-use super::update::{Update, keep_residual, with_residual};
+use super::sums::{add_or_set_aside, add_together, is_huge, keep_residual, with_residual};
+use super::update::Update;
 use crate::Reduce;
 
 /// The operands of the walk.
@@ -20,7 +21,8 @@ const OUT: usize = 2;
 /// In f32, the most values that can be added one after another within the tolerance, whatever they are.
 const SHORT_CHAIN: usize = 256;
 
-/// Updates `out`, whose elements start as those of `from` if that is given. The update's state is one value.
+/// Updates `out`, whose elements start as those of `from` if that is given. The update is a sum, or its state is
+/// one value.
 pub(super) fn scatter(job: Job<'_>, from: Option<&RawTensor>, out: &RawTensor) -> Result<()> {
     match job.update {
         Update::Reduce { reduce: Reduce::Sum, .. } if job.onto_zeros => {
@@ -91,30 +93,67 @@ fn launch(job: Job<'_>, out: &RawTensor, residuals: Option<&RawTensor>, stage: O
     let span = if stage.is_some() { index.shape()[dim] } else { (workgroup * batch) as usize };
     let grid = Grid { groups: index.len().div_ceil(span), size: workgroup };
     let destination = (Out(out), residuals.map(Out), out.strides()[dim], out.shape()[dim], stage);
-    let arguments = (&runs, span, Const((batch, job.update)), index, (src, number), destination, CheckIndices(job.op));
-    let launch = Launch::new(runtime, "scatter", grid, arguments, |(runner, span, plan, index, src, to, checker)| {
-        let ((batch, update), (src, number), (out, residuals, step, size, line)) = (plan, src, to);
-        let guard = Guard::new(index, size);
+    let may_overflow = |src: &RawTensor| {
+        src.dtype().is_float() && src.dtype() != F16 && src.dtype().register() == out.dtype().register()
+    };
+    let minds_huge = job.update.reduce() == Some(Reduce::Sum) && src.is_some_and(may_overflow);
+    let (plan, along) =
+        (Const((batch, job.update, minds_huge)), (index.shape()[dim], index.shape().contiguous_strides()[dim]));
+    let arguments = (&runs, (span, along), plan, index, (src, number), destination, CheckIndices(job.op));
+    let launch = Launch::new(runtime, "scatter", grid, arguments, |(runner, sizes, plan, index, src, to, checker)| {
+        let ((span, (length, spacing)), (batch, update, minds_huge)) = (sizes, plan);
+        let ((src, number), (out, residuals, step, size, line)) = (src, to);
+        let (guard, met_huge) = (Guard::new(index, size), Var::<bool>::new(false));
         let load = |run: &Run<'_>| {
             let values = src.map_or_else(|| Vec::from_iter(number), |src| run.load(SRC, src));
             (guard.check(run.load(INDEX, index)), values)
+        };
+        let element_and_residual = |run: &Run<'_>, place: Value<usize>| match &line {
+            Some(line) => (line.at(place), line.residual_at(place)),
+            None => {
+                let offset = run.offset(OUT, 0) + place * step;
+                (out.skip(offset), residuals.map(|all| all.skip(offset)))
+            }
         };
         line.iter().for_each(|line| line.read());
         runner.visit(span, batch, load, |run, (picks, values)| {
             for (pick, value) in picks.iter().zip(values.iter().cycle()) {
                 let value = value.cast_to(out.ty());
-                when(pick.valid, || match &line {
-                    Some(line) => {
-                        let old = update.apply_atomically(line.at(pick.place), value);
-                        keep_residual(line.residual_at(pick.place), old, value);
-                    }
-                    None => {
-                        let place = run.offset(OUT, 0) + pick.place * step;
-                        update.apply_in_tensor(out.skip(place), residuals.map(|all| all.skip(place)), value);
+                let waits = if minds_huge { is_huge(value) } else { false.into() };
+                met_huge.update(|met| met | waits);
+                when(pick.valid & !waits, || {
+                    let (element, residual) = element_and_residual(run, pick.place);
+                    match line {
+                        Some(_) => keep_residual(residual, update.apply_atomically(element, value), value),
+                        None => update.apply_in_tensor(element, residual, value),
                     }
                 });
             }
         });
+        // Huge values are rare, so their code stays out of the unrolled loop above.
+        if let Some(src) = src.filter(|_| minds_huge) {
+            let read = |run: &Run<'_>| (src.load(run.offset(SRC, 0)), index.load(run.offset(INDEX, 0)));
+            let add_if_huge = |position: Value<usize>| {
+                let run = runner.at(position);
+                let (value, place) = read(&run);
+                when(is_huge(value) & IndexChecker::is_valid(place, size), || {
+                    match element_and_residual(&run, place.cast()) {
+                        (element, Some(residual)) if value.ty() == F64.register() => {
+                            add_or_set_aside(element, residual, value)
+                        }
+                        (element, _) => {
+                            let own = position / spacing % length;
+                            add_together(element, (own, value), length, |number| {
+                                let (other, its_place) = read(&runner.at(position - own * spacing + number * spacing));
+                                (other, its_place.eq(place))
+                            });
+                        }
+                    }
+                });
+            };
+            let each = |run: &Run<'_>, ()| for_range(run.position, run.position + runner.width(), 1, add_if_huge);
+            when(met_huge.get(), || runner.visit(span, 1, |_| (), each));
+        }
         guard.report(checker);
         line.iter().for_each(|line| line.write());
     });

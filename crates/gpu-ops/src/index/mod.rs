@@ -10,6 +10,7 @@ mod scatter;
 mod shapes;
 mod sorted;
 mod stage;
+mod sums;
 mod typed;
 mod update;
 

@@ -113,7 +113,7 @@ impl Runner {
         self.count
     }
 
-    /// The run that starts at a multiple of the width.
+    /// The run that starts at a multiple of the width. Its offsets are right at any position.
     pub fn at(&self, position: Value<usize>) -> Run<'_> {
         Run { runner: self, position, offsets: self.offsets.at(position) }
     }

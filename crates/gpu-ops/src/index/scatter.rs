@@ -126,8 +126,8 @@ impl Job<'_> {
         match self.update {
             Update::Assign => runtime.is_deterministic(),
             Update::AssignLast => true,
-            Update::Reduce { .. } => {
-                self.update.identity(dtype.register()).len() > 1
+            Update::Reduce { reduce, .. } => {
+                (reduce != Reduce::Sum && self.update.identity(dtype.register()).len() > 1)
                     || (runtime.is_deterministic() && dtype.is_float())
                     || (dtype.size() == 8 && !runtime.target().atomics64)
             }

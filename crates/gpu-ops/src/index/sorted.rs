@@ -136,8 +136,12 @@ impl List {
         let keys = self.keys.new_uninitialized(self.keys.dtype(), &[2 * chunks])?;
         let counts = keys.new_uninitialized(U32, &[2 * chunks])?;
         let new_part = |dtype| keys.new_uninitialized(dtype, &[&[2 * chunks], out.row_shape()].concat());
-        let partials: Vec<_> =
-            update.reducer().state_dtypes(out.tensor.dtype()).into_iter().map(new_part).collect::<Result<_>>()?;
+        let partials: Vec<_> = update
+            .reducer(out.tensor.dtype().register())
+            .state_dtypes(out.tensor.dtype())
+            .into_iter()
+            .map(new_part)
+            .collect::<Result<_>>()?;
         let parts: Vec<_> = self.values.iter().map(|part| &part.tensor).collect();
         let batch = batch(runtime, (if row.width() > 1 { 4 } else { 8 }) / self.values.len() as u32);
         let arguments = (
@@ -248,7 +252,7 @@ impl Kernel<'_> {
     }
 
     fn of_one(&self, elements: &[Any]) -> Partial {
-        (elements.iter().map(|&element| self.update.reducer().of_one(element)).collect(), 1.into())
+        (elements.iter().map(|&element| self.update.reducer(element.ty()).of_one(element)).collect(), 1.into())
     }
 
     fn combine(&self, earlier: &Partial, later: &Partial) -> Partial {
@@ -276,7 +280,7 @@ impl Kernel<'_> {
             let own = self.update.includes_self().then(|| self.of_one(&self.run.load(OUT, out)));
             let (states, count) = own.map_or_else(|| total.clone(), |own| self.combine(&own, total));
             let values: Vec<_> =
-                states.iter().map(|state| self.update.reducer().finish(state, count.erase())).collect();
+                states.iter().map(|state| self.update.reducer(out.ty()).finish(state, count.erase())).collect();
             self.run.store(OUT, out, &values);
         });
     }

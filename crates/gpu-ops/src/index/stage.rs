@@ -4,7 +4,7 @@ use gpu_core::internal::{AnyArray, Argument, Binder, Const, Out, RawTensor, Trac
 use gpu_ir::{Value, barrier, group_id};
 
 use super::runs::{Run, Runner, Runs, batch, dividing_width};
-use super::update::with_residual;
+use super::sums::with_residual;
 
 /// A shorter line leaves much of a workgroup idle.
 const SHORTEST_LINE: usize = 512;

@@ -2,8 +2,9 @@
 
 use gpu_core::internal::{Any, AnyArray};
 use gpu_ir::internal::Type;
-use gpu_ir::{branch, target, when};
+use gpu_ir::{branch, target};
 
+use super::sums::keep_residual;
 use crate::Reduce;
 use crate::reduce::{Extreme, Reducer};
 
@@ -39,9 +40,10 @@ impl Update {
     }
 
     /// The arithmetic of values that meet. An assignment keeps one value, as a plain sum does.
-    pub(super) fn reducer(self) -> Reducer {
+    pub(super) fn reducer(self, ty: Type) -> Reducer {
         match self.reduce() {
-            None | Some(Reduce::Sum) => Reducer::Sum,
+            None => Reducer::Sum,
+            Some(Reduce::Sum) => Reducer::sum_of(ty),
             Some(Reduce::Mean) => Reducer::Mean,
             Some(Reduce::Prod) => Reducer::Prod,
             Some(Reduce::Min) => Reducer::Extreme(Extreme::Least),
@@ -51,15 +53,15 @@ impl Update {
 
     /// The state that changes nothing when it comes first.
     pub(super) fn identity(self, ty: Type) -> Vec<Any> {
-        self.reducer().identity(ty, Type::I64)
+        self.reducer(ty).identity(ty, Type::I64)
     }
 
     pub(super) fn merge(self, earlier: Vec<Any>, later: Vec<Any>) -> Vec<Any> {
-        if self.reduce().is_none() { later } else { self.reducer().merge(earlier, later) }
+        if self.reduce().is_none() { later } else { self.reducer(later[0].ty()).merge(earlier, later) }
     }
 
     /// Combines a value into an array's first element, which others may be changing, and gives what that was. The
-    /// update's state is one value.
+    /// update is a sum, or its state is one value.
     pub(super) fn apply_atomically(self, array: AnyArray, value: Any) -> Any {
         match self.reduce() {
             None => array.atomic_exchange(0, value),
@@ -83,18 +85,4 @@ impl Update {
             Some(_) => usual(),
         }
     }
-}
-
-/// Adds what `old + value` rounded away to an array's first element, unless it is so small a share of `value` that
-/// all such together are within the tolerance. Few additions lose more, so few take a second atomic.
-pub(super) fn keep_residual(residual: Option<AnyArray>, old: Any, value: Any) {
-    let Some(residual) = residual else { return };
-    let negligible = 0.5f64.powi(if value.ty() == Type::F32 { 17 } else { 42 });
-    let lost = value - ((old + value) - old);
-    when(lost.abs().gt(value.abs() * negligible), || _ = residual.atomic_add(0, lost));
-}
-
-/// A sum with what it lost, which means nothing once the sum has overflowed.
-pub(super) fn with_residual(sum: Any, residual: Any) -> Any {
-    (sum.is_finite() & residual.ne(0)).select(sum + residual, sum)
 }

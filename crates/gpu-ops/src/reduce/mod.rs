@@ -16,6 +16,7 @@ use gpu_ir::internal::Fragment;
 pub use self::over::{Keep, Over};
 pub(crate) use self::pass::{Pass, Reads};
 pub(crate) use self::range::Unit;
+pub(crate) use self::range::{HEADROOM, below_overflow};
 pub(crate) use self::reducer::{Extreme, Reducer};
 pub(crate) use self::softmax::{SoftmaxOutput, softmax};
 pub(crate) use self::table::OPS;
@@ -53,7 +54,7 @@ impl Source {
 
     /// The sum, as `i64` unless it is of floats.
     pub(crate) fn sum(&self, over: impl Into<Over>) -> Result<RawTensor> {
-        let reducer = if self.dtype.is_float() { Reducer::WideSum } else { Reducer::Sum };
+        let reducer = Reducer::sum_of(self.dtype.register());
         self.converted(total_dtype(self.dtype)).reduce(reducer, over)
     }
 

@@ -12,6 +12,14 @@ fn layout(ty: Type) -> (u32, i32) {
     }
 }
 
+/// No sum of floats that are divided by this, 2⁶⁴, overflows.
+pub(crate) const HEADROOM: f64 = (1u128 << 64) as f64;
+
+/// The power of two that is `2^bits` times below the first one past a float type's range.
+pub(crate) fn below_overflow(ty: Type, bits: i32) -> Any {
+    Any::number(ty, 2f64.powi(layout(ty).1 + 1 - bits))
+}
+
 /// A power of two that is normal, as is its inverse. Scaling by one rounds nothing.
 #[derive(Clone, Copy)]
 pub(crate) struct Unit(pub Any);

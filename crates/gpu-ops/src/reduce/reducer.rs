@@ -5,12 +5,9 @@ use gpu_core::internal::{Any, Runtime};
 use gpu_ir::Value;
 use gpu_ir::internal::Type;
 
-use super::range::{Unit, product};
+use super::range::{HEADROOM, Unit, product};
 use crate::collective::{State, tree};
 use crate::lines::Step;
-
-/// No sum of floats that are divided by this, 2⁶⁴, overflows.
-const HEADROOM: f64 = (1u128 << 64) as f64;
 
 /// One end of the order of numbers. Of `bool`s, the least is their "all" and the greatest their "any".
 #[derive(Clone, Copy, Debug, Hash, PartialEq)]
@@ -79,6 +76,15 @@ pub(super) struct Batch<'a> {
 }
 
 impl Reducer {
+    /// The sum that does not overflow on the way, for elements that compute in this type.
+    pub(crate) fn sum_of(ty: Type) -> Self {
+        if ty.is_float() { Self::WideSum } else { Self::Sum }
+    }
+
+    pub(crate) fn is_sum(self) -> bool {
+        matches!(self, Self::Sum | Self::WideSum)
+    }
+
     /// The types in which states pass from one kernel to the next.
     pub(crate) fn state_dtypes(self, dtype: DType) -> Vec<DType> {
         let stored = |value: &Any| if value.ty() == Type::I64 { DType::I64 } else { dtype.accumulator() };

@@ -13,8 +13,9 @@ use gpu_ir::internal::{Type, hint_resident_groups};
 use gpu_ir::{Value, Var, break_if, for_range, local_id, repeat, when};
 
 use super::step::{Plan, ScannedStep};
-use crate::collective::{StateVar, Team};
+use crate::collective::{State, StateVar, Team};
 use crate::lines::{Lines, Tile};
+use crate::reduce::HEADROOM;
 
 /// Far more than a running workgroup needs to load its step.
 const POLLS: u32 = 128;
@@ -49,7 +50,7 @@ pub(super) fn scan(lines: &Lines, x: &RawTensor, out: &RawTensor, plan: Plan) ->
         hint_resident_groups(RESIDENT_GROUPS);
         let own = backwards.select(steps - 1 - tile.chunk, tile.chunk);
         let (words, first_node) = (nodes.bitcast_to(nodes.ty().unsigned()), tile.first_line * levels * steps);
-        scan_step(&tile, own, (x, out), plan, &Tree { words, ty: plan.ty, first_node, steps, fan_out, levels });
+        scan_step(&tile, own, (x, out), plan, &Tree { words, plan, first_node, steps, fan_out, levels });
     });
     // SAFETY: a tile stays within the operands of its lines, and `nodes` has room for `steps` nodes on each level.
     unsafe { launch.run_unchecked() }
@@ -60,16 +61,17 @@ fn scan_step(tile: &Tile, own: Value<usize>, (x, out): (AnyArray, AnyArray), pla
     repeat(|| {
         let step = next.get();
         let scanned = ScannedStep::load(plan, tile, &[x], tile.step(step));
-        let (before, missing) = tree.look_back(step, scanned.totals[0][0]);
+        let (before, missing) = tree.look_back(step, &scanned.totals[0]);
         let found_all = missing.eq(step);
         let is_done = found_all & step.eq(own);
-        when(is_done, || scanned.store(tile, &[out], vec![vec![before]]));
+        when(is_done, || scanned.store(tile, &[out], vec![before]));
         break_if(is_done);
         next.set(found_all.select(own, missing));
     });
 }
 
 /// Relaxed atomics order nothing, so each word of a node has half of its bits for the sum and its own mark above them.
+/// A second mark says that a sum of floats is over [`HEADROOM`].
 fn words_per_node(sum: Type, word: Type) -> u32 {
     2 * sum.bytes() / word.bytes()
 }
@@ -77,7 +79,7 @@ fn words_per_node(sum: Type, word: Type) -> u32 {
 /// The nodes of one line. A word is 0 until it is published.
 struct Tree {
     words: AnyArray,
-    ty: Type,
+    plan: Plan,
     first_node: Value<usize>,
     steps: Value<usize>,
     fan_out: u32,
@@ -87,8 +89,9 @@ struct Tree {
 impl Tree {
     /// Publishes what a step owes, and gives the sum of the steps before it. If a node stayed missing, the second
     /// result is the earliest step that owes one, and otherwise this step.
-    fn look_back(&self, step: Value<usize>, total: Any) -> (Any, Value<usize>) {
-        let (zero, bits) = (total.like(0), self.fan_out.ilog2());
+    fn look_back(&self, step: Value<usize>, total: &[Any]) -> (Vec<Any>, Value<usize>) {
+        let (zero, bits) = (self.plan.identity(), self.fan_out.ilog2());
+        let add = |a, b| self.plan.reducer.merge(a, b);
         when(local_id().eq(0), || self.publish(0, step, total));
         // For each level: the sibling that this invocation fetches, whether it is an earlier one, and a first poll.
         let first_poll = |level| {
@@ -97,18 +100,19 @@ impl Tree {
             (sibling, sibling.lt(ancestor), self.poll(level, sibling.min(ancestor)))
         };
         let polls: Vec<_> = (0..self.levels).map(first_poll).collect();
-        let (mut before, mut missing) = (zero, step);
+        let (mut before, mut missing) = (zero.clone(), step);
         for (level, (sibling, is_earlier, words)) in (0..).zip(polls) {
             let (sum, is_published) = self.decode(&self.wait_for(level, sibling, is_earlier, words));
             let last_step_under = ((sibling + 1) << (bits * level)) - 1;
-            let own = (is_earlier.select(sum, zero), (is_earlier & !is_published).select(last_step_under, missing));
-            let (siblings, earliest) = Team::workgroup().reduce(own, |a, b| (a.0 + b.0, a.1.min(b.1)));
-            (before, missing) = (siblings + before, earliest);
+            let own =
+                (sum.only_where(is_earlier, &zero), (is_earlier & !is_published).select(last_step_under, missing));
+            let (siblings, earliest) = Team::workgroup().reduce(own, |a, b| (add(a.0, b.0), a.1.min(b.1)));
+            (before, missing) = (add(siblings, before), earliest);
             if level + 1 < self.levels {
                 let parent = step >> (bits * (level + 1));
                 let ends_parent = ((step + 1) >> (bits * (level + 1))).ne(parent);
                 when(ends_parent & missing.eq(step) & local_id().eq(0), || {
-                    self.publish(level + 1, parent, before + total)
+                    self.publish(level + 1, parent, &add(before.clone(), total.to_vec()))
                 });
             }
         }
@@ -128,27 +132,35 @@ impl Tree {
         self.places(level, node).map(|place| self.words.atomic_load(place)).collect()
     }
 
-    fn publish(&self, level: u32, node: Value<usize>, sum: Any) {
-        let (bits, mark) = (sum.bitcast_to(self.ty.unsigned()), 1u64 << self.half_word());
+    fn publish(&self, level: u32, node: Value<usize>, state: &[Any]) {
+        let mark = Any::number(self.words.ty(), 1u64 << self.half_word());
+        let (sum, marks) = match *state {
+            [sum, scaled] => (sum.is_finite().select(sum, scaled), sum.is_finite().select(mark, mark * 3)),
+            _ => (state[0], mark),
+        };
+        let bits = sum.bitcast_to(self.plan.ty.unsigned());
         for (number, place) in (0..).zip(self.places(level, node)) {
             let part = (bits >> (number * self.half_word())).cast_to(self.words.ty()) & (mark - 1);
-            self.words.atomic_store(place, part | mark);
+            self.words.atomic_store(place, part | marks);
         }
     }
 
-    /// A node's sum, and whether all of it is published.
-    fn decode(&self, words: &[Any]) -> (Any, Value<bool>) {
+    /// A node's state, and whether all of it is published.
+    fn decode(&self, words: &[Any]) -> (Vec<Any>, Value<bool>) {
         let mark = 1u64 << self.half_word();
-        let (mut bits, mut is_published) = (Any::number(self.ty.unsigned(), 0), Value::from(true));
+        let (mut bits, mut is_published) = (Any::number(self.plan.ty.unsigned(), 0), Value::from(true));
         for (number, &word) in (0..).zip(words) {
             bits |= (word & (mark - 1)).cast_to(bits.ty()) << (number * self.half_word());
             is_published &= word.ge(mark);
         }
-        (bits.bitcast_to(self.ty), is_published)
+        let (sum, is_scaled) = (bits.bitcast_to(self.plan.ty), words[0].ge(2 * mark));
+        let state = self.plan.reducer.of_one(sum);
+        let wide = || vec![sum * HEADROOM, sum].only_where(is_scaled, &state);
+        (if state.len() > 1 { wide() } else { state }, is_published)
     }
 
     fn places(&self, level: u32, node: Value<usize>) -> impl Iterator<Item = Value<usize>> {
-        let count = words_per_node(self.ty, self.words.ty());
+        let count = words_per_node(self.plan.ty, self.words.ty());
         let first = (self.first_node + self.steps * level + node) * count;
         (0..count).map(move |word| first + word)
     }

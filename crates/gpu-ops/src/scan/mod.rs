@@ -34,12 +34,12 @@ pub(crate) const OPS: &[Op] = &[
 
 /// Running sums in a new contiguous tensor of the same type and shape. Integers wrap.
 pub(crate) fn cumsum(x: &RawTensor, dim: isize, exclusive: bool) -> Result<RawTensor> {
-    scan(x, dim, Reducer::Sum, x.dtype(), exclusive)
+    scan(x, dim, Reducer::sum_of(x.dtype().register()), x.dtype(), exclusive)
 }
 
 /// As [`cumsum`], in `i64` unless they are of floats.
 fn running_totals(x: &RawTensor, dim: isize, exclusive: bool) -> Result<RawTensor> {
-    scan(x, dim, Reducer::Sum, total_dtype(x.dtype()), exclusive)
+    scan(x, dim, Reducer::sum_of(x.dtype().register()), total_dtype(x.dtype()), exclusive)
 }
 
 fn cumprod(x: &RawTensor, dim: isize) -> Result<RawTensor> {
@@ -58,13 +58,13 @@ fn scan(x: &RawTensor, dim: isize, reducer: Reducer, dtype: DType, exclusive: bo
 fn run(plan: Plan, inputs: &[&RawTensor], outputs: &[&RawTensor], dims: &[usize]) -> Result<()> {
     let (x, out, Plan { reducer, .. }) = (inputs[0], outputs[0], plan);
     let (runtime, dtype) = (x.runtime(), out.dtype());
-    let elements = if plan.identity().len() == 1 { elements_in_registers(out) } else { 4 };
+    let elements = if plan.in_stretch().identity().len() == 1 { elements_in_registers(out) } else { 4 };
     let lines = Lines::new(&[inputs, outputs].concat(), dims, reducer.workgroup_size(runtime, dtype), elements);
     let lines = lines.cut_for(runtime.info().compute_units);
     if lines.chunks() == 1 {
         return scan_chunks(plan, &lines, (inputs, outputs), &[]);
     }
-    if let Some(rows) = look_back::rows(x, out, dims).filter(|_| reducer == Reducer::Sum) {
+    if let Some(rows) = look_back::rows(x, out, dims).filter(|_| reducer.is_sum() && !plan.of_states) {
         return look_back::scan(&rows, x, out, plan);
     }
     let reads = if plan.of_states { Reads::States } else { Reads::Elements(None) };

@@ -20,7 +20,7 @@ pub(super) fn tracked(
     let Some(dim) = dim.filter(|_| !x.is_empty()) else {
         return Tracked::new("scan", &[x]).one(out, move |back| Ok(vec![(!exclusive).then(|| back.grad().clone())]));
     };
-    if reducer == Reducer::Sum {
+    if reducer.is_sum() {
         return x
             .linear_op("cumsum", out, move |grad| backwards(grad, dim, |grad| cumsum(grad, dim as isize, exclusive)));
     }

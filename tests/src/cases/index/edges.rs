@@ -11,6 +11,7 @@ cases![
     a_hot_destination_stays_accurate,
     sums_of_any_length_stay_accurate,
     means_and_products_do_not_overflow_on_the_way,
+    sums_do_not_overflow_on_the_way,
     rows_past_32_bits;
     alone: deterministic_mode_repeats_its_bits,
 ];
@@ -100,6 +101,38 @@ fn means_and_products_do_not_overflow_on_the_way(device: &Device) -> Result<()> 
     ensure!(means(device, [3e38f32, 1e-37, 3e38, 1e-37])? == [3e38, 1e-37]);
     let (index, src) = (list(device, &[0i64; 3])?, list(device, &[2f32.powi(100), 2f32.powi(100), 2f32.powi(-90)])?);
     ensure!(list(device, &[2f32.powi(-110)])?.scatter_reduce(0, &index, &src, Reduce::Prod, true)?.item()? == 1.0);
+    Ok(())
+}
+
+/// In each column, all the positive values of a destination come before its negative ones.
+fn sums_do_not_overflow_on_the_way(device: &Device) -> Result<()> {
+    for (dtype, rows, columns) in [(F32, 40, 3), (F32, 400, 1), (F64, 9000, 1)] {
+        if supported(device, &[dtype]).is_empty() {
+            continue;
+        }
+        let (top, infinity) = (2f64.powi(if dtype == F32 { 127 } else { 1023 }), f64::INFINITY);
+        // Four destinations: one whose values cancel, one that really overflows, one with an infinity, and a small one.
+        let value = |row: usize| match (row % 4, row < rows / 2) {
+            (0, false) => -top,
+            (2, _) if row == 6 => -infinity,
+            (3, _) => 1.0,
+            _ => top,
+        };
+        let src = Host::from_fn(dtype, &[rows, columns], |at| value(at[0])).upload(device)?;
+        let index = Host::from_fn(I64, &[rows, columns], |at| (at[0] % 4) as f64).upload(device)?;
+        let x = Host::from_fn(dtype, &[4, columns], |at| if at[0] == 0 { 1.5 * top } else { 0.0 }).upload(device)?;
+        let want = [1.5 * top, infinity, -infinity, (rows / 4) as f64];
+        // Lines in workgroup memory lie along the last dim.
+        let turned = [x, index, src].map(|tensor| tensor.raw().transpose(0, 1).map(AnyTensor::from_raw));
+        let turned: Vec<_> = turned.into_iter().collect::<gpu_core::Result<_>>()?;
+        let inputs: Vec<_> = ["x", "index", "src"].into_iter().zip(&turned).collect();
+        on_paths(&PATHS, || {
+            let got = run_one(device, "scatter_add", &inputs, &[("dim", &1)])?;
+            expect_equal(&got, &Host::from_fn(dtype, &[columns, 4], |at| want[at[1]]))
+        })?;
+    }
+    let (index, rows) = (list(device, &[0i64; 3])?, Tensor::new(device, &[[3e38f32, 1.0], [3e38, 1.0], [-3e38, 1.0]])?);
+    ensure!(rows.segment_reduce(&index, 1, Reduce::Sum)?.to_vec()? == [3e38, 3.0]);
     Ok(())
 }
 

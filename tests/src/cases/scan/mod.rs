@@ -15,6 +15,7 @@ cases![
     look_back_gives_the_same_bits_in_any_order,
     halves_accumulate_in_f32,
     infinities_and_wrapping,
+    sums_do_not_overflow_on_the_way,
     edge_shapes,
     integers_total_in_i64,
     running_products,
@@ -87,6 +88,25 @@ fn infinities_and_wrapping(device: &Device) -> Result<()> {
         .try_for_each(|exclusive| check(device, (&x, &x.upload(device)?), 1, exclusive).map(drop))?;
     let large = Tensor::from_slice(device, &[3], &[i64::MAX - 1, 1, 1])?;
     ensure!(large.cumsum(0)?.to_vec()? == [i64::MAX - 1, i64::MAX, i64::MIN]);
+    Ok(())
+}
+
+/// The sums climb past the type's range and come back, after some that are tiny.
+fn sums_do_not_overflow_on_the_way(device: &Device) -> Result<()> {
+    let (top, tiny) = (2f64.powi(126), 2f64.powi(-100));
+    let element = |at: &[usize]| [tiny, top, -top, 0.0][[2, 9000, 17_999].partition_point(|&end| end <= at[0])];
+    let long = Host::from_fn(F32, &[20_003], element);
+    let chunks = &[("scan_look_back", 0), ("lines_elements", 8), ("lines_chunk_steps", 2)];
+    let short = Host::new(F32, &[5], [-3.0, 3.0, 3.0, -3.0, -3.0].map(|x| x * top));
+    for (x, knobs) in [(&short, &[][..]), (&long, LOOK_BACK), (&long, chunks)] {
+        let got = with_knobs(knobs, &|| run_one(device, "cumsum", &[("x", &x.upload(device)?)], &[("dim", &0)]))?;
+        let mut sum = 0.0;
+        let mut next = |x: f64| {
+            sum += x;
+            f64::from(sum as f32)
+        };
+        expect_equal(&got, &Host::new(F32, &x.shape, x.data.iter().map(|&x| next(x))))?;
+    }
     Ok(())
 }
 
