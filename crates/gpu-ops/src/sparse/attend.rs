@@ -1,6 +1,7 @@
-//! Messages weighted by the softmax of their scores: composed of sums and folds, and fused where both are as wide.
+//! Messages weighted by the softmax of their scores: composed of sums and folds, and fused where the score is as
+//! wide as the message, or one for each head.
 
-use gpu_core::internal::{Any, Back, Gradients, RawTensor};
+use gpu_core::internal::{Any, Back, Gradients, RawTensor, Tracked};
 use gpu_core::{DType, ErrorKind, Result};
 use gpu_ir::internal::{Backward, Fragment, Gradient, Read};
 
@@ -18,6 +19,39 @@ const MAX_FUSED: usize = 3;
 pub(super) fn composed(scores: &Formula, messages: &Formula, heads: usize) -> Result<RawTensor> {
     let weights = scores.pattern.weights(&scores.exact().sum("score_edges", Side::Entry, heads)?)?;
     messages.with(Side::Entry.of(&weights), |message, weight| message * weight)?.fold("attend", Fold::SUM)
+}
+
+/// [`composed`] in one pass, of `scores` that have a feature for each head. `both` is the two as one formula. Its rule
+/// saves only the operands.
+pub(super) fn by_head(both: &Formula, scores: &Formula, messages: &Formula) -> Result<RawTensor> {
+    let terms = Terms::new(both, both.width.checked_div(scores.width))?;
+    let out = terms.fold("attend", Fold::Attention, &messages.dtypes)?.remove(0);
+    let inputs: Vec<_> = scores.operands.iter().chain(&messages.operands).map(|operand| &operand.tensor).collect();
+    let (scores, messages) = (Rule::keeping_all(scores), Rule::keeping_all(messages));
+    Ok(Tracked::new("attend", &inputs)
+        .one(out, move |back| by_head_gradients(&scores.formula()?, &messages.formula()?, back.wanted(), back.grad())))
+}
+
+/// The gradients of [`by_head`] by the operands of the scores, and then by those of the messages.
+pub(super) fn by_head_gradients(
+    scores: &Formula,
+    messages: &Formula,
+    wanted: &[bool],
+    grad: &RawTensor,
+) -> Result<Gradients> {
+    let (pattern, heads, grad) = (&scores.pattern, scores.width, Side::Row.of(grad));
+    let (of_scores, of_messages) = wanted.split_at(scores.operands.len());
+    let weights = scores.exact().softmax(Side::Entry)?;
+    let mut gradients = vec![None; of_scores.len()];
+    if of_scores.contains(&true) {
+        let by_weight = messages.exact().with(grad.clone(), |message, grad| message * grad)?;
+        let by_score = pattern.softmax_backward(Side::Entry, &by_weight.sum("sddmm", Side::Entry, heads)?, &weights)?;
+        let by_score = Side::Entry.of(&by_score.sum("map_entries", Side::Entry, heads)?);
+        gradients = Rule::keeping_all(scores).gradients(of_scores, &[Some(by_score)])?;
+    }
+    let weighted = messages.with(Side::Entry.of(&weights), |message, weight| message * weight)?;
+    gradients.extend(Rule::keeping_all(&weighted).gradients(of_messages, &[Some(grad)])?);
+    Ok(gradients)
 }
 
 impl Pattern {

@@ -1,10 +1,12 @@
 //! Softmax over each row's entries, and graph attention.
 
-use gpu_core::internal::{RawTensor, Saved, Tracked, common_dtype, map_one};
+use gpu_core::internal::{RawTensor, common_dtype, map_one};
 use gpu_core::{Result, Tensor, require};
 
+use super::attend::by_head_gradients;
 use super::formula::Formula;
 use super::matrix::product;
+use super::messages::Messages;
 use super::rule::Rule;
 use super::terms::Terms;
 use super::{Fold, Pattern, Side, require_shape};
@@ -67,53 +69,36 @@ pub(super) fn dot(a: &RawTensor, b: &RawTensor, dim: isize) -> Result<RawTensor>
 }
 
 impl Pattern {
-    /// One pass over the edges, with a running softmax. Its rule saves only the inputs: `h`, `a_src` and `a_dst`.
+    /// The inputs are `h`, `a_src` and `a_dst`.
     pub fn gat(&self, inputs: [&RawTensor; 3], slope: f64) -> Result<RawTensor> {
-        let [h, a_src, a_dst] = &inputs.map(RawTensor::detach);
-        let [sent, received] = self.node_scores([h, a_src, a_dst])?;
-        // Head by head, so that a band of features finds its scores close together.
-        let sent = sent.transpose(0, 1)?.copy()?.transpose(0, 1)?;
-        let operands = vec![Side::Column.of(&sent), Side::Row.of(&received), Side::Column.of(h)];
-        let terms = Formula::new(self, vec![h.dtype(); 2], operands, |v| vec![(v[0] + v[1]).leaky_relu(slope), v[2]])?;
-        let out = Terms::new(&terms, Some(h.shape()[2]))?.fold("gat", Fold::Attention, &[h.dtype()])?;
-        let (graph, saved) = (self.clone(), inputs.map(Saved::new));
-        Ok(Tracked::new("gat", &inputs).one(out[0].reshape(h.shape())?, move |back| {
-            let inputs = [saved[0].get()?, saved[1].get()?, saved[2].get()?];
-            Ok(graph.gat_backward(inputs, back.grad(), slope)?.map(Some).into())
-        }))
+        let messages = self.gat_messages(inputs)?;
+        messages.attend(|v| (v[0] + v[1]).leaky_relu(slope), |v| v[2], None)
     }
 
     /// The gradients by the inputs. Nothing here is larger than `h` or `[edges, heads]`.
     pub fn gat_backward(&self, inputs: [&RawTensor; 3], grad: &RawTensor, slope: f64) -> Result<[RawTensor; 3]> {
-        let ([h, a_src, a_dst], [sent, received]) = (inputs, self.node_scores(inputs)?);
-        let (shape, dtype) = (h.shape(), common_dtype(h, &[grad])?);
+        let [h, a_src, a_dst] = inputs;
+        let (shape, dtype, messages) = (h.shape(), common_dtype(h, &[grad])?, self.gat_messages(inputs)?);
         require!(grad.shape() == shape, "`grad` has shape {:?}, and `h` has {shape:?}", grad.shape());
-        let (exact, heads, ends) = (dtype.accumulator(), shape[1], [Side::Column.of(&sent), Side::Row.of(&received)]);
-
-        let scores = self.formula(exact, &ends, |v| (v[0] + v[1]).leaky_relu(slope))?;
-        let weights = scores.softmax(Side::Entry)?;
-        let by_weight = self.formula(exact, &[Side::Row.of(grad), Side::Column.of(h)], product)?;
-        let by_score = self.softmax_backward(Side::Entry, &by_weight.sum("sddmm", Side::Entry, heads)?, &weights)?;
-        let by_score = Side::Entry.of(&by_score.sum("map_entries", Side::Entry, heads)?);
-        let by_ends = Rule::new(&scores, &[true; 2])?.gradients(&[true; 2], &[Some(by_score)])?;
-        let by_end = |end: usize| by_ends[end].as_ref().expect("a score depends on both ends").unsqueeze(2);
-        let (by_sent, by_received) = (by_end(0)?, by_end(1)?);
-        let messages = self.formula(exact, &[Side::Row.of(grad), Side::Entry.of(&weights)], product)?;
-        let by_message = messages.sum("spmm", Side::Column, messages.width)?.reshape(shape)?;
-
-        let parts = [&by_message, &by_sent, a_src, &by_received, a_dst];
+        let (scores, sent) = (messages.of(|v| (v[0] + v[1]).leaky_relu(slope))?, messages.of(|v| v[2])?);
+        let found = by_head_gradients(&scores, &sent, &[true; 3], grad)?;
+        let [by_sent, by_received, by_message] = [0, 1, 2].map(|input| found[input].as_ref().expect("all are used"));
+        let parts = [by_message, by_sent, a_src, by_received, a_dst];
         let by_h = map_one(&parts, dtype, |v| v[1].fma(v[2], v[3].fma(v[4], v[0])))?;
-        Ok([by_h, dot(h, &by_sent, 0)?.to_dtype(dtype)?, dot(h, &by_received, 0)?.to_dtype(dtype)?])
+        Ok([by_h, dot(h, by_sent, 0)?.to_dtype(dtype)?, dot(h, by_received, 0)?.to_dtype(dtype)?])
     }
 
-    /// `[nodes, heads]`: what a node adds to the score of an edge that it sends, and of one that it receives.
-    fn node_scores(&self, [h, a_src, a_dst]: [&RawTensor; 3]) -> Result<[RawTensor; 2]> {
+    /// What a node adds to the score of an edge that it sends, and of one that it receives, and its message.
+    fn gat_messages(&self, [h, a_src, a_dst]: [&RawTensor; 3]) -> Result<Messages<'_>> {
         require_shape("h", h, &[Some(self.rows()), None, None], "nodes, heads, features")?;
         self.require_square()?;
         for (name, vector) in [("a_src", a_src), ("a_dst", a_dst)] {
             require_shape(name, vector, &[Some(h.shape()[1]), Some(h.shape()[2])], "heads, features")?;
         }
-        common_dtype(h, &[a_src, a_dst])?;
-        Ok([dot(h, a_src, 2)?, dot(h, a_dst, 2)?])
+        let dtype = common_dtype(h, &[a_src, a_dst])?;
+        // Head by head, so that a band of features finds its scores close together.
+        let sent = dot(h, a_src, 2)?.transpose(0, 1)?.copy()?.transpose(0, 1)?.unsqueeze(2)?;
+        let received = dot(h, a_dst, 2)?.unsqueeze(2)?;
+        Messages::new(self, dtype, &[Side::Column.of(&sent), Side::Row.of(&received), Side::Column.of(h)])
     }
 }

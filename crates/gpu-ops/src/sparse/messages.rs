@@ -4,7 +4,7 @@ use gpu_core::internal::{Any, RawTensor, common_dtype, trace};
 use gpu_core::{DType, Result, refuse, require};
 use gpu_ir::internal::Fragment;
 
-use super::attend::composed;
+use super::attend::{by_head, composed};
 use super::formula::Formula;
 use super::operand::{Operand, Side};
 use super::{Fold, Pattern, require_shape};
@@ -88,6 +88,11 @@ impl<'a> Messages<'a> {
         Ok((Formula { width: self.heads * d, ..formula }, d))
     }
 
+    /// One closure over the inputs that it uses.
+    pub fn of(&self, term: impl FnOnce(&[Any]) -> Any) -> Result<Formula> {
+        Ok(self.formula(&[&self.trace(term)?])?.0)
+    }
+
     fn by_receiver(&self, result: &RawTensor, d: usize) -> Result<RawTensor> {
         result.reshape(&[&[self.graph.rows()], &[self.heads, d][2 - self.dims..]].concat())
     }
@@ -98,7 +103,7 @@ impl<'a> Messages<'a> {
     }
 
     pub fn score_edges(&self, score: impl FnOnce(&[Any]) -> Any) -> Result<RawTensor> {
-        let scores = self.formula(&[&self.trace(score)?])?.0.sum("score_edges", Side::Edge, self.heads)?;
+        let scores = self.of(score)?.sum("score_edges", Side::Edge, self.heads)?;
         if self.dims == 2 { Ok(scores) } else { scores.flatten() }
     }
 
@@ -110,15 +115,18 @@ impl<'a> Messages<'a> {
     ) -> Result<RawTensor> {
         let (score, message) = (&self.trace(score)?, &self.trace(message)?);
         let ((scores, score_d), (messages, d)) = (self.formula(&[score])?, self.formula(&[message])?);
+        let ones = || super::ones(self.graph.runtime(), self.dtype.accumulator(), &[self.graph.entries(), self.heads]);
+        let factors = dropout.map(|dropout| dropout(ones()?)).transpose()?;
         // Dropping a weight is dropping its message.
-        let with_dropout = |formula: Formula| {
-            let Some(dropout) = dropout else { return Ok(formula) };
-            let ones =
-                super::ones(self.graph.runtime(), self.dtype.accumulator(), &[self.graph.entries(), self.heads])?;
-            formula.with(Side::Entry.of(&dropout(ones)?), |message, factor| message * factor)
+        let with_dropout = |formula: Formula| match &factors {
+            Some(factors) => formula.with(Side::Entry.of(factors), |message, factor| message * factor),
+            None => Ok(formula),
         };
-        let out = if score_d == d {
-            with_dropout(self.formula(&[score, message])?.0)?.attend(self.heads)?
+        let both = || with_dropout(self.formula(&[score, message])?.0);
+        let out = if score_d == 1 {
+            by_head(&both()?, &scores, &with_dropout(messages)?)?
+        } else if score_d == d {
+            both()?.attend(self.heads)?
         } else {
             composed(&scores, &with_dropout(messages)?, self.heads)?
         };
