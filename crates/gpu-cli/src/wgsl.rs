@@ -11,6 +11,7 @@ use gpu_io::Array;
 use gpu_wgsl::{Loop, Shader};
 
 use crate::backend::BackendFlags;
+use crate::format::Format;
 use crate::inputs::{InputArguments, Inputs};
 use crate::output::Output;
 use crate::run::parse_parameter;
@@ -89,7 +90,7 @@ impl Data {
 pub fn eval(EvalArguments { body, data }: &EvalArguments) -> Result<()> {
     const RESULT: &str = "result";
     data.output.check(&[RESULT])?;
-    let inputs = Inputs::read(&data.inputs, |names| named_in(body, names))?;
+    let inputs = Inputs::read(&data.inputs, |format, names| named_in(body, format, names))?;
     let dtype = inputs.first_type()?.context("eval needs an input, whose shape and type the result takes")?;
     let declared = inputs.names().iter().fold(Loop::new("eval", dtype), |op, name| op.input(name));
     let op = data.values.iter().fold(declared, |op, (name, _)| op.parameter(name)).output(RESULT).body(body)?;
@@ -101,12 +102,14 @@ pub fn eval(EvalArguments { body, data }: &EvalArguments) -> Result<()> {
     data.output.write(&[(RESULT, Array::from_any_tensor(&outputs[0])?)])
 }
 
-/// The arrays of a file that a body names. If it reads none of them at `[i]`, the first is there for its shape.
-fn named_in(body: &str, names: &[String]) -> Vec<String> {
+/// The arrays of a file that a body names. The first is there for its shape in a `.safetensors` file, and in any
+/// other if the body reads none at `[i]`.
+fn named_in(body: &str, format: Option<Format>, names: &[String]) -> Vec<String> {
     let words: Vec<_> = body.split(|letter: char| !letter.is_alphanumeric() && letter != '_').collect();
     let is_named = |name: &String| words.contains(&name.as_str());
     let packed: String = body.split_whitespace().collect();
-    let has_shape = packed.matches("[i]").count() > packed.matches("result[i]").count();
+    let has_shape =
+        format != Some(Format::Safetensors) && packed.matches("[i]").count() > packed.matches("result[i]").count();
     let kept = names.iter().enumerate().filter(|&(place, name)| is_named(name) || place == 0 && !has_shape);
     kept.map(|(_, name)| name.clone()).collect()
 }
@@ -122,7 +125,8 @@ fn run_shader(ShaderArguments { file, groups, entry, zeros, data }: &ShaderArgum
     std::fs::File::open(file)?.take(MOST_READ).read_to_end(&mut bytes)?;
     let shader =
         Shader::new(str::from_utf8(&bytes).map_err(|error| anyhow!("the shader is not UTF-8 text: {error}"))?)?;
-    let arrays = Inputs::read(&data.inputs, <[_]>::to_vec)?.into_arrays(|name| Ok(shader.scalar_type(name)?))?;
+    let arrays =
+        Inputs::read(&data.inputs, |_, names| names.to_vec())?.into_arrays(|name| Ok(shader.scalar_type(name)?))?;
     let (device, mut tensors) = data.upload(arrays)?;
     for (name, count) in zeros {
         let earlier = tensors.insert(name.clone(), shader.zeros(&device, name, *count)?);

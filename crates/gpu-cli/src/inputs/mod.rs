@@ -40,14 +40,14 @@ pub struct Inputs {
 
 impl Inputs {
     /// Reads every input as a dense one. Of a file's arrays, it reads those that `pick` keeps.
-    pub fn read(arguments: &InputArguments, pick: impl Fn(&[String]) -> Vec<String>) -> Result<Self> {
+    pub fn read(arguments: &InputArguments, pick: impl Fn(Option<Format>, &[String]) -> Vec<String>) -> Result<Self> {
         let mut inputs = Self::default();
         for argument in &arguments.inputs {
             match split_name(argument) {
                 Some((name, at)) => inputs.insert(name, at.read_dense(&arguments.flags.options(name, true))?)?,
                 None => {
                     let mut archive = open_unnamed(argument)?;
-                    let names = pick(archive.names());
+                    let names = pick(Format::of(Path::new(argument)), archive.names());
                     inputs.read_arrays(&mut archive, &names)?;
                 }
             }

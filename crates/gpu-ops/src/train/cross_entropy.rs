@@ -165,7 +165,7 @@ impl CrossEntropy {
     ) -> Result<RawTensor> {
         let (dtype, classes, labels) = (logits.dtype().accumulator(), logits.shape()[1], labels.unsqueeze(1)?);
         // An ignored row may hold anything, and must not bring NaN into the gradients.
-        let counts = |label: Any| self.ignore_index.map_or(true.into(), |ignored| label.cast::<i64>().ne(ignored));
+        let counts = |label: Any| is_counted(label, self.ignore_index.map(Value::from));
         let logits = map_one(&[logits, &labels], dtype, |values| counts(values[1]).select(values[0], 0))?;
         let probabilities = softmax(&logits, 1, SoftmaxOutput::Probability)?;
         let all_classes = RawTensor::arange(logits.runtime(), DType::I64, classes)?;
@@ -203,6 +203,10 @@ struct Labels {
     smoothing: Option<(Any, Any)>,
 }
 
+fn is_counted(label: Any, ignored: Option<Value<i64>>) -> Value<bool> {
+    ignored.map_or(true.into(), |ignored| label.cast::<i64>().ne(ignored))
+}
+
 impl Labels {
     fn new((array, stride, ignored, smoothing): <LabelArguments<'_> as gpu_core::internal::Argument>::Traced) -> Self {
         Self { array, stride, ignored, smoothing }
@@ -211,7 +215,7 @@ impl Labels {
     /// Whether a row counts, and its label or else 0.
     fn load(&self, row: Value<usize>) -> (Value<bool>, Any) {
         let label = self.array.load(row * self.stride);
-        let counts = self.ignored.map_or(true.into(), |ignored| label.cast::<i64>().ne(ignored));
+        let counts = is_counted(label, self.ignored);
         (counts, counts.select(label, 0))
     }
 }
