@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use gpu_core::internal::{Runtime, Testing};
 use gpu_core::{Backend, DeviceInfo, DeviceKind, Error, ErrorKind, Result, Target};
-use gpu_ir::code::{Kernel, Type};
+use gpu_ir::code::{Factor, Holding, Kernel, MatrixUnit, Type};
 
 use crate::support::Device;
 
@@ -29,8 +29,22 @@ pub enum Profile {
     Cpu64,
     /// The kernels of CUDA's oldest target, with 64-bit indices at every size.
     PtxSm60,
+    /// The kernels of a T4.
+    PtxSm75,
+    /// The kernels of an A100.
+    PtxSm80,
     /// The kernels of an H100.
     PtxSm90,
+    /// The cooperative matrices of NVIDIA's GPUs under Vulkan.
+    MatricesNvidia,
+    /// Those of AMD's, in subgroups of 64.
+    MatricesAmd,
+    /// Those of Intel's Alchemist.
+    MatricesIntel,
+    /// XMX under Level Zero, on Alchemist.
+    XmxDg2,
+    /// The same on Ponte Vecchio.
+    XmxPvc,
     Cuda,
     /// CUDA with 64-bit indices at every size.
     CudaWide,
@@ -59,7 +73,10 @@ impl Opener {
         let wide = matches!(profile, Profile::Cpu16 | Profile::PtxSm60 | Profile::CudaWide);
         let runtime = profile.runtime()?.for_testing(Testing { poison: true, wide });
         Ok(Device::from_runtime(match self.dump.clone() {
-            Some(folder) => runtime.observed_by(move |kernel| profile.dump(kernel, &folder)),
+            Some(folder) => {
+                let info = runtime.info().clone();
+                runtime.observed_by(move |kernel| profile.dump(kernel, &info, &folder))
+            }
             None => runtime,
         }))
     }
@@ -92,18 +109,32 @@ impl Profile {
             Self::Cpu32 => with_width(host()?, 32),
             Self::Cpu64 => with_width(host()?, 64),
             Self::PtxSm60 => gpu_cuda::target(60),
+            Self::PtxSm75 => gpu_cuda::target(75),
+            Self::PtxSm80 => gpu_cuda::target(80),
             Self::PtxSm90 => gpu_cuda::target(90),
+            Self::MatricesNvidia => with_matrices(host()?, 32, 48, 255, cooperative([16, 16, 16], 32)),
+            Self::MatricesAmd => with_matrices(host()?, 64, 64, 255, cooperative([16, 16, 16], 64)),
+            Self::MatricesIntel => with_matrices(host()?, 16, 64, 64, cooperative([8, 8, 16], 16)),
+            Self::XmxDg2 => with_matrices(host()?, 16, 64, 64, gpu_levelzero::matrix_units(12 << 22 | 55 << 14)),
+            Self::XmxPvc => with_matrices(host()?, 16, 128, 64, gpu_levelzero::matrix_units(12 << 22 | 60 << 14)),
         };
         let mut info = DeviceInfo::new(gpu_cpu::Cpu::NAME, format!("simulated {self:?}"), DeviceKind::Cpu);
         (info.target, info.memory, info.compute_units) = (target, 4 << 30, 4);
         Ok(gpu_cpu::simulate(info))
     }
 
-    fn dump(self, kernel: &Kernel, folder: &Path) -> Result<()> {
+    fn dump(self, kernel: &Kernel, info: &DeviceInfo, folder: &Path) -> Result<()> {
         let (extension, code) = match self {
             Self::PtxSm60 => ("ptx", gpu_cuda::emit(kernel, 60)?.into_bytes()),
+            Self::PtxSm75 => ("ptx", gpu_cuda::emit(kernel, 75)?.into_bytes()),
+            Self::PtxSm80 => ("ptx", gpu_cuda::emit(kernel, 80)?.into_bytes()),
+            Self::MatricesNvidia | Self::MatricesAmd | Self::MatricesIntel => {
+                ("spv", bytemuck::cast_slice(&gpu_vulkan::emit_spirv(kernel)?).to_vec())
+            }
             Self::PtxSm90 | Self::Cuda | Self::CudaWide => ("ptx", gpu_cuda::emit(kernel, 90)?.into_bytes()),
-            Self::LevelZero => ("spv", bytemuck::cast_slice(&gpu_levelzero::emit(kernel)?).to_vec()),
+            Self::LevelZero | Self::XmxDg2 | Self::XmxPvc => {
+                ("spv", bytemuck::cast_slice(&gpu_levelzero::emit(kernel)?).to_vec())
+            }
             _ => ("wgsl", gpu_vulkan::emit(kernel)?.into_bytes()),
         };
         let mut hasher = DefaultHasher::new();
@@ -111,10 +142,21 @@ impl Profile {
         let f64 = if kernel.registers.contains(&Type::F64) { ".f64" } else { "" };
         let path = folder.join(format!("{}-{:016x}{f64}.{extension}", kernel.name, hasher.finish()));
         let mut written = std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&path, code));
-        if let Self::LevelZero = self {
-            let flags = gpu_levelzero::build_flags(kernel, &gpu_levelzero::LevelZero::devices()?[0]);
+        if let Self::LevelZero | Self::XmxDg2 | Self::XmxPvc = self {
+            let flags = gpu_levelzero::build_flags(kernel, info);
             written = written.and_then(|()| std::fs::write(path.with_extension("flags"), flags));
         }
         written.map_err(|error| Error::new(ErrorKind::Io, format!("{}: {error}", path.display())))
     }
+}
+
+fn cooperative(shape: [u32; 3], lanes: u32) -> Vec<MatrixUnit> {
+    [Factor::F16, Factor::Bf16].map(|factor| MatrixUnit { factor, shape, lanes, holding: Holding::Opaque }).into()
+}
+
+/// A GPU under Vulkan or Level Zero.
+fn with_matrices(mut target: Target, width: u32, kibibytes: u32, registers: u32, units: Vec<MatrixUnit>) -> Target {
+    (target.subgroup_size, target.workgroup_memory, target.registers) = (width, kibibytes << 10, registers);
+    (target.matrix_units, target.bf16_conversion, target.f64_atomic_add) = (units, false, false);
+    target
 }

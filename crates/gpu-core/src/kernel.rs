@@ -40,7 +40,7 @@ use std::hash::Hash;
 
 pub use gpu_ir::{
     Array, BitsKind, FloatKind, IntegerKind, IntoValue, Kind, NumberKind, Scalar, Value, Var, barrier, branch,
-    break_if, choose, exit_if, for_range, global_id, group_count, group_id, local_id, repeat, repeat_while,
+    break_if, choose, exit_if, for_range, global_id, group_count, group_id, local_id, matrix, repeat, repeat_while,
     storage_barrier, subgroup, target, when, workgroup_size,
 };
 

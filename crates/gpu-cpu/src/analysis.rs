@@ -121,6 +121,7 @@ impl<'a> Analysis<'a> {
             Instruction::Atomic { op: Atomic::CompareExchange(old), at, value, .. } => vec![at.index, value, old],
             Instruction::Atomic { at, value, .. } => vec![at.index, value],
             Instruction::Barrier(_) | Instruction::Loop(_) | Instruction::Break | Instruction::Return => vec![],
+            Instruction::Matrix(_) => unreachable!("matrix steps have been expanded"),
         };
         let register = |operand| if let Operand::Register(register) = operand { Some(id(register)) } else { None };
         operands.into_iter().filter_map(register).collect()

@@ -100,6 +100,7 @@ pub fn unary(op: Unary, ty: Type, out: Slot, a: Slot) -> Operation {
         Unary::Not => typed!(bits T in ty => map1(out, a, |x: T| !x)),
         Unary::Sqrt => typed!(float T in ty => map1(out, a, T::sqrt)),
         Unary::RoughRsqrt => map1(out, a, |x: f32| x.sqrt().recip()),
+        Unary::RoughExp2 => map1(out, a, f32::exp2),
         Unary::Floor => typed!(float T in ty => map1(out, a, T::floor)),
         Unary::Ceil => typed!(float T in ty => map1(out, a, T::ceil)),
         Unary::Trunc => typed!(float T in ty => map1(out, a, T::trunc)),

@@ -146,6 +146,7 @@ impl Compiler<'_> {
                 Step::Run(access::atomic(self.access(at), op, slots))
             }
             Instruction::Barrier(_) => return None,
+            Instruction::Matrix(_) => unreachable!("matrix steps have been expanded"),
             Instruction::If { condition, .. } => Step::If {
                 condition: self.operand(condition),
                 then: self.block(position + 1..node.otherwise),

@@ -102,6 +102,7 @@ impl Driver for Interpreter {
         validate(kernel, &self.info.target).map_err(|lack| {
             Error::new(ErrorKind::Compile, format!("kernel `{}` needs {lack}, which the device lacks", kernel.name))
         })?;
+        let kernel = &*gpu_ir::internal::expand_matrices(kernel, &self.info.target)?;
         Ok(Task::Kernel(Arc::new(compile(kernel, &self.info.target, self.strict))))
     }
 

@@ -19,7 +19,8 @@ pub fn validate(kernel: &Kernel, target: &Target) -> Verdict {
     need(kernel.arguments.len() <= MAX_ARGUMENTS, "more arguments")?;
     need(target.f64 || !kernel.registers.contains(&Type::F64), "f64")?;
     if let Some(width) = kernel.subgroup_size {
-        need(width == target.subgroup_size && width > 1, "subgroups of its width")?;
+        let is_offered = width == target.subgroup_size || target.matrix_units.iter().any(|unit| unit.lanes == width);
+        need(is_offered && width > 1, "subgroups of its width")?;
         need(kernel.partial_subgroups || kernel.workgroup_size.is_multiple_of(width), "whole subgroups")?;
     }
     let mut verdict = Ok(());

@@ -1,6 +1,7 @@
 //! What each generation of GPU offers. `sm` is a compute capability times ten: 90 for an H100.
 
 use gpu_ir::Target;
+use gpu_ir::code::{Factor, Holding, MatrixUnit};
 
 /// The oldest generation with atomic addition of f64.
 pub(crate) const OLDEST_SM: u32 = 60;
@@ -38,7 +39,24 @@ pub fn target(sm: u32) -> Target {
     target.workgroup_atomics64 = true;
     target.f32_atomic_add = true;
     target.f64_atomic_add = true;
+    target.matrix_units = matrix_units(sm);
+    target.fast_tf32 = matches!(sm, 80 | 90 | 100);
+    target.async_copies = sm >= 80;
     target
+}
+
+/// The shapes of `mma.sync`. Only the data centres' GPUs have one for f64 that beats their plain multiply-adds.
+fn matrix_units(sm: u32) -> Vec<MatrixUnit> {
+    let shapes = [
+        (Factor::F16, [16, 8, 8], (75..80).contains(&sm)),
+        (Factor::F16, [16, 8, 16], sm >= 80),
+        (Factor::Bf16, [16, 8, 16], sm >= 80),
+        (Factor::Tf32, [16, 8, 8], sm >= 80),
+        (Factor::F64, [8, 8, 4], sm == 80),
+        (Factor::F64, [16, 8, 4], matches!(sm, 90 | 100)),
+    ];
+    let present = shapes.into_iter().filter(|&(.., is_present)| is_present);
+    present.map(|(factor, shape, _)| MatrixUnit { factor, shape, lanes: 32, holding: Holding::Nvidia }).collect()
 }
 
 /// The `.version` and `.target` of the PTX for a GPU. A driver refuses a version newer than itself, and compiles an
@@ -47,7 +65,8 @@ pub(crate) fn ptx_dialect(sm: u32) -> Option<(&'static str, u32)> {
     match sm {
         ..OLDEST_SM => None,
         OLDEST_SM..70 => Some(("6.2", 60)),
-        70..80 => Some(("6.2", 70)),
+        70..75 => Some(("6.2", 70)),
+        75..80 => Some(("6.5", 75)),
         80..90 => Some(("7.0", 80)),
         90.. => Some(("7.8", 90)),
     }

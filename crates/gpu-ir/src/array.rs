@@ -95,6 +95,11 @@ impl Array<Dyn> {
         Self::new(space(position.unwrap_or(0)), ty.into(), Any::number(Type::U32, 0), Any::number(Type::U32, len))
     }
 
+    /// The whole of a memory that an unchecked kernel already has.
+    pub(crate) fn over(memory: Memory, ty: Type) -> Self {
+        Self::new(memory, ty.into(), Any::number(Type::U32, 0), Any::number(Type::U32, 0))
+    }
+
     fn new(memory: Memory, format: Format, start: Any, len: Any) -> Self {
         let (owner, checked) = with_builder(|builder| (builder.owner, builder.checked)).unwrap_or_default();
         let bounds = checked.then_some((start, len));
@@ -320,7 +325,7 @@ impl<T: Kind> Array<T> {
         Place { memory: self.memory, unit, index: builder.operand(index.node) }
     }
 
-    fn emit_load(self, unit: Unit, index: Any, count: u32) -> Vec<Any> {
+    pub(crate) fn emit_load(self, unit: Unit, index: Any, count: u32) -> Vec<Any> {
         let nodes = with_builder(|builder| {
             let from = self.place(builder, unit, index, false);
             let (results, nodes) = (0..count).map(|_| builder.new_register(unit.register())).unzip();

@@ -5,10 +5,11 @@ use std::collections::HashMap;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use crate::Target;
 use crate::code::{Expression, Instruction, Kernel, MAX_ARGUMENTS, Memory, Operand, Register, Type, Variable, Work};
 use crate::fragment::Trace;
+use crate::kind::Dyn;
 use crate::node::{Node, Source};
+use crate::{Array, Target};
 
 /// Far past what any driver compiles in a reasonable time.
 pub(crate) const MAX_INSTRUCTIONS: usize = 1 << 20;
@@ -63,6 +64,8 @@ pub(crate) struct Builder {
     pub owner: u32,
     /// The register that last held each computation, where results are reused.
     pub results: Option<HashMap<(Type, Expression), Register>>,
+    /// The workgroup memory by which opaque sums, and left factors, meet the lanes' values.
+    pub matrix_scratch: [Option<Array<Dyn>>; 2],
     index_type: Type,
     pub open_blocks: Vec<Block>,
     is_open: Vec<bool>,
@@ -149,13 +152,27 @@ pub(crate) fn emit<const N: usize>(ty: Type, inputs: [Node; N], make: impl FnOnc
 /// Builds the kernel that `body` describes. Its first two arguments are `usize`s: the number of the launch's first
 /// workgroup, and the count of all workgroups, which differ from the driver's where a launch is split.
 pub fn build(options: Options<'_>, body: impl FnOnce()) -> Result<Kernel, BuildError> {
-    let Context::Kernel(builder) = within(Context::Kernel(Box::new(Builder::new(options))), body) else {
-        unreachable!("nested builds restore the context")
-    };
-    builder.finish()
+    Builder::new(options).build(body)
+}
+
+/// Gives a finished kernel the new body that `body` describes, in which its registers and memories can be used.
+pub(crate) fn rebuild(kernel: &Kernel, target: &Target, body: impl FnOnce()) -> Result<Kernel, BuildError> {
+    let wide = kernel.arguments[0] == Type::U64;
+    let mut builder = Builder::new(Options { name: "", target, workgroup_size: 0, wide, checked: false });
+    builder.kernel = kernel.clone();
+    builder.target.subgroup_size = kernel.subgroup_size.unwrap_or(target.subgroup_size);
+    builder.register_blocks = vec![0; kernel.registers.len()];
+    builder.build(body)
 }
 
 impl Builder {
+    fn build(self, body: impl FnOnce()) -> Result<Kernel, BuildError> {
+        let Context::Kernel(builder) = within(Context::Kernel(Box::new(self)), body) else {
+            unreachable!("nested builds restore the context")
+        };
+        builder.finish()
+    }
+
     fn new(options: Options<'_>) -> Self {
         let index_type = if options.wide { Type::U64 } else { Type::U32 };
         let name = options.name.chars().take(64).map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
@@ -172,6 +189,7 @@ impl Builder {
             checked: options.checked,
             owner: new_owner(),
             results: None,
+            matrix_scratch: [None; 2],
             index_type,
             open_blocks: vec![Block { opener: Opener::Kernel, id: 0, body: Vec::new() }],
             is_open: vec![true],

@@ -4,6 +4,8 @@
 //! translates each instruction literally. The builder has checked types and scopes. Where a case is called
 //! *unspecified* below, any result will do, but it must not trap or hang.
 
+pub use crate::matrix::instruction::{Factor, Holding, MatrixStep, MatrixUnit, Role, Slot};
+
 /// The type of a register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
@@ -79,6 +81,8 @@ pub enum Unary {
     Sqrt,
     /// `F32`: `1 / sqrt` within 2 ULP, with subnormals flushed or not.
     RoughRsqrt,
+    /// `F32`: `2^x` within `3 + 2 * abs(x)` ULP, with subnormals flushed or not. 0 for minus infinity.
+    RoughExp2,
     /// Floats. This and the next three keep the sign of zero.
     Floor,
     /// Floats.
@@ -308,6 +312,7 @@ pub enum Instruction {
         value: Operand,
     },
     Barrier(Barrier),
+    Matrix(MatrixStep),
     If {
         condition: Operand,
         then: Vec<Instruction>,
@@ -385,6 +390,10 @@ pub struct Kernel {
     pub registers: Vec<Type>,
     /// The type of each variable.
     pub variables: Vec<Type>,
+    /// The unit of its opaque fragments, of which it has one at most.
+    pub opaque_unit: Option<MatrixUnit>,
+    /// The role of each opaque fragment.
+    pub slots: Vec<Role>,
     /// The code.
     pub body: Vec<Instruction>,
 }

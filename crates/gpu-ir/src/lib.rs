@@ -24,6 +24,7 @@ mod grid;
 mod halves;
 mod kind;
 mod math;
+pub mod matrix;
 mod node;
 mod op;
 mod operators;
@@ -50,8 +51,10 @@ pub mod internal {
     pub use crate::fragment::{Backward, Fragment, Gradient, Read};
     pub use crate::grid::{allow_rough_division, argument, hint_product, hint_resident_groups, reuse_results};
     pub use crate::kind::{Dyn, Format};
+    pub use crate::math::exponential::rough_exp2;
     pub use crate::math::pair::Pair;
     pub use crate::math::roots::rough_rsqrt;
+    pub use crate::matrix::expand::expand_matrices;
     pub use crate::slope::{Slope, relu as relu_slope, sigmoid as sigmoid_slope, tanh as tanh_slope};
     pub use crate::value::{call, call_with_slopes};
 }

@@ -1,5 +1,7 @@
 //! What a device can do.
 
+use crate::code::MatrixUnit;
+
 /// The limits and features of a device, as far as kernels care. A kernel that is past a limit, or uses a feature that
 /// is missing here, is refused by name. All else works on every device, 64-bit integers and float atomics included:
 /// the builder rewrites it in terms of what the device has.
@@ -53,6 +55,15 @@ pub struct Target {
     /// Atomic addition of f64 in buffers.
     #[doc(hidden)]
     pub f64_atomic_add: bool,
+    /// Its tensor cores: at most one unit for each type, and only those that beat plain multiply-adds.
+    #[doc(hidden)]
+    pub matrix_units: Vec<MatrixUnit>,
+    /// Three products of TF32 take less time than one of f32.
+    #[doc(hidden)]
+    pub fast_tf32: bool,
+    /// Copies from a buffer to workgroup memory that pass through no register.
+    #[doc(hidden)]
+    pub async_copies: bool,
 }
 
 impl Target {
@@ -78,5 +89,8 @@ impl Target {
         workgroup_atomics64: false,
         f32_atomic_add: false,
         f64_atomic_add: false,
+        matrix_units: Vec::new(),
+        fast_tf32: false,
+        async_copies: false,
     };
 }

@@ -17,12 +17,13 @@ mod program;
 mod queue;
 mod recording;
 mod spirv;
+mod xmx;
 
 use gpu_core::internal::Runtime;
 use gpu_core::{Backend, DeviceInfo, Result};
 pub use interop::Handles;
 #[doc(hidden)]
-pub use {driver::LevelZeroDriver, program::build_flags, spirv::emit};
+pub use {driver::LevelZeroDriver, program::build_flags, spirv::emit, xmx::matrix_units};
 
 /// Intel GPUs, through Level Zero.
 #[derive(Clone, Copy, Debug)]

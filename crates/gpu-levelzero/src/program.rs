@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use gpu_core::internal::{Binding, effort, work_of};
 use gpu_core::{DeviceInfo, Error, ErrorKind, Result};
-use gpu_ir::code::{Kernel, Work};
+use gpu_ir::code::{Instruction, Kernel, Work};
 use level_zero_sys::*;
 
 use crate::api::{Owned, call, get, text};
@@ -139,11 +139,15 @@ fn build(context: &Context, words: &[u32], flags: String) -> Result<Owned<ze_mod
 
 /// What the driver's compiler is given with a kernel's module, for buffers below 4 GiB.
 pub fn build_flags(kernel: &Kernel, info: &DeviceInfo) -> String {
+    let mut uses_xmx = false;
+    kernel.for_each_instruction(|instruction| uses_xmx |= matches!(instruction, Instruction::Matrix(_)));
+    uses_xmx &= kernel.workgroup_size <= 32 * kernel.subgroup_size.unwrap_or(1);
     let flags = [
         info.target.exact_division.then_some("-cl-fp32-correctly-rounded-divide-sqrt"),
         // Twice the registers give each of 32 lanes what one of 16 has. Half as many threads fit a core then, which at
         // this width, and no other, still makes the largest workgroup.
-        (kernel.subgroup_size == Some(32)).then_some("-ze-opt-large-register-file"),
+        // A kernel that uses XMX takes them too, if its workgroup has room.
+        (kernel.subgroup_size == Some(32) || uses_xmx).then_some("-ze-opt-large-register-file"),
     ];
     flags.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpu_core::internal::{Binding, Dispatch, Driver, Product};
+use gpu_core::internal::{Binding, Dispatch, Driver};
 use gpu_core::{DeviceInfo, Error, ErrorKind, Result};
 use gpu_ir::code::Kernel;
 
 use crate::batch::Batch;
 use crate::commands::{Commands, Ticks};
 use crate::context::Context;
-use crate::matmul;
 use crate::memory::{Allocator, Memory};
 use crate::program::Program;
 use crate::queue::Queue;
@@ -108,11 +107,6 @@ impl Driver for VulkanDriver {
     unsafe fn replay(&self, recording: &Vec<Batch>) -> Result<()> {
         // SAFETY: the caller's promise, and the runtime waits before it drops the recording.
         unsafe { self.queue.replay(recording) }
-    }
-
-    unsafe fn matmul(&self, product: &Product<'_>) -> Result<bool> {
-        // SAFETY: the caller's promise.
-        unsafe { matmul::multiply(&self.context, product) }
     }
 
     fn wait(&self) -> Result<()> {

@@ -18,7 +18,6 @@ mod error;
 mod features;
 mod instance;
 mod interop;
-mod matmul;
 mod memory;
 mod program;
 mod queue;

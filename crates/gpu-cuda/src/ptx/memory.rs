@@ -111,7 +111,7 @@ impl Emitter<'_> {
 
     /// Computes a place's address, and gives its operand. The compiler makes one `IMAD.WIDE` of
     /// `mul.wide` and `add`, but up to four instructions of a `mad.wide`.
-    fn address(&mut self, place: Place) -> String {
+    pub(super) fn address(&mut self, place: Place) -> String {
         let (address, width, number, (index, displacement)) = match place.memory {
             Memory::Workgroup(number) => ("%offset", 32, number, self.displacements.split(place.index)),
             // A 32-bit sum may wrap where the address would not, so it stays whole.

@@ -8,6 +8,7 @@ macro_rules! put {
 }
 
 mod expression;
+mod matrix;
 mod memory;
 mod syntax;
 
@@ -113,6 +114,7 @@ impl Emitter<'_> {
             }
             // It orders all of the workgroup's accesses, to buffers too.
             Instruction::Barrier(Barrier::Workgroup | Barrier::Storage) => put!(self, "bar.sync 0"),
+            Instruction::Matrix(step) => self.matrix_step(step),
             Instruction::If { condition, then, otherwise } => self.branch(*condition, then, otherwise),
             Instruction::Loop(body) => self.repeat(body),
             Instruction::Break => {

@@ -7,6 +7,7 @@ use super::float::{Float, HUGE, TINY};
 use super::pair::Pair;
 use super::tables::{self, EXPM1, SINH};
 use crate::Value;
+use crate::code::{Type, Unary};
 
 /// Past this magnitude, `exp(-x)` is lost next to 1 in both types.
 pub const SATURATED: f64 = 40.0;
@@ -55,6 +56,11 @@ impl Power {
         let unit = self.fraction.power_of_two(self.exponent);
         unit.fma(self.fraction, unit - amount)
     }
+}
+
+/// In one instruction, for f32.
+pub fn rough_exp2(x: Float) -> Float {
+    if x.ty() == Type::F32 { x.unary(Unary::RoughExp2) } else { x.exp2() }
 }
 
 /// The magnitude past which `exp` is zero or infinite with room to spare.

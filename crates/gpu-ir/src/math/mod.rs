@@ -7,7 +7,7 @@
 mod activation;
 mod composed;
 pub(crate) mod division;
-mod exponential;
+pub mod exponential;
 mod float;
 mod inverse_trig;
 mod logarithm;

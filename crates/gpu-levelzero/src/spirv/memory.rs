@@ -72,10 +72,10 @@ impl Emitter<'_> {
     }
 
     /// Inserts one by one, since Intel's older compilers take only constants in `OpCompositeConstruct`.
-    fn pack(&mut self, values: &[Operand], element: Scalar) -> Word {
+    pub(super) fn pack(&mut self, values: &[Operand], element: Scalar) -> Word {
         let ty = self.module.vector(element, values.len());
         (0..).zip(values).fold(self.module.undefined(ty), |vector, (index, &value)| {
-            let operands = [IdRef(self.operand(value)), IdRef(vector), LiteralBit32(index)];
+            let operands = [IdRef(self.convert(Op::UConvert, value, element)), IdRef(vector), LiteralBit32(index)];
             self.module.instruction(Op::CompositeInsert, ty, operands)
         })
     }

@@ -1,6 +1,7 @@
 //! Translates the IR to SPIR-V 1.3 in the Kernel execution model.
 
 mod expression;
+mod matrix;
 mod memory;
 mod module;
 mod subgroup;
@@ -146,6 +147,7 @@ impl<'a> Emitter<'a> {
                 self.define(*result, before);
             }
             Instruction::Barrier(barrier) => self.barrier(*barrier),
+            Instruction::Matrix(step) => self.matrix_step(step)?,
             Instruction::If { condition, then, otherwise } => return self.branch(*condition, then, otherwise),
             Instruction::Loop(body) => return self.repeat(body),
             Instruction::Break => return self.leave_loop(),

@@ -6,8 +6,8 @@ use gpu_ir::code::{Array, Type};
 use rspirv::binary::Assemble;
 use rspirv::dr::{self, Builder, Operand};
 use rspirv::spirv::{
-    AddressingModel, BuiltIn, Capability, Decoration, ExecutionMode, ExecutionModel, FunctionControl, MemoryModel, Op,
-    OpenclStd100Op as OpenCl, StorageClass, Word,
+    AddressingModel, BuiltIn, Capability, Decoration, ExecutionMode, ExecutionModel, FunctionControl, LinkageType,
+    MemoryModel, Op, OpenclStd100Op as OpenCl, StorageClass, Word,
 };
 
 /// A SPIR-V scalar type, with its bits. Integers have no sign here: the instructions do.
@@ -36,6 +36,7 @@ pub(super) struct Module {
     scalars: HashMap<Scalar, Word>,
     constants: HashMap<(Scalar, u64), Word>,
     built_ins: Vec<(BuiltIn, Word)>,
+    imports: HashMap<String, Word>,
     parameters: Vec<dr::Instruction>,
     /// The function's instructions, labels included.
     code: Vec<dr::Instruction>,
@@ -53,6 +54,7 @@ impl Module {
             scalars: HashMap::new(),
             constants: HashMap::new(),
             built_ins: Vec::new(),
+            imports: HashMap::new(),
             parameters: Vec::new(),
             code: Vec::new(),
         }
@@ -172,6 +174,26 @@ impl Module {
             variable
         });
         self.instruction(Op::Load, ty, [Operand::IdRef(variable)])
+    }
+
+    /// A function of these types that the driver's compiler supplies.
+    pub fn import(&mut self, name: &str, result: Word, parameters: &[Word]) -> Word {
+        self.require(Capability::Linkage);
+        let builder = &mut self.builder;
+        *self.imports.entry(name.into()).or_insert_with(|| {
+            let (id, signature) = (builder.id(), builder.type_function(result, parameters.iter().copied()));
+            builder.decorate(id, Decoration::LinkageAttributes, [name.into(), LinkageType::Import.into()]);
+            let operands = vec![FunctionControl::NONE.into(), Operand::IdRef(signature)];
+            let mut parameter = |&ty| dr::Instruction::new(Op::FunctionParameter, Some(ty), Some(builder.id()), vec![]);
+            let function = dr::Function {
+                def: Some(dr::Instruction::new(Op::Function, Some(result), Some(id), operands)),
+                parameters: parameters.iter().map(&mut parameter).collect(),
+                blocks: Vec::new(),
+                end: Some(dr::Instruction::new(Op::FunctionEnd, None, None, vec![])),
+            };
+            builder.module_mut().functions.push(function);
+            id
+        })
     }
 
     pub fn label(&mut self, label: Word) {

@@ -1,6 +1,8 @@
 //! Loads, stores and atomics, and the variables that they go through.
 
-use gpu_ir::code::{Atomic, Instruction, Kernel, Memory, Operand, Place, Register, Type, Unit};
+use std::collections::HashSet;
+
+use gpu_ir::code::{Atomic, Instruction, Kernel, MatrixStep, Memory, Operand, Place, Register, Type, Unit};
 
 use super::{Emitter, type_name};
 
@@ -40,13 +42,6 @@ pub struct View {
     shape: Shape,
 }
 
-impl View {
-    /// The only view of a buffer, in a shader that is not the IR's and declares its own variables.
-    pub fn only(buffer: u32) -> Self {
-        Self { buffer, streaming: false, unit: Unit::Word(Type::U32), shape: Shape::Plain(1) }
-    }
-}
-
 /// A workgroup array can have only one type: atomics if it needs them, or else its widest vector.
 pub fn workgroup_shapes(kernel: &Kernel) -> Vec<Shape> {
     let mut shapes = vec![Shape::Plain(1); kernel.workgroup_arrays.len()];
@@ -55,6 +50,9 @@ pub fn workgroup_shapes(kernel: &Kernel) -> Vec<Shape> {
             Instruction::Load { results, from, .. } => (from, Shape::Plain(results.len())),
             Instruction::Store { values, to, .. } => (to, Shape::Plain(values.len())),
             Instruction::Atomic { at, .. } => (at, Shape::Atomic),
+            Instruction::Matrix(MatrixStep::Load { from: at, .. } | MatrixStep::Store { to: at, .. }) => {
+                (at, Shape::Plain(4))
+            }
             _ => return,
         };
         if let Memory::Workgroup(number) = place.memory {
@@ -66,6 +64,17 @@ pub fn workgroup_shapes(kernel: &Kernel) -> Vec<Shape> {
         }
     });
     shapes
+}
+
+/// The arrays that sums are stored in, which naga wants to be of floats.
+pub fn float_arrays(kernel: &Kernel) -> HashSet<Memory> {
+    let mut arrays = HashSet::new();
+    kernel.for_each_instruction(|instruction| {
+        if let Instruction::Matrix(MatrixStep::Store { to, .. }) = instruction {
+            arrays.insert(to.memory);
+        }
+    });
+    arrays
 }
 
 /// The WGSL references that an access goes through.
@@ -95,12 +104,15 @@ impl Emitter<'_> {
         }
         for (number, (array, &shape)) in self.kernel.workgroup_arrays.iter().zip(&self.workgroup_shapes).enumerate() {
             let len = if let Shape::Plain(width) = shape { array.len / width as u32 } else { array.len };
-            lines.push(format!("var<workgroup> w{number}: array<{}, {len}>;", shape.element(Unit::Word(array.ty))));
+            let ty = if self.float_arrays.contains(&Memory::Workgroup(number as u32)) { Type::F32 } else { array.ty };
+            lines.push(format!("var<workgroup> w{number}: array<{}, {len}>;", shape.element(Unit::Word(ty))));
         }
         lines
     }
 
     pub(super) fn load(&mut self, results: &[Register], from: &Place, streaming: bool) {
+        let is_float = self.float_arrays.contains(&from.memory);
+        let bits = |value: String| if is_float { format!("bitcast<u32>({value})") } else { value };
         match (self.reference(from, Shape::Plain(results.len()), streaming), results) {
             (Reference::Atomic(at), _) => self.define(results[0], &format!("atomicLoad(&{at})")),
             (Reference::Whole(at), &[result]) if from.unit.bytes() < 4 => self.define(result, &format!("u32({at})")),
@@ -109,18 +121,26 @@ impl Emitter<'_> {
                 let vector = format!("vector{}", results[0].0);
                 self.line(&format!("let {vector} = {at};"));
                 for (&result, component) in results.iter().zip(['x', 'y', 'z', 'w']) {
-                    self.define(result, &format!("{vector}.{component}"));
+                    self.define(result, &bits(format!("{vector}.{component}")));
                 }
             }
             (Reference::Components(components), _) => {
-                results.iter().zip(components).for_each(|(&result, at)| self.define(result, &at));
+                results.iter().zip(components).for_each(|(&result, at)| self.define(result, &bits(at)));
             }
         }
     }
 
     pub(super) fn store(&mut self, values: &[Operand], to: &Place, streaming: bool) {
         let shape = Shape::Plain(values.len());
+        let is_float = self.float_arrays.contains(&to.memory);
         let statements = match (self.reference(to, shape, streaming), values) {
+            (Reference::Whole(at), _) if is_float => {
+                vec![format!("{at} = bitcast<vec4<f32>>({});", self.call("vec4", values))]
+            }
+            (Reference::Components(components), _) if is_float => {
+                let store = |(at, &value)| format!("{at} = {};", self.call("bitcast<f32>", &[value]));
+                components.iter().zip(values).map(store).collect()
+            }
             (Reference::Atomic(at), _) => vec![format!("atomicStore(&{at}, {});", self.operand(values[0]))],
             (Reference::Whole(at), &[value]) if to.unit.bytes() >= 4 => {
                 vec![format!("{at} = {};", self.operand(value))]
@@ -171,7 +191,7 @@ impl Emitter<'_> {
     }
 
     /// The array element that holds a place, and its shape.
-    fn element(&mut self, place: &Place, access: Shape, streaming: bool) -> (String, Shape) {
+    pub(super) fn element(&mut self, place: &Place, access: Shape, streaming: bool) -> (String, Shape) {
         let (array, shape, len) = match place.memory {
             Memory::Buffer(buffer) => {
                 (self.view(View { buffer, streaming, unit: place.unit, shape: access }), access, u32::MAX)

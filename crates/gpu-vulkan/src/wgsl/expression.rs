@@ -53,7 +53,7 @@ fn literal(ty: Type, bits: u64) -> Option<String> {
     }
 }
 
-fn unsupported(what: &str) -> Error {
+pub(super) fn unsupported(what: &str) -> Error {
     Error::new(ErrorKind::Unsupported, format!("Vulkan has no instruction for {what}"))
 }
 
@@ -125,6 +125,7 @@ impl Emitter<'_> {
             Unary::Abs => format!("abs({value})"),
             Unary::Sqrt => format!("sqrt({value})"),
             Unary::RoughRsqrt => format!("inverseSqrt({value})"),
+            Unary::RoughExp2 => format!("exp2({value})"),
             Unary::Floor => format!("floor({value})"),
             Unary::Ceil => format!("ceil({value})"),
             Unary::Trunc => format!("trunc({value})"),

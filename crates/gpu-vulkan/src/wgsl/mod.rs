@@ -3,11 +3,12 @@
 mod access;
 mod expression;
 mod index;
+mod matrix;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use gpu_core::Result;
-use gpu_ir::code::{Barrier, Instruction, Kernel, Register, Type};
+use gpu_ir::code::{Barrier, Instruction, Kernel, MatrixUnit, Memory, Register, Role, Type};
 
 use self::access::Shape;
 pub use self::access::View;
@@ -21,12 +22,15 @@ pub struct Shader {
     pub views: Vec<View>,
     /// The Vulkan binding of spilled arguments. Their WGSL binding comes after the views.
     pub spill_binding: u32,
+    /// What its cooperative matrices stand for.
+    pub matrix_unit: Option<MatrixUnit>,
 }
 
 pub fn emit(kernel: &Kernel, arguments: &ArgumentLayout) -> Result<Shader> {
     let mut emitter = Emitter {
         kernel,
         workgroup_shapes: access::workgroup_shapes(kernel),
+        float_arrays: access::float_arrays(kernel),
         arithmetic: Arithmetic::new(kernel),
         views: Vec::new(),
         constants: Constants::default(),
@@ -49,7 +53,12 @@ pub fn emit(kernel: &Kernel, arguments: &ArgumentLayout) -> Result<Shader> {
     lines.push(entry_point(kernel));
     lines.extend(emitter.constants.declarations().chain(local_declarations(kernel)).map(|line| format!("  {line}")));
     let source = format!("{}\n{}}}\n", lines.join("\n"), emitter.body);
-    Ok(Shader { source, views: emitter.views, spill_binding: kernel.buffers.len() as u32 })
+    Ok(Shader {
+        source,
+        views: emitter.views,
+        spill_binding: kernel.buffers.len() as u32,
+        matrix_unit: kernel.opaque_unit,
+    })
 }
 
 fn type_name(ty: Type) -> &'static str {
@@ -89,12 +98,17 @@ fn entry_point(kernel: &Kernel) -> String {
 fn local_declarations(kernel: &Kernel) -> impl Iterator<Item = String> {
     let variables = kernel.variables.iter().enumerate().map(|(n, &ty)| format!("var v{n}: {};", type_name(ty)));
     let arrays = kernel.private_arrays.iter().enumerate();
-    variables.chain(arrays.map(|(n, array)| format!("var p{n}: array<{}, {}>;", type_name(array.ty), array.len)))
+    let sums = kernel.slots.iter().enumerate().filter(|&(_, &role)| role == Role::Sums);
+    let matrices = sums.map(|(n, _)| format!("var m{n}: {};", matrix::SUMS));
+    variables
+        .chain(matrices)
+        .chain(arrays.map(|(n, array)| format!("var p{n}: array<{}, {}>;", type_name(array.ty), array.len)))
 }
 
 struct Emitter<'a> {
     kernel: &'a Kernel,
     workgroup_shapes: Vec<Shape>,
+    float_arrays: HashSet<Memory>,
     arithmetic: Arithmetic,
     views: Vec<View>,
     constants: Constants,
@@ -140,6 +154,7 @@ impl Emitter<'_> {
                 self.line("storageBarrier();");
                 self.line("workgroupBarrier();");
             }
+            Instruction::Matrix(step) => self.matrix_step(step)?,
             Instruction::If { condition, then, otherwise } => {
                 let condition = self.operand(*condition);
                 self.line(&format!("if {condition} {{"));

@@ -3,6 +3,7 @@
 mod atomics;
 mod control;
 mod launches;
+mod matrices;
 mod memory;
 mod misuse;
 mod numbers;
@@ -10,5 +11,13 @@ mod probe;
 mod subgroups;
 mod table;
 
-pub const FILES: &[&[crate::support::Case]] =
-    &[atomics::CASES, control::CASES, launches::CASES, memory::CASES, misuse::CASES, numbers::CASES, subgroups::CASES];
+pub const FILES: &[&[crate::support::Case]] = &[
+    atomics::CASES,
+    control::CASES,
+    launches::CASES,
+    matrices::CASES,
+    memory::CASES,
+    misuse::CASES,
+    numbers::CASES,
+    subgroups::CASES,
+];
