@@ -60,7 +60,7 @@ fn exec(workspace: &Workspace, words: &[OsString]) -> Result<ExitCode> {
     command.args(&words[1..]);
 
     let tools = Tools::new(workspace)?;
-    workspace.build("--package level-zero-test-driver")?;
+    workspace.build("--package level-zero-test-driver --package vulkan-test-driver")?;
     for set_up in tools.drivers() {
         match set_up {
             Ok(variables) => _ = command.envs(variables),

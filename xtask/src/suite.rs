@@ -28,10 +28,18 @@ enum Share {
     Whole,
     /// One of so many parts of the cases, with the essential ones, and with fewer types.
     Part(u32, u32),
+    /// The cases whose names hold any of these words.
+    Only(&'static str),
 }
 
 // What costs is the number of kernels that are compiled: about 0.05 s each on lavapipe, and 0.15 s on Level Zero.
-const LAVAPIPE: Share = Share::Part(0, 4);
+/// The subgroup width, and whether the device is without 64-bit integers and push descriptors.
+const LAVAPIPE: [(u32, bool, Share); 4] = [
+    (8, false, Share::Part(0, 4)),
+    (4, false, Share::Only("ir::subgroups")),
+    (16, false, Share::Only("ir::subgroups")),
+    (8, true, Share::Only("ir::numbers,ir::memory")),
+];
 /// The second's cases are among the first's, so it compiles only the kernels that depend on the width.
 const LEVEL_ZERO: [(&str, Share); 2] = [("16", Share::Part(1, 8)), ("32", Share::Part(1, 24))];
 const CPU: [(&str, Share); 7] = [
@@ -49,7 +57,14 @@ const PTX: [(&str, Share, &str, usize); 2] =
 
 impl Share {
     fn run(self, suite: impl FnOnce(&[&Path]) -> Result<Outcome>) -> Result<Outcome> {
-        let Self::Part(part, parts) = self else { return suite(&[]) };
+        let (part, parts) = match self {
+            Self::Whole => return suite(&[]),
+            Self::Only(words) => {
+                let outcome = suite(&[format!("--only={words}").as_ref()])?;
+                return Ok(Outcome { note: outcome.note.or(Some(format!("only {words}"))), ..outcome });
+            }
+            Self::Part(part, parts) => (part, parts),
+        };
         let outcome = suite(&[format!("--sample={parts}").as_ref(), format!("--part={part}").as_ref()])?;
         Ok(Outcome { note: outcome.note.or(Some("a sample, with fewer types".into())), ..outcome })
     }
@@ -107,13 +122,16 @@ impl Suite<'_> {
     }
 
     fn vulkan(&mut self) {
-        let share = self.share(LAVAPIPE);
-        self.report.step("vulkan: lavapipe", || {
-            let mut variables = self.tools.lavapipe()?;
-            // The suite runs each kernel only briefly, and this saves a third of the time to compile it.
-            variables.push(("GALLIVM_PERF", "nopt".into()));
-            share.run(|part| in_shards(self.workspace, "vulkan", &variables, part))
-        });
+        for (width, bare, share) in LAVAPIPE {
+            let (name, share) = (if bare { "bare" } else { "lavapipe" }, self.share(share));
+            self.report.step(&format!("vulkan: {name}, {width}"), || {
+                let mut variables = if bare { self.tools.lavapipe_as("bare") } else { self.tools.lavapipe() }?;
+                variables.push(("LP_NATIVE_VECTOR_WIDTH", (32 * width).to_string().into()));
+                // The suite runs each kernel only briefly, and this saves a third of the time to compile it.
+                variables.push(("GALLIVM_PERF", "nopt".into()));
+                share.run(|part| in_shards(self.workspace, "vulkan", &variables, part))
+            });
+        }
         self.report.step_unless_absent("vulkan: GPU", Absence::Unlisted, || {
             // No validation: the packaged layer does not load beside a system driver with an older C++ runtime.
             let variables = vec![("VK_LOADER_DRIVERS_DISABLE", "*lvp*,*swiftshader*".into())];

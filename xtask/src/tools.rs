@@ -7,7 +7,7 @@ use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use duct::{Expression, cmd};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::report::Skip;
 use crate::workspace::Workspace;
@@ -75,8 +75,7 @@ impl Kit {
 /// Each method gives a [`Skip`] error, with the remedy, for a tool that this machine cannot have.
 pub struct Tools {
     dir: PathBuf,
-    test_driver: PathBuf,
-    test_driver_cache: PathBuf,
+    target: PathBuf,
 }
 
 impl Tools {
@@ -84,8 +83,11 @@ impl Tools {
         let dir = env::var_os("GPU_TOOLS_DIR").map_or(workspace.target.join("tools"), PathBuf::from);
         let dir = path::absolute(dir).context("GPU_TOOLS_DIR is not a path")?;
         fs::create_dir_all(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
-        let test_driver = workspace.target.join(format!("debug/{DLL_PREFIX}level_zero_test_driver{DLL_SUFFIX}"));
-        Ok(Self { dir, test_driver, test_driver_cache: workspace.target.join("level-zero-kernels") })
+        Ok(Self { dir, target: workspace.target.clone() })
+    }
+
+    fn built_library(&self, name: &str) -> PathBuf {
+        self.target.join(format!("debug/{DLL_PREFIX}{name}{DLL_SUFFIX}"))
     }
 
     /// The kit's folder. The stamp is written last, so an interrupted installation is done again.
@@ -123,12 +125,31 @@ impl Tools {
         ])
     }
 
-    /// Makes lavapipe the only Vulkan driver, under the validation layer.
+    /// Makes lavapipe the only Vulkan driver, under the validation layer, and tells the tests where our own is.
     pub fn lavapipe(&self) -> Result<Variables> {
         let manifest = format!("share/vulkan/icd.d/lvp_icd.{}.json", env::consts::ARCH);
         let mut variables = self.vulkan_validation()?;
         variables.push(("VK_DRIVER_FILES", self.installed(&VULKAN)?.join(manifest).into()));
+        variables.push(("VULKAN_TEST_DRIVER", self.vulkan_test_driver()?.into()));
+        variables.push(("VULKAN_TEST_LAVAPIPE", self.installed(&VULKAN)?.join("lib/libvulkan_lvp.so").into()));
         Ok(variables)
+    }
+
+    /// Makes our test driver the only one, as one of the devices that it can be.
+    pub fn lavapipe_as(&self, device: &str) -> Result<Variables> {
+        let ours = [("VK_DRIVER_FILES", self.vulkan_test_driver()?.into()), ("VULKAN_TEST_DEVICE", device.into())];
+        Ok([self.lavapipe()?, ours.into()].concat())
+    }
+
+    /// Its manifest. As with MoltenVK's, the loader hides the driver from a program that does not ask for such.
+    fn vulkan_test_driver(&self) -> Result<PathBuf> {
+        let (path, library) = (self.target.join("vulkan-test-driver.json"), self.built_library("vulkan_test_driver"));
+        let driver = json!({ "api_version": "1.4.0", "library_path": library, "is_portability_driver": true });
+        let manifest = json!({ "file_format_version": "1.0.1", "ICD": driver }).to_string();
+        if !fs::read_to_string(&path).is_ok_and(|found| found == manifest) {
+            fs::write(&path, manifest)?;
+        }
+        Ok(path)
     }
 
     fn vulkan_validation(&self) -> Result<Variables> {
@@ -156,8 +177,8 @@ impl Tools {
         Ok(vec![
             ("LD_LIBRARY_PATH", search_first("LD_LIBRARY_PATH", [prefix.join("lib")])?),
             ("OCL_ICD_VENDORS", prefix.join("etc/OpenCL/vendors").into()),
-            ("ZE_ENABLE_ALT_DRIVERS", self.test_driver.clone().into()),
-            ("TEST_DRIVER_CACHE", self.test_driver_cache.clone().into()),
+            ("ZE_ENABLE_ALT_DRIVERS", self.built_library("level_zero_test_driver").into()),
+            ("TEST_DRIVER_CACHE", self.target.join("level-zero-kernels").into()),
             ("ZE_ENABLE_VALIDATION_LAYER", "1".into()),
             ("ZE_ENABLE_PARAMETER_VALIDATION", "1".into()),
         ])

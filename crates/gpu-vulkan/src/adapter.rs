@@ -17,7 +17,14 @@ pub const MAX_DESCRIPTORS: usize = 32;
 /// Lavapipe 22.3 silently ends loops after 65,535 iterations. This is the oldest version seen not to.
 const OLDEST_LAVAPIPE: u32 = 26;
 
+/// MoltenVK 1.4.0, as it numbers itself. Earlier ones compile with fast math, whatever a shader asks for.
+const OLDEST_MOLTENVK: u32 = 10_400;
+
+/// Metal binds 31 buffers, and a kernel's arguments are one of them.
+const METAL_BUFFERS: u32 = 30;
+
 const INTEL: u32 = 0x8086;
+const APPLE: u32 = 0x106b;
 
 /// A physical device that can serve.
 pub struct Adapter {
@@ -25,10 +32,21 @@ pub struct Adapter {
     pub info: DeviceInfo,
     pub limits: vk::PhysicalDeviceLimits,
     pub memory: vk::PhysicalDeviceMemoryProperties,
+    /// The heaps that tensors live in, best first.
+    pub heaps: Vec<u32>,
     pub queue_family: u32,
     pub timestamp_bits: u32,
     /// Whether a pipeline has to ask for the target's subgroup size, because the device has several.
-    pub several_subgroup_sizes: bool,
+    pub pins_subgroup_size: bool,
+    /// Without them, kernels compute with pairs of words.
+    pub int64: bool,
+    pub push_descriptors: bool,
+    /// Whether it has `VK_KHR_portability_subset`, which must then be enabled.
+    pub portability_subset: bool,
+    /// Whether its driver translates shaders to Metal's language.
+    pub is_metal: bool,
+    /// Whether pipelines keep their compiler's statistics, as tests ask.
+    pub keeps_statistics: bool,
     /// The side of its square cooperative matrices of `f16` with `f32` sums, if it has any.
     pub matrix_side: Option<u32>,
 }
@@ -92,6 +110,7 @@ pub fn usable() -> Result<Vec<Adapter>> {
 struct Report {
     name: String,
     has_push_descriptors: bool,
+    has_portability_subset: bool,
     properties: vk::PhysicalDeviceProperties,
     properties11: vk::PhysicalDeviceVulkan11Properties<'static>,
     properties12: vk::PhysicalDeviceVulkan12Properties<'static>,
@@ -123,8 +142,9 @@ impl Report {
         let extensions = extensions.during("list a device's extensions")?;
         let has = |name: &CStr| extensions.iter().any(|extension| extension.extension_name_as_c_str() == Ok(name));
 
-        let has_push_descriptors = has(khr::push_descriptor::NAME);
-        let mut report = Self { name, has_push_descriptors, properties, ..Self::default() };
+        let (has_push_descriptors, has_portability_subset) =
+            (has(khr::push_descriptor::NAME), has(khr::portability_subset::NAME));
+        let mut report = Self { name, has_push_descriptors, has_portability_subset, properties, ..Self::default() };
         let mut properties = vk::PhysicalDeviceProperties2::default()
             .push_next(&mut report.properties11)
             .push_next(&mut report.properties12);
@@ -192,19 +212,49 @@ impl Report {
                 let place = wanted.map_or_else(String::new, |family| format!(" in family {family}"));
                 refuse(&format!("lacks a compute queue with timestamps{place}"))
             })?;
-        let local = (memory.memory_types_as_slice().iter())
-            .find(|ty| ty.property_flags.contains(vk::MemoryPropertyFlags::DEVICE_LOCAL))
-            .ok_or_else(|| refuse("lacks memory of its own"))?;
+        let heaps = self.heaps(&memory);
+        let sizes: Vec<_> = heaps.iter().map(|&heap| memory.memory_heaps[heap as usize].size).collect();
         Ok(Adapter {
             handle,
-            info: self.info(memory.memory_heaps[local.heap_index as usize].size),
+            info: self.info(&sizes),
             limits: self.properties.limits,
             memory,
+            heaps,
             queue_family,
             timestamp_bits: family.timestamp_valid_bits,
-            several_subgroup_sizes: self.several_subgroup_sizes(),
+            pins_subgroup_size: self.pins_subgroup_size(),
+            int64: self.int64(),
+            push_descriptors: self.has_push_descriptors,
+            portability_subset: self.has_portability_subset,
+            is_metal: self.is_metal(),
+            keeps_statistics: false,
             matrix_side: self.matrix_side(instance, handle)?,
         })
+    }
+
+    fn int64(&self) -> bool {
+        all([self.features.shader_int64])
+    }
+
+    fn is_metal(&self) -> bool {
+        self.properties12.driver_id == vk::DriverId::MOLTENVK
+    }
+
+    /// The first local heap. An integrated GPU's may be a small carve-out, and its other heaps are the same memory.
+    fn heaps(&self, memory: &vk::PhysicalDeviceMemoryProperties) -> Vec<u32> {
+        use vk::MemoryPropertyFlags as Property;
+        let unusable = Property::PROTECTED | Property::LAZILY_ALLOCATED;
+        let mut types = memory.memory_types_as_slice().to_vec();
+        types.retain(|ty| !ty.property_flags.intersects(unusable));
+        types.sort_by_key(|ty| !ty.property_flags.contains(Property::DEVICE_LOCAL));
+        let is_integrated = self.properties.device_type == vk::PhysicalDeviceType::INTEGRATED_GPU;
+        let mut heaps = Vec::new();
+        for ty in types {
+            if heaps.is_empty() || is_integrated && !heaps.contains(&ty.heap_index) {
+                heaps.push(ty.heap_index);
+            }
+        }
+        heaps
     }
 
     fn matrix_side(&self, instance: &Instance, handle: vk::PhysicalDevice) -> Result<Option<u32>> {
@@ -213,7 +263,12 @@ impl Report {
         let memory_model = all([features12.vulkan_memory_model, features12.vulkan_memory_model_device_scope]);
         let has_halves = target.half_access
             && all([features12.shader_float16, self.properties12.shader_signed_zero_inf_nan_preserve_float16]);
-        if !(all([self.cooperative.cooperative_matrix]) && memory_model && has_halves && target.subgroup_size > 1) {
+        if !(all([self.cooperative.cooperative_matrix])
+            && self.int64()
+            && memory_model
+            && has_halves
+            && target.subgroup_size > 1)
+        {
             return Ok(None);
         }
         let extension = khr::cooperative_matrix::Instance::new(&instance.entry, &instance.functions);
@@ -242,25 +297,26 @@ impl Report {
                 "is from {version}, which may cut long loops short: it needs Mesa {OLDEST_LAVAPIPE} or later"
             ));
         }
+        if self.is_metal() && self.properties.driver_version < OLDEST_MOLTENVK {
+            return Some("has a MoltenVK that ignores NaN and infinities: it needs version 1.4 or later".into());
+        }
         let needs = [
-            (all([self.features.shader_int64]), "64-bit integers (shaderInt64)"),
-            (self.has_push_descriptors, "VK_KHR_push_descriptor"),
             (all([self.features12.timeline_semaphore, self.features12.host_query_reset]), "parts of Vulkan 1.2"),
             (all([self.properties12.shader_signed_zero_inf_nan_preserve_float32]), "infinities and NaN in f32"),
         ];
         needs.iter().find(|(met, _)| !met).map(|(_, need)| format!("lacks {need}"))
     }
 
-    fn info(&self, memory: u64) -> DeviceInfo {
+    fn info(&self, heaps: &[u64]) -> DeviceInfo {
         let limits = &self.properties.limits;
         let kind = match self.properties.device_type {
             vk::PhysicalDeviceType::DISCRETE_GPU => DeviceKind::DiscreteGpu,
             vk::PhysicalDeviceType::CPU => DeviceKind::Software,
             _ => DeviceKind::IntegratedGpu,
         };
-        let largest = memory.min(limits.max_storage_buffer_range.into());
+        let largest = heaps.iter().copied().max().unwrap_or(0).min(limits.max_storage_buffer_range.into());
         let mut info = DeviceInfo::new(Vulkan::NAME, self.name.clone(), kind);
-        info.memory = memory;
+        info.memory = heaps.iter().sum();
         info.max_allocation = largest.min(self.properties11.max_memory_allocation_size) & !15;
         info.compute_units = self.compute_units(kind);
         info.max_workgroups = limits.max_compute_work_group_count[0];
@@ -289,22 +345,29 @@ impl Report {
             || self.properties.device_type == vk::PhysicalDeviceType::CPU
         {
             target.registers = 255;
+        } else if self.properties.vendor_id == APPLE {
+            target.registers = 128;
         }
-        target.max_buffers = limits.max_per_stage_descriptor_storage_buffers.min(MAX_DESCRIPTORS as u32 - 1);
-        target.f64 = all([self.features.shader_float64, floats.shader_signed_zero_inf_nan_preserve_float64]);
+        // Spilled arguments take a descriptor too.
+        target.max_buffers = (if self.is_metal() { METAL_BUFFERS } else { MAX_DESCRIPTORS as u32 - 1 })
+            .min(limits.max_per_stage_descriptor_storage_buffers)
+            .min(limits.max_descriptor_set_storage_buffers)
+            .min(limits.max_per_stage_resources - 1);
+        target.f64 =
+            self.int64() && all([self.features.shader_float64, floats.shader_signed_zero_inf_nan_preserve_float64]);
         // Vulkan lets `fma` round twice and has no way to ask. NVIDIA's hardware has only the fused kind.
         target.fused_fma = floats.driver_id == vk::DriverId::NVIDIA_PROPRIETARY;
         target.byte_access = all([features12.storage_buffer8_bit_access]);
         target.half_access = all([self.features11.storage_buffer16_bit_access]);
         target.f16_conversion = self.converts_f16_exactly();
-        target.atomics64 = all([features12.shader_buffer_int64_atomics]);
-        target.workgroup_atomics64 = all([features12.shader_shared_int64_atomics]);
+        target.atomics64 = self.int64() && all([features12.shader_buffer_int64_atomics]);
+        target.workgroup_atomics64 = self.int64() && all([features12.shader_shared_int64_atomics]);
         target.f32_atomic_add = all([self.float_atomics.shader_buffer_float32_atomic_add]);
         if let Some(size) = self.subgroup_size() {
             target.subgroup_size = size;
             target.subgroup_arithmetic = all([features12.shader_subgroup_extended_types])
                 && self.properties11.subgroup_supported_operations.contains(vk::SubgroupFeatureFlags::ARITHMETIC);
-            if self.several_subgroup_sizes() {
+            if self.pins_subgroup_size() {
                 let most = size.saturating_mul(self.subgroup_sizes.max_compute_workgroup_subgroups);
                 target.max_workgroup_size = target.max_workgroup_size.min(most);
             }
@@ -324,22 +387,31 @@ impl Report {
             ])
     }
 
-    fn several_subgroup_sizes(&self) -> bool {
-        self.subgroup_sizes.min_subgroup_size != self.subgroup_sizes.max_subgroup_size
+    fn pins_subgroup_size(&self) -> bool {
+        let sizes = &self.subgroup_sizes;
+        sizes.min_subgroup_size != sizes.max_subgroup_size
+            && sizes.required_subgroup_size_stages.contains(vk::ShaderStageFlags::COMPUTE)
     }
 
-    /// The width that kernels can be pinned to, if the device has shuffles and ballots.
+    /// The width that kernels run at, if the device has shuffles and ballots.
     fn subgroup_size(&self) -> Option<u32> {
         use vk::SubgroupFeatureFlags as Ops;
-        let (sizes, control, compute) = (&self.subgroup_sizes, &self.subgroup_control, vk::ShaderStageFlags::COMPUTE);
+        let (sizes, control) = (&self.subgroup_sizes, &self.subgroup_control);
         let operations = Ops::BASIC | Ops::BALLOT | Ops::SHUFFLE | Ops::SHUFFLE_RELATIVE;
-        let usable = self.properties11.subgroup_supported_stages.contains(compute)
+        let usable = self.properties11.subgroup_supported_stages.contains(vk::ShaderStageFlags::COMPUTE)
             && self.properties11.subgroup_supported_operations.contains(operations)
-            && all([control.subgroup_size_control, control.compute_full_subgroups])
-            && (!self.several_subgroup_sizes() || sizes.required_subgroup_size_stages.contains(compute));
-        // Intel's GPUs divide a fixed number of registers among the lanes, and run out at 32.
-        let preferred = if self.properties.vendor_id == INTEL { 16 } else { 32 };
-        let size = preferred.max(sizes.min_subgroup_size).min(sizes.max_subgroup_size);
-        (usable && (4..=64).contains(&size)).then_some(size)
+            && all([control.subgroup_size_control, control.compute_full_subgroups]);
+        let size = if self.pins_subgroup_size() {
+            // Intel's GPUs divide a fixed number of registers among the lanes, and run out at 32.
+            let preferred = if self.properties.vendor_id == INTEL { 16 } else { 32 };
+            preferred.max(sizes.min_subgroup_size).min(sizes.max_subgroup_size)
+        } else {
+            // Full subgroups have this size unless a pipeline lets it vary.
+            self.properties11.subgroup_size
+        };
+        // Metal cannot be held to that, and only Apple's own GPUs always have one width.
+        let varies =
+            self.is_metal() && self.properties.vendor_id != APPLE && sizes.min_subgroup_size != sizes.max_subgroup_size;
+        (usable && !varies && (4..=64).contains(&size)).then_some(size)
     }
 }

@@ -12,6 +12,8 @@ pub struct ArgumentLayout {
     pub bytes: u32,
     /// Whether the struct is too large for push constants, and goes in a uniform buffer after the kernel's own.
     pub spilled: bool,
+    /// Whether the positions count words, two for each of a launch's arguments.
+    pub in_words: bool,
 }
 
 impl ArgumentLayout {
@@ -25,7 +27,7 @@ impl ArgumentLayout {
         let mut members: Vec<_> = kernel.arguments.iter().copied().enumerate().filter(|&(at, _)| used[at]).collect();
         members.sort_by_key(|(_, ty)| std::cmp::Reverse(ty.bytes()));
         let bytes = members.iter().map(|(_, ty)| ty.bytes()).sum();
-        Self { members, bytes, spilled: bytes > push_bytes }
+        Self { members, bytes, spilled: bytes > push_bytes, in_words: false }
     }
 
     /// Appends a launch's arguments to `space`.
@@ -33,6 +35,9 @@ impl ArgumentLayout {
         for &(position, ty) in &self.members {
             match ty.bytes() {
                 8 => space.extend_from_slice(&arguments[position].to_le_bytes()),
+                _ if self.in_words => {
+                    space.extend_from_slice(&((arguments[position / 2] >> (position % 2 * 32)) as u32).to_le_bytes());
+                }
                 _ => space.extend_from_slice(&(arguments[position] as u32).to_le_bytes()),
             }
         }

@@ -10,6 +10,7 @@ use crate::adapter::MAX_DESCRIPTORS;
 use crate::buffer::Staging;
 use crate::commands::{Command, Commands, Stage, Ticks};
 use crate::context::Context;
+use crate::descriptors::Descriptors;
 use crate::error::During;
 use crate::memory::Region;
 use crate::program::Pipeline;
@@ -24,7 +25,8 @@ pub struct Batch {
     context: Arc<Context>,
     pool: vk::CommandPool,
     pub handle: vk::CommandBuffer,
-    /// These two are made on first use.
+    /// These three take memory on first use.
+    descriptors: Descriptors,
     queries: vk::QueryPool,
     spilled: Option<Staging>,
     timestamps: Vec<Ticks>,
@@ -37,6 +39,7 @@ impl Batch {
             context: context.clone(),
             pool: vk::CommandPool::null(),
             handle: vk::CommandBuffer::null(),
+            descriptors: Descriptors::new(context),
             queries: vk::QueryPool::null(),
             spilled: None,
             timestamps: Vec::new(),
@@ -68,12 +71,13 @@ impl Batch {
     pub unsafe fn fill(&mut self, commands: &Commands, usage: Usage) -> Result<()> {
         let spilled = self.spill(&commands.spilled)?;
         self.prepare_timestamps(commands)?;
+        let sets = self.descriptor_sets(commands)?;
         let (device, begin) = (&self.context.device, vk::CommandBufferBeginInfo::default().flags(usage));
         // SAFETY: the device is not using the command buffer, and the caller vouches for the commands.
         unsafe {
             device.reset_command_pool(self.pool, Default::default()).during("reset a command pool")?;
             device.begin_command_buffer(self.handle, &begin).during("begin a command buffer")?;
-            self.encode(commands, spilled);
+            self.encode(commands, spilled, sets);
             device.end_command_buffer(self.handle).during("record commands")
         }
     }
@@ -89,6 +93,18 @@ impl Batch {
         // SAFETY: there is room, and the batch is not running.
         unsafe { staging.write(0, arguments) };
         Ok(staging.buffer.handle)
+    }
+
+    /// One for each launch, or none if descriptors are pushed.
+    fn descriptor_sets(&mut self, commands: &Commands) -> Result<Vec<vk::DescriptorSet>> {
+        if self.context.adapter.push_descriptors {
+            return Ok(Vec::new());
+        }
+        let layouts = commands.list.iter().filter_map(|command| match command {
+            Command::Dispatch { pipeline, .. } => Some(pipeline.set_layout),
+            _ => None,
+        });
+        self.descriptors.allocate(&layouts.collect::<Vec<_>>())
     }
 
     fn prepare_timestamps(&mut self, commands: &Commands) -> Result<()> {
@@ -115,9 +131,9 @@ impl Batch {
 
     /// # Safety
     /// The command buffer is recording, the commands are valid, and `spilled` holds their spilled arguments.
-    unsafe fn encode(&self, commands: &Commands, spilled: vk::Buffer) {
+    unsafe fn encode(&self, commands: &Commands, spilled: vk::Buffer, sets: Vec<vk::DescriptorSet>) {
         let (device, handle) = (&self.context.device, self.handle);
-        let (mut bound, mut queries) = (vk::Pipeline::null(), 0);
+        let (mut bound, mut queries, mut sets) = (vk::Pipeline::null(), 0, sets.into_iter());
         for command in &commands.list {
             // SAFETY: the caller's promise.
             unsafe {
@@ -133,7 +149,7 @@ impl Batch {
                         }
                         let (offset, bytes) = (arguments.start as u64, arguments.len() as u64);
                         let uniform = pipeline.spills.then_some(Region { buffer: spilled, offset, bytes });
-                        self.bind(pipeline, &commands.buffers[buffers.clone()], uniform);
+                        self.bind(pipeline, &commands.buffers[buffers.clone()], uniform, sets.next());
                         if !pipeline.spills && !arguments.is_empty() {
                             let pushed = &commands.pushed[arguments.clone()];
                             device.cmd_push_constants(
@@ -170,21 +186,38 @@ impl Batch {
     }
 
     /// # Safety
-    /// The command buffer is recording, and the pipeline takes these buffers.
-    unsafe fn bind(&self, pipeline: &Pipeline, buffers: &[vk::DescriptorBufferInfo], uniform: Option<Region>) {
+    /// The command buffer is recording, and the pipeline takes these buffers, and the set if there is one.
+    unsafe fn bind(
+        &self,
+        pipeline: &Pipeline,
+        buffers: &[vk::DescriptorBufferInfo],
+        uniform: Option<Region>,
+        set: Option<vk::DescriptorSet>,
+    ) {
         let uniform = uniform.map(Region::descriptor);
         let storage = buffers.iter().map(|buffer| (buffer, vk::DescriptorType::STORAGE_BUFFER));
         let all = storage.chain(uniform.iter().map(|buffer| (buffer, vk::DescriptorType::UNIFORM_BUFFER)));
         let mut writes = [vk::WriteDescriptorSet::default(); MAX_DESCRIPTORS];
         let mut count = 0;
         for (write, (buffer, ty)) in writes.iter_mut().zip(all) {
-            *write = write.dst_binding(count).descriptor_type(ty).buffer_info(slice::from_ref(buffer));
+            *write = write
+                .dst_set(set.unwrap_or_default())
+                .dst_binding(count)
+                .descriptor_type(ty)
+                .buffer_info(slice::from_ref(buffer));
             count += 1;
         }
-        if count > 0 {
-            let (extension, writes) = (&self.context.push_descriptor, &writes[..count as usize]);
-            // SAFETY: the caller's promise.
-            unsafe { extension.cmd_push_descriptor_set(self.handle, COMPUTE, pipeline.layout, 0, writes) };
+        let (Context { device, push_descriptor, .. }, writes) = (&*self.context, &writes[..count as usize]);
+        // SAFETY: the caller's promise.
+        unsafe {
+            match set {
+                _ if writes.is_empty() => {}
+                None => push_descriptor.cmd_push_descriptor_set(self.handle, COMPUTE, pipeline.layout, 0, writes),
+                Some(set) => {
+                    device.update_descriptor_sets(writes, &[]);
+                    device.cmd_bind_descriptor_sets(self.handle, COMPUTE, pipeline.layout, 0, &[set], &[]);
+                }
+            }
         }
     }
 

@@ -1,5 +1,6 @@
 //! A logical device, which every other object keeps alive.
 
+use std::ffi::CStr;
 use std::sync::Arc;
 
 use ash::vk::Handle;
@@ -43,16 +44,15 @@ impl Context {
 
     /// # Safety
     /// As for [`Vulkan::open_with`](crate::Vulkan::open_with), and the instance and the adapter are those of `handles`.
-    pub unsafe fn borrowed(instance: &Instance, adapter: Adapter, handles: Handles) -> Result<Arc<Self>> {
+    pub unsafe fn borrowed(instance: &Instance, mut adapter: Adapter, handles: Handles) -> Result<Arc<Self>> {
         let handle = vk::Device::from_raw(handles.device);
-        for (function, source) in
-            [(c"vkWaitSemaphores", "Vulkan 1.2"), (c"vkCmdPushDescriptorSetKHR", "VK_KHR_push_descriptor")]
-        {
-            // SAFETY: the caller's promise.
-            if unsafe { instance.functions.get_device_proc_addr(handle, function.as_ptr()) }.is_none() {
-                return Err(unavailable(format!("the device was not created with {source}")));
-            }
+        // SAFETY: the caller's promise.
+        let has =
+            |function: &CStr| unsafe { instance.functions.get_device_proc_addr(handle, function.as_ptr()) }.is_some();
+        if !has(c"vkWaitSemaphores") {
+            return Err(unavailable("the device was not created with Vulkan 1.2"));
         }
+        adapter.push_descriptors &= has(c"vkCmdPushDescriptorSetKHR");
         // SAFETY: the caller's promise.
         let device = unsafe { ash::Device::load(instance.functions.fp_v1_0(), handle) };
         Ok(Self::new(instance, device, adapter, handles, true))
@@ -72,7 +72,8 @@ impl Context {
 }
 
 fn create_device(instance: &Instance, adapter: &Adapter, wanted: Features) -> Result<ash::Device> {
-    let features = vk::PhysicalDeviceFeatures::default().shader_int64(true).shader_float64(wanted.shader_float64);
+    let features =
+        vk::PhysicalDeviceFeatures::default().shader_int64(adapter.int64).shader_float64(wanted.shader_float64);
     let mut features11 =
         vk::PhysicalDeviceVulkan11Features::default().storage_buffer16_bit_access(wanted.storage_buffer_16bit_access);
     let mut features12 = vk::PhysicalDeviceVulkan12Features::default()
@@ -91,6 +92,8 @@ fn create_device(instance: &Instance, adapter: &Adapter, wanted: Features) -> Re
     let mut float_atomics =
         vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT::default().shader_buffer_float32_atomic_add(true);
     let mut cooperative = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default().cooperative_matrix(true);
+    let mut statistics =
+        vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR::default().pipeline_executable_info(true);
 
     let queues =
         [vk::DeviceQueueCreateInfo::default().queue_family_index(adapter.queue_family).queue_priorities(&[1.0])];
@@ -99,7 +102,17 @@ fn create_device(instance: &Instance, adapter: &Adapter, wanted: Features) -> Re
         .enabled_features(&features)
         .push_next(&mut features11)
         .push_next(&mut features12);
-    let mut extensions = vec![khr::push_descriptor::NAME.as_ptr()];
+    let mut extensions = Vec::new();
+    if adapter.push_descriptors {
+        extensions.push(khr::push_descriptor::NAME.as_ptr());
+    }
+    if adapter.portability_subset {
+        extensions.push(khr::portability_subset::NAME.as_ptr());
+    }
+    if adapter.keeps_statistics {
+        extensions.push(khr::pipeline_executable_properties::NAME.as_ptr());
+        info = info.push_next(&mut statistics);
+    }
     if wanted.subgroup_size_control {
         extensions.push(ext::subgroup_size_control::NAME.as_ptr());
         info = info.push_next(&mut subgroup_control);

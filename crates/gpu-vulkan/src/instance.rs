@@ -2,16 +2,29 @@
 
 use std::sync::LazyLock;
 
+use ash::prelude::VkResult;
 use ash::vk::Handle;
-use ash::{ext, vk};
+use ash::{ext, khr, vk};
 use gpu_core::{Error, ErrorKind, Result};
 
 use crate::error::{During, unavailable};
 use crate::{Handles, validation};
 
+/// Where Homebrew and the Vulkan SDK put the loader, neither of which macOS searches, and then MoltenVK without one.
+const MACOS_LOADERS: [&str; 4] = [
+    "/opt/homebrew/lib/libvulkan.1.dylib",
+    "/usr/local/lib/libvulkan.1.dylib",
+    "/opt/homebrew/lib/libMoltenVK.dylib",
+    "/usr/local/lib/libMoltenVK.dylib",
+];
+
 static LOADER: LazyLock<Result<ash::Entry>> = LazyLock::new(|| {
+    let mut elsewhere = MACOS_LOADERS.into_iter().filter(|_| cfg!(target_os = "macos"));
     // SAFETY: this loads the system's Vulkan loader, which then stays loaded.
-    unsafe { ash::Entry::load() }.map_err(|error| unavailable(format!("the Vulkan loader is not installed ({error})")))
+    unsafe {
+        ash::Entry::load().or_else(|error| elsewhere.find_map(|path| ash::Entry::load_from(path).ok()).ok_or(error))
+    }
+    .map_err(|error| unavailable(format!("the Vulkan loader is not installed ({error})")))
 });
 
 /// Never destroyed: loading the drivers is the slow part of opening a device, and not all of them survive unloading.
@@ -48,15 +61,14 @@ impl Instance {
 
 fn create() -> Result<Instance> {
     let entry = LOADER.clone()?;
-    let application = vk::ApplicationInfo::default().api_version(vk::API_VERSION_1_2);
-    let mut info = vk::InstanceCreateInfo::default().application_info(&application);
-    let (layers, extensions) = ([validation::LAYER.as_ptr()], [ext::debug_utils::NAME.as_ptr()]);
     let validate = validation::is_requested();
-    if validate {
-        info = info.enabled_layer_names(&layers).enabled_extension_names(&extensions);
-    }
-    // SAFETY: all that `info` points to outlives the call.
-    let instance = unsafe { entry.create_instance(&info, None) }.map_err(|code| match code {
+    // The loader hides drivers such as MoltenVK unless they are asked for. Asking whether it can would load every driver
+    // once more.
+    let created = match create_instance(&entry, validate, true) {
+        Err(vk::Result::ERROR_EXTENSION_NOT_PRESENT) => create_instance(&entry, validate, false),
+        created => created,
+    };
+    let instance = created.map_err(|code| match code {
         vk::Result::ERROR_INCOMPATIBLE_DRIVER => unavailable("no Vulkan 1.2 driver is installed"),
         // Not `Unavailable`, which a test would take for a reason to skip.
         vk::Result::ERROR_LAYER_NOT_PRESENT => {
@@ -71,4 +83,20 @@ fn create() -> Result<Instance> {
         unsafe { debug.create_debug_utils_messenger(&validation::messenger(), None) }.during("start validating")?;
     }
     Ok(Instance { entry, functions: instance })
+}
+
+fn create_instance(entry: &ash::Entry, validate: bool, with_portability: bool) -> VkResult<ash::Instance> {
+    let application = vk::ApplicationInfo::default().api_version(vk::API_VERSION_1_2);
+    let mut info = vk::InstanceCreateInfo::default().application_info(&application);
+    let (layers, mut extensions) = ([validation::LAYER.as_ptr()], Vec::new());
+    if validate {
+        info = info.enabled_layer_names(&layers);
+        extensions.push(ext::debug_utils::NAME.as_ptr());
+    }
+    if with_portability {
+        info.flags = vk::InstanceCreateFlags::ENUMERATE_PORTABILITY_KHR;
+        extensions.push(khr::portability_enumeration::NAME.as_ptr());
+    }
+    // SAFETY: all that `info` points to outlives the call.
+    unsafe { entry.create_instance(&info.enabled_extension_names(&extensions), None) }
 }

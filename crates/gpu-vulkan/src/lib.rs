@@ -12,15 +12,20 @@ mod arguments;
 mod batch;
 mod buffer;
 mod commands;
+#[cfg(feature = "testing")]
+mod compiler;
 mod context;
+mod descriptors;
 mod driver;
 mod error;
 mod features;
 mod instance;
 mod interop;
 mod memory;
+mod metal;
 mod program;
 mod queue;
+mod rewrite;
 mod spirv;
 mod timeline;
 mod transfer;
@@ -32,6 +37,9 @@ use gpu_core::{Backend, DeviceInfo, Result};
 use gpu_ir::code::Kernel;
 
 use crate::arguments::ArgumentLayout;
+#[cfg(feature = "testing")]
+#[doc(hidden)]
+pub use crate::compiler::Compiler;
 use crate::context::Context;
 use crate::driver::VulkanDriver;
 use crate::error::unavailable;
@@ -62,12 +70,23 @@ impl Backend for Vulkan {
 /// A kernel's WGSL, as for a device with the least room for push constants. It needs no device.
 #[doc(hidden)]
 pub fn emit(kernel: &Kernel) -> Result<String> {
-    Ok(wgsl::emit(kernel, &ArgumentLayout::new(kernel, arguments::GUARANTEED_PUSH_BYTES))?.source)
+    Ok(shader(kernel)?.source)
 }
 
 /// The SPIR-V that [`emit`]'s WGSL becomes.
 #[doc(hidden)]
 pub fn emit_spirv(kernel: &Kernel) -> Result<Vec<u32>> {
-    let shader = wgsl::emit(kernel, &ArgumentLayout::new(kernel, arguments::GUARANTEED_PUSH_BYTES))?;
-    spirv::compile(&shader).map_err(|log| gpu_core::Error::new(gpu_core::ErrorKind::Compile, log))
+    program::spirv_of(&kernel.name, &shader(kernel)?, false)
+}
+
+/// The same, as MoltenVK is given it.
+#[cfg(feature = "testing")]
+#[doc(hidden)]
+pub fn emit_for_metal(kernel: &Kernel) -> Result<Vec<u32>> {
+    program::spirv_of(&kernel.name, &shader(kernel)?, true)
+}
+
+fn shader(kernel: &Kernel) -> Result<wgsl::Shader> {
+    let kernel = rewrite::with_full_subgroups(kernel);
+    wgsl::emit(&kernel, &ArgumentLayout::new(&kernel, arguments::GUARANTEED_PUSH_BYTES))
 }

@@ -116,16 +116,28 @@ impl Allocator {
     /// Keeps to the device's limits, as drivers may not: some would go on into the host's memory.
     fn new_buffer(&self, blocks: &[Weak<Block>], bytes: u64) -> Result<Buffer> {
         let adapter = &self.context.adapter;
-        let used: u64 = blocks.iter().filter_map(Weak::upgrade).map(|block| block.buffer.bytes).sum();
         let (total, most) = (adapter.info.memory, adapter.limits.max_memory_allocation_count as usize);
-        let cause = if used + bytes > total {
-            format!("{used} of the device's {total} are in use")
-        } else if blocks.len() + RESERVED_ALLOCATIONS >= most {
-            format!("the device allows only {most} allocations")
-        } else {
-            return Buffer::on_device(&self.context, bytes);
+        let full = |cause: String| {
+            Err(Error::new(ErrorKind::OutOfMemory, format!("Vulkan could not allocate {bytes} bytes: {cause}")))
         };
-        Err(Error::new(ErrorKind::OutOfMemory, format!("Vulkan could not allocate {bytes} bytes: {cause}")))
+        if blocks.len() + RESERVED_ALLOCATIONS >= most {
+            return full(format!("the device allows only {most} allocations"));
+        }
+        let mut used = [0; vk::MAX_MEMORY_HEAPS];
+        blocks
+            .iter()
+            .filter_map(Weak::upgrade)
+            .for_each(|block| used[block.buffer.heap as usize] += block.buffer.bytes);
+        let has_room = |&&heap: &&u32| used[heap as usize] + bytes <= adapter.memory.memory_heaps[heap as usize].size;
+        // Other programs use the heaps too, so one that seems to have room may refuse.
+        let mut refusal = None;
+        for &heap in adapter.heaps.iter().filter(has_room) {
+            match Buffer::on_device(&self.context, bytes, heap) {
+                Err(error) if error.kind() == ErrorKind::OutOfMemory => refusal = Some(error),
+                made => return made,
+            }
+        }
+        refusal.map_or_else(|| full(format!("{} of the device's {total} are in use", used.iter().sum::<u64>())), Err)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Compute pipelines.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use ash::vk;
@@ -11,11 +12,10 @@ use crate::arguments::ArgumentLayout;
 use crate::context::Context;
 use crate::error::During;
 use crate::memory::Memory;
-use crate::{spirv, wgsl};
+use crate::{metal, rewrite, spirv, wgsl};
 
 pub struct Program {
     context: Arc<Context>,
-    set_layout: vk::DescriptorSetLayout,
     pub pipeline: Pipeline,
     pub arguments: ArgumentLayout,
     /// Whether the kernel writes each of its buffers.
@@ -28,6 +28,7 @@ pub struct Program {
 pub struct Pipeline {
     pub handle: vk::Pipeline,
     pub layout: vk::PipelineLayout,
+    pub set_layout: vk::DescriptorSetLayout,
     /// Whether its arguments are in a uniform buffer.
     pub spills: bool,
 }
@@ -35,25 +36,27 @@ pub struct Pipeline {
 /// What a pipeline needs to know of its shader.
 pub struct Signature<'a> {
     pub name: &'a str,
-    /// The size that the shader depends on, if any.
+    /// The size that the shader depends on, if any. Its workgroup is then a whole number of subgroups.
     pub subgroup_size: Option<u32>,
-    /// Whether it has such a size, and its workgroup is a whole number of subgroups.
-    pub full_subgroups: bool,
     pub work: Work,
     pub writes: Vec<bool>,
 }
 
 impl Program {
     pub fn compile(context: &Arc<Context>, kernel: &Kernel) -> Result<Self> {
-        let arguments = ArgumentLayout::new(kernel, context.adapter.limits.max_push_constants_size);
         let signature = Signature {
             name: &kernel.name,
             subgroup_size: kernel.subgroup_size,
-            full_subgroups: kernel.subgroup_size.is_some_and(|size| kernel.workgroup_size.is_multiple_of(size)),
             work: work_of(kernel),
             writes: kernel.buffers.iter().map(|buffer| buffer.written).collect(),
         };
-        let shader = wgsl::emit(kernel, &arguments)?;
+        let (adapter, mut kernel) = (&context.adapter, rewrite::with_full_subgroups(kernel));
+        if !adapter.int64 {
+            kernel = Cow::Owned(rewrite::without_int64(&kernel));
+        }
+        let layout = ArgumentLayout::new(&kernel, adapter.limits.max_push_constants_size);
+        let arguments = ArgumentLayout { in_words: !adapter.int64, ..layout };
+        let shader = wgsl::emit(&kernel, &arguments)?;
         Self::new(context, signature, arguments, &shader)
     }
 
@@ -63,17 +66,16 @@ impl Program {
         arguments: ArgumentLayout,
         shader: &wgsl::Shader,
     ) -> Result<Self> {
-        let code = spirv::compile(shader).map_err(|log| failure(signature.name, &log))?;
+        let code = spirv_of(signature.name, shader, context.adapter.is_metal)?;
         // Filled in step by step, so that a failure destroys what was made before it.
         let mut program = Self {
             context: context.clone(),
-            set_layout: vk::DescriptorSetLayout::null(),
             pipeline: Pipeline { spills: arguments.spilled, ..Pipeline::default() },
             arguments,
             writes: signature.writes.clone(),
             work: signature.work,
         };
-        program.set_layout = program.create_set_layout()?;
+        program.pipeline.set_layout = program.create_set_layout()?;
         program.pipeline.layout = program.create_layout()?;
         program.pipeline.handle = program.create_pipeline(&signature, &code)?;
         Ok(program)
@@ -95,15 +97,16 @@ impl Program {
             vk::DescriptorSetLayoutBinding::default().descriptor_count(1).stage_flags(vk::ShaderStageFlags::COMPUTE);
         let bindings: Vec<_> =
             (0..).zip(self.descriptor_types()).map(|(number, ty)| one.binding(number).descriptor_type(ty)).collect();
-        let info = vk::DescriptorSetLayoutCreateInfo::default()
-            .flags(vk::DescriptorSetLayoutCreateFlags::PUSH_DESCRIPTOR_KHR)
-            .bindings(&bindings);
+        let mut info = vk::DescriptorSetLayoutCreateInfo::default().bindings(&bindings);
+        if self.context.adapter.push_descriptors {
+            info.flags = vk::DescriptorSetLayoutCreateFlags::PUSH_DESCRIPTOR_KHR;
+        }
         // SAFETY: the target's `max_buffers` keeps the bindings within the device's limits.
         unsafe { self.context.device.create_descriptor_set_layout(&info, None) }.during("lay out a kernel's buffers")
     }
 
     fn create_layout(&self) -> Result<vk::PipelineLayout> {
-        let sets = [self.set_layout];
+        let sets = [self.pipeline.set_layout];
         let mut info = vk::PipelineLayoutCreateInfo::default().set_layouts(&sets);
         // WGSL pads the struct to its widest member.
         let size = self.arguments.bytes.next_multiple_of(8);
@@ -126,15 +129,16 @@ impl Program {
             .name(c"main");
         let mut pinned = vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default();
         if let Some(size) = signature.subgroup_size {
-            if signature.full_subgroups {
-                stage = stage.flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS);
-            }
-            if self.context.adapter.several_subgroup_sizes {
+            stage = stage.flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS);
+            if self.context.adapter.pins_subgroup_size {
                 pinned.required_subgroup_size = size;
                 stage = stage.push_next(&mut pinned);
             }
         }
-        let info = vk::ComputePipelineCreateInfo::default().stage(stage).layout(self.pipeline.layout);
+        let mut info = vk::ComputePipelineCreateInfo::default().stage(stage).layout(self.pipeline.layout);
+        if self.context.adapter.keeps_statistics {
+            info.flags = vk::PipelineCreateFlags::CAPTURE_STATISTICS_KHR;
+        }
         // SAFETY: the layout matches the code, and a pipeline does not need its module once made.
         let pipelines = unsafe {
             let pipelines = device.create_compute_pipelines(vk::PipelineCache::null(), &[info], None);
@@ -149,6 +153,11 @@ impl Program {
     }
 }
 
+pub fn spirv_of(name: &str, shader: &wgsl::Shader, for_metal: bool) -> Result<Vec<u32>> {
+    let code = spirv::compile(shader).and_then(|code| if for_metal { metal::adapt(&code) } else { Ok(code) });
+    code.map_err(|log| failure(name, &log))
+}
+
 fn failure(name: &str, log: &str) -> Error {
     Error::new(ErrorKind::Compile, format!("kernel `{name}` did not compile: {log}"))
 }
@@ -160,7 +169,7 @@ impl Drop for Program {
         unsafe {
             device.destroy_pipeline(self.pipeline.handle, None);
             device.destroy_pipeline_layout(self.pipeline.layout, None);
-            device.destroy_descriptor_set_layout(self.set_layout, None);
+            device.destroy_descriptor_set_layout(self.pipeline.set_layout, None);
         }
     }
 }

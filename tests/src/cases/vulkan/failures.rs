@@ -74,7 +74,8 @@ fn sweep(
                 ensure!(is_acceptable(&result), "{result:?} {story}");
                 ensure!(seen.objects == 0 && seen.allocated() == 0, "a leak {story}");
             }
-            ensure!(reached.len() == 19, "only {reached:?} were reached at pace {pace:?}");
+            let of_descriptor_sets = if reached.contains("vkCreateDescriptorPool") { 2 } else { 0 };
+            ensure!(reached.len() == 19 + of_descriptor_sets, "only {reached:?} were reached at pace {pace:?}");
         }
         Ok(())
     })

@@ -179,6 +179,7 @@ wrappers! {
     "vkCreateSemaphore" (a: P, b: P, c: P, d: P), "vkDestroySemaphore";
     "vkCreateCommandPool" (a: P, b: P, c: P, d: P), "vkDestroyCommandPool";
     "vkCreateQueryPool" (a: P, b: P, c: P, d: P), "vkDestroyQueryPool";
+    "vkCreateDescriptorPool" (a: P, b: P, c: P, d: P), "vkDestroyDescriptorPool";
     "vkCreateShaderModule" (a: P, b: P, c: P, d: P), "vkDestroyShaderModule";
     "vkCreateDescriptorSetLayout" (a: P, b: P, c: P, d: P), "vkDestroyDescriptorSetLayout";
     "vkCreatePipelineLayout" (a: P, b: P, c: P, d: P), "vkDestroyPipelineLayout";
@@ -187,6 +188,7 @@ wrappers! {
     "vkBindBufferMemory" (a: P, b: u64, c: u64, d: u64);
     "vkMapMemory" (a: P, b: u64, c: u64, d: u64, e: u32, f: P);
     "vkAllocateCommandBuffers" (a: P, b: P, c: P);
+    "vkAllocateDescriptorSets" (a: P, b: P, c: P);
     "vkResetCommandPool" (a: P, b: u64, c: u32);
     "vkBeginCommandBuffer" (a: P, b: P);
     "vkEndCommandBuffer" (a: P);

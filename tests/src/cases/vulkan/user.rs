@@ -1,6 +1,6 @@
 //! A program's own Vulkan objects, made with plain ash and no optional feature.
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::sync::Mutex;
 
 use ash::vk::{self, BufferUsageFlags as Usage, Handle, MemoryPropertyFlags as Property};
@@ -134,15 +134,25 @@ impl User {
     }
 }
 
+fn lists(extensions: &[vk::ExtensionProperties], name: &CStr) -> bool {
+    extensions.iter().any(|extension| extension.extension_name_as_c_str() == Ok(name))
+}
+
 unsafe fn create_instance(entry: &ash::Entry, validates: bool) -> Result<ash::Instance> {
     let application = vk::ApplicationInfo::default().api_version(vk::API_VERSION_1_2);
     let mut info = vk::InstanceCreateInfo::default().application_info(&application);
-    let (layers, extensions) = ([c"VK_LAYER_KHRONOS_validation".as_ptr()], [ext::debug_utils::NAME.as_ptr()]);
+    let (layers, mut extensions) = ([c"VK_LAYER_KHRONOS_validation".as_ptr()], Vec::new());
     if validates {
-        info = info.enabled_layer_names(&layers).enabled_extension_names(&extensions);
+        info = info.enabled_layer_names(&layers);
+        extensions.push(ext::debug_utils::NAME.as_ptr());
+    }
+    // SAFETY: no layer is named.
+    if lists(&unsafe { entry.enumerate_instance_extension_properties(None) }?, khr::portability_enumeration::NAME) {
+        info.flags = vk::InstanceCreateFlags::ENUMERATE_PORTABILITY_KHR;
+        extensions.push(khr::portability_enumeration::NAME.as_ptr());
     }
     // SAFETY: all that `info` points to outlives the call.
-    Ok(unsafe { entry.create_instance(&info, None) }?)
+    Ok(unsafe { entry.create_instance(&info.enabled_extension_names(&extensions), None) }?)
 }
 
 unsafe fn listen(entry: &ash::Entry, instance: &ash::Instance, to: &Complaints) -> Result<vk::DebugUtilsMessengerEXT> {
@@ -156,12 +166,17 @@ unsafe fn listen(entry: &ash::Entry, instance: &ash::Instance, to: &Complaints) 
     Ok(unsafe { ext::debug_utils::Instance::new(entry, instance).create_debug_utils_messenger(&info, None) }?)
 }
 
-/// With just what `Vulkan::open_with` requires.
+/// With just what `Vulkan::open_with` requires, and push descriptors if the GPU has them.
 unsafe fn create_device(instance: &ash::Instance, physical: vk::PhysicalDevice, family: u32) -> Result<ash::Device> {
-    let features = vk::PhysicalDeviceFeatures::default().shader_int64(true);
+    // SAFETY: the device is the instance's.
+    let (offered, listed) = unsafe {
+        (instance.get_physical_device_features(physical), instance.enumerate_device_extension_properties(physical)?)
+    };
+    let features = vk::PhysicalDeviceFeatures { shader_int64: offered.shader_int64, ..Default::default() };
     let mut features12 = vk::PhysicalDeviceVulkan12Features::default().timeline_semaphore(true).host_query_reset(true);
     let queues = [vk::DeviceQueueCreateInfo::default().queue_family_index(family).queue_priorities(&[1.0])];
-    let extensions = [khr::push_descriptor::NAME.as_ptr()];
+    let wanted = [khr::push_descriptor::NAME, khr::portability_subset::NAME];
+    let extensions: Vec<_> = wanted.into_iter().filter(|name| lists(&listed, name)).map(CStr::as_ptr).collect();
     let info = vk::DeviceCreateInfo::default()
         .queue_create_infos(&queues)
         .enabled_features(&features)
