@@ -42,7 +42,7 @@ def classifier(convs: Sequence[nn.Module], hidden: int, sizes: tuple[int, int, i
     def loss(graph: Tensor) -> Tensor:
         h = x
         for conv, norm in zip(convs, norms, strict=False):
-            h = functional.dropout(norm(conv(h, graph)).relu(), 0.5)
+            h = functional.dropout(norm(conv(h, graph)), 0.5).relu()
         return functional.cross_entropy(convs[-1](h, graph), labels)
 
     peers = eager_and_compiled([*convs, *norms], lambda: loss(ends), capturable=also == "replayed")
@@ -126,7 +126,7 @@ def sage_sampled() -> Peers:
         h = x[layers.pop()]
         for conv in convs:
             h = conv((h, h[: len(layers[len(blocks) - 1])]), blocks.pop())
-            h = functional.dropout(h.relu(), 0.5) if blocks else h
+            h = functional.dropout(h, 0.5).relu() if blocks else h
         return functional.cross_entropy(h, labels[layers[0]])
 
     return {"PyG": adam_step(convs, loss)}

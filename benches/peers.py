@@ -17,7 +17,7 @@ import cub
 import models
 import torch  # type: ignore[import-not-found, unused-ignore]
 from drawing import popular_nodes
-from timing import Peers, median_ms
+from timing import Peers, median_ms, replayed
 from torch import Tensor, rand, randint, randn
 from torch.nn import functional  # type: ignore[import-not-found, unused-ignore]
 from torch_geometric import nn as pyg_layers  # type: ignore[import-not-found, import-untyped, unused-ignore]
@@ -58,8 +58,13 @@ def sort() -> Peers:
 def segment_sum() -> Peers:
     messages, ids = randn(MESSAGES, 64), popular_nodes(MESSAGES, NODES)
     id_of_each = ids.unsqueeze(1).expand(-1, 64)
+
+    def add_rows() -> Tensor:
+        return messages.new_zeros(NODES, 64).index_add_(0, ids, messages)
+
     return {
-        "PyTorch index_add": lambda: messages.new_zeros(NODES, 64).index_add_(0, ids, messages),
+        "PyTorch index_add": add_rows,
+        "torch.compile": torch.compile(add_rows, dynamic=False),
         "PyTorch scatter_add": lambda: messages.new_zeros(NODES, 64).scatter_add_(0, id_of_each, messages),
     }
 
@@ -125,8 +130,15 @@ def square_product(side: int, dtype: torch.dtype, tf32: bool = False) -> Peers:
     return product(randn(side, side, dtype=dtype), randn(side, side, dtype=dtype), tf32)
 
 
+def squared_distances(a: Tensor, b: Tensor) -> Tensor:
+    """As one product of widened rows, which spares the square root that torch.cdist would take."""
+    left = functional.pad(torch.cat([a * -2, (a * a).sum(1, keepdim=True)], 1), (0, 1), value=1)
+    right = torch.cat([functional.pad(b, (0, 1), value=1), (b * b).sum(1, keepdim=True)], 1)
+    return left @ right.T
+
+
 def nearest(queries: Tensor, points: Tensor) -> object:
-    return torch.cdist(queries, points).topk(16, largest=False)
+    return squared_distances(queries, points).topk(16, largest=False)
 
 
 def thousand_adds(total: Tensor, term: Tensor) -> Tensor:
@@ -148,17 +160,21 @@ def gcn_epoch(nodes: int, edges: int, inputs: int, hidden: int, classes: int) ->
     """One step of Adam on a two-layer GCN with dropout, over every node."""
     graph, features, labels = random_graph(nodes, edges), rand(nodes, inputs), randint(classes, (nodes,))
     first, second = (pyg_layers.GCNConv(*sizes, normalize=False) for sizes in ((inputs, hidden), (hidden, classes)))
-    optimizer = torch.optim.Adam([*first.parameters(), *second.parameters()], lr=0.01, fused=True)
+    optimizer = torch.optim.Adam([*first.parameters(), *second.parameters()], lr=0.01, fused=True, capturable=True)
 
-    def step(*adjacency: Tensor) -> None:
-        optimizer.zero_grad()
+    def loss(*adjacency: Tensor) -> Tensor:
         activations = first(functional.dropout(features), *adjacency).relu()
-        logits = second(functional.dropout(activations), *adjacency)
-        functional.cross_entropy(logits, labels).backward()
+        return functional.cross_entropy(second(functional.dropout(activations), *adjacency), labels)
+
+    def step(form: Callable[..., Tensor], *adjacency: Tensor) -> None:
+        optimizer.zero_grad()
+        form(*adjacency).backward()
         optimizer.step()
 
-    edge_list = torch.stack([graph.sources, graph.targets]), graph.matrix.values()
-    return plain(step, *edge_list, peer="PyG edge list") | plain(step, graph.matrix, peer="PyG CSR")
+    edge_list = torch.stack([graph.sources, graph.targets]), graph.matrix.values().clone()
+    compiled = partial(step, torch.compile(loss, dynamic=False), *edge_list)
+    eager = plain(step, loss, *edge_list, peer="PyG edge list") | plain(step, loss, graph.matrix, peer="PyG CSR")
+    return eager | {"PyG compiled": compiled, "PyG compiled, replayed": replayed(compiled)}
 
 
 def table() -> Tensor:
@@ -185,9 +201,9 @@ WORKLOADS: dict[str, Callable[[], Peers]] = {
     "histogram": lambda: also_cub("histogram", lambda x: torch.histc(x, 256, 0, 1), rand(LONG), (256, torch.int32)),
     "sort": sort,
     "topk": lambda: plain(Tensor.topk, randn(SIDE, SIDE), 16),
-    "gather": lambda: plain(Tensor.gather, table(), 1, places_in_rows()),
-    "index_select": lambda: plain(Tensor.index_select, randn(NODES, 64), 0, popular_nodes(MESSAGES, NODES)),
-    "scatter_add": lambda: plain(Tensor.scatter_add, table(), 1, places_in_rows(), table()),
+    "gather": lambda: also_compiled(lambda x, at: x.gather(1, at), table(), places_in_rows()),
+    "index_select": lambda: also_compiled(lambda x, at: x[at], randn(NODES, 64), popular_nodes(MESSAGES, NODES)),
+    "scatter_add": lambda: also_compiled(lambda x, *rest: x.scatter_add(1, *rest), table(), places_in_rows(), table()),
     "segment_sum": segment_sum,
     "segment_sum_deterministic": segment_sum_deterministic,
     "spmv": sparse_product,
@@ -206,8 +222,8 @@ WORKLOADS: dict[str, Callable[[], Peers]] = {
     "matmul_f64": lambda: square_product(4096, torch.float64),
     "matmul_tall": lambda: product(randn(NODES, 128), randn(128, 128)),
     "matmul_long_k": lambda: product(randn(NODES, 128).T, randn(NODES, 128)),
-    "pairwise": lambda: plain(torch.cdist, randn(SIDE, 128), randn(SIDE, 128)),
-    "knn": lambda: plain(nearest, randn(8192, 128), randn(131072, 128)),
+    "pairwise": lambda: also_compiled(squared_distances, randn(SIDE, 128), randn(SIDE, 128)),
+    "knn": lambda: also_compiled(nearest, randn(8192, 128), randn(131072, 128)),
     "small_ops": lambda: plain(thousand_adds, randn(1024), randn(1024)),
     "small_ops_replay": small_ops_replay,
     "gcn_epoch_small": lambda: gcn_epoch(2708, 13264, inputs=1433, hidden=16, classes=7),

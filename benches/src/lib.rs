@@ -9,7 +9,7 @@ use anyhow::Result;
 use gpu_auto::Auto;
 
 pub use crate::inputs::Bench;
-pub use crate::workloads::{ProductShape, all};
+pub use crate::workloads::{ProductShape, SweepCase, all};
 
 type Tensor<T> = gpu_core::Tensor<Auto, T>;
 

@@ -7,13 +7,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use gpu_auto::Auto;
-use gpu_benches::{Bench, Job, ProductShape};
+use gpu_benches::{Bench, Job, ProductShape, SweepCase};
 use gpu_core::internal::with_knob;
 use gpu_core::{DeviceKind, ErrorKind, Tensor};
 use serde_json::json;
 
-/// Long enough for an idle GPU to raise its clocks.
-const WARM_UP: Duration = Duration::from_millis(600);
 const UNTIMED_CALLS: usize = 3;
 const TIMED_CALLS: usize = 15;
 
@@ -22,15 +20,21 @@ const TIMED_CALLS: usize = 15;
 struct Options {
     /// Where the figures go, as {"device": name, "ms": {workload: {backend: median}}, "peak_mb": the same in MiB}.
     out: PathBuf,
-    /// The workloads to time; all if none is named, nor a product.
+    /// The workloads to time; all if none is named, nor a product or a sweep.
     workloads: Vec<String>,
     /// Times a matrix product, such as `bf16:4x512x64x1000:nt`: the type, the batch, M, K and N, and which operands are
     /// transposed. May be repeated.
     #[arg(long, value_name = "TYPE:BxMxKxN:LAYOUT")]
     product: Vec<ProductShape>,
+    /// Times the cases in a file that `sweep.py` wrote.
+    #[arg(long, value_name = "FILE")]
+    sweep: Option<PathBuf>,
     /// The backends to time. An absent one is skipped.
     #[arg(long, value_delimiter = ',', default_value = "cuda,vulkan,levelzero")]
     backend: Vec<String>,
+    /// Milliseconds of copies before each timing, but under CUDA, for an idle GPU to raise its clocks.
+    #[arg(long, default_value_t = 600)]
+    warm_up: u64,
     /// Divides the size of each workload.
     #[arg(long, default_value_t = 1)]
     shrink: usize,
@@ -60,8 +64,10 @@ fn main() -> Result<ExitCode> {
     for name in &options.workloads {
         ensure!(gpu_benches::all().any(|workload| workload.name == name), "there is no workload named {name:?}");
     }
-    let all = options.workloads.is_empty() && options.product.is_empty();
+    let all = options.workloads.is_empty() && options.product.is_empty() && options.sweep.is_none();
+    let sweep = options.sweep.as_deref().map(SweepCase::read).transpose()?.unwrap_or_default();
     let chosen = |name: &str| all || options.workloads.iter().any(|given| given == name);
+    let warm_up = Duration::from_millis(options.warm_up);
     let (mut report, mut failed) = (json!({ "device": null, "ms": {}, "peak_mb": {} }), false);
     for backend in &options.backend {
         let bench = match Auto::open_backend(backend, 0) {
@@ -74,10 +80,11 @@ fn main() -> Result<ExitCode> {
         report["device"] = json!(bench.device.info().name);
         let rows = gpu_benches::all().filter(|workload| chosen(workload.name));
         let rows = rows.map(|workload| (workload.name, (workload.prepare)(&bench)));
+        let rows = rows.chain(sweep.iter().map(|case| (case.name(), case.prepare(&bench))));
         for (name, job) in rows.chain(options.product.iter().map(|shape| (shape.name(), shape.prepare(&bench)))) {
             for variant in [&Variant::default()].into_iter().chain(&options.variant) {
                 let job = job.as_ref().map_err(|error| anyhow::anyhow!("{error:#}"));
-                match job.and_then(|job| measure(&bench, job, &variant.knobs)) {
+                match job.and_then(|job| measure(&bench, job, &variant.knobs, warm_up)) {
                     Ok((ms, peak_mb)) => {
                         println!("{name:26} {backend:9} {ms:9.4} ms {peak_mb:6} MiB {}", variant.text);
                         if variant.knobs.is_empty() {
@@ -102,13 +109,13 @@ fn main() -> Result<ExitCode> {
 
 /// Keeps the device busy with copies, which do not bring it to its power limit. Under Vulkan, a GPU that has idled
 /// through a compilation or a check runs up to four times slower until then. A CUDA context keeps the clocks up.
-fn raise_clocks(bench: &Bench) -> Result<()> {
+fn raise_clocks(bench: &Bench, warm_up: Duration) -> Result<()> {
     let info = bench.device.info();
     if info.backend == "cuda" || info.kind >= DeviceKind::Cpu {
         return Ok(());
     }
     let (ballast, started) = (Tensor::<_, f32>::zeros(&bench.device, &[1 << 25])?, Instant::now());
-    while started.elapsed() < WARM_UP {
+    while started.elapsed() < warm_up {
         (0..100).try_for_each(|_| ballast.copy().map(drop))?;
         bench.device.wait()?;
     }
@@ -117,12 +124,12 @@ fn raise_clocks(bench: &Bench) -> Result<()> {
 
 /// Calls are queued back to back between timestamps, so the host's time counts only where it is the bottleneck. It
 /// gives their median time, and their peak of memory above what was held before, in MiB.
-fn measure(bench: &Bench, job: &Job, knobs: &[(String, usize)]) -> Result<(f64, u64)> {
+fn measure(bench: &Bench, job: &Job, knobs: &[(String, usize)], warm_up: Duration) -> Result<(f64, u64)> {
     if let [(name, value), rest @ ..] = knobs {
-        return with_knob(name, *value, || measure(bench, job, rest));
+        return with_knob(name, *value, || measure(bench, job, rest, warm_up));
     }
     job.check()?;
-    raise_clocks(bench)?;
+    raise_clocks(bench, warm_up)?;
     bench.device.reset_peak_memory();
     let held = bench.device.memory_usage().used;
     let timed_call = |_| Ok(job.run().map(|()| bench.device.timestamp())??);

@@ -18,8 +18,10 @@ mod shapes;
 mod small_ops;
 mod sort;
 mod sparse;
+mod sweep;
 
 pub use self::shapes::ProductShape;
+pub use self::sweep::SweepCase;
 use crate::Workload;
 
 /// Every workload.

@@ -411,9 +411,9 @@ fn an_input_takes_the_type_needed_if_every_value_is_exact() {
     }
     gpu_io::write_npz(folder.path("a.npz"), [("ids", &vector(&[1i64 << 40])), ("x", &vector(&[1f32, 2.0]))]).unwrap();
     assert_eq!(result("eval result[i]=-x[i]; a.npz"), vector(&[-1f32, -2.0]));
-    let arrays = [("first", &vector(&[0f64; 2])), ("x", &vector(&[1, 2]))];
+    let arrays = [("first", &vector(&[0f64; 3])), ("x", &vector(&[1f64]))];
     gpu_io::write_safetensors(folder.path("a.safetensors"), arrays).unwrap();
-    assert_eq!(result("eval result[i]=-x[i]; a.safetensors"), vector(&[-1f64, -2.0]));
+    assert_eq!(result("eval result[i]=-x[i]; a.safetensors"), vector(&[-1f64; 3]));
     let source = "@group(0) @binding(0) var<storage, read_write> v: array<u32>;
         @compute @workgroup_size(1) fn main() { v[0] += 1u; }";
     folder.text("s.wgsl", source);

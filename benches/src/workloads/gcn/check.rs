@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{DROPOUT, KEPT_SCALE, LEARNING_RATE, Model, Order, Step};
+use super::{DROPOUT, KEPT_SCALE, LEARNING_RATE, Model, Step};
 use crate::Tensor;
 use crate::check::{expect_close, expect_within, read, row, samples, tolerance};
 use crate::inputs::Graph;
@@ -61,20 +61,8 @@ impl Checker {
         let [w1, b1, w2, b2] = std::array::from_fn(|position| &before.parameters[position]);
         let activate = |sum: f64, column: usize| (sum + b1[column]).max(0.0);
         expect_dropout(&step.input, &self.model.features).context("the input")?;
-        match &step.first_layer {
-            Order::Projects { projected, .. } => {
-                expect_rows(projected, |at| Ok(times(&row(&step.input, at)?, w1))).context("the projection")?;
-                self.expect_gathered(&step.active, Direction::Forward, projected, activate)
-            }
-            Order::Gathers { gathered } => {
-                self.expect_gathered(gathered, Direction::Forward, &step.input, |sum, _| sum)
-                    .context("the gathering")?;
-                expect_rows(&step.active, |at| {
-                    Ok(times(&row(gathered, at)?, w1).into_iter().zip(0..).map(|(sum, at)| activate(sum, at)).collect())
-                })
-            }
-        }
-        .context("the first layer")?;
+        expect_rows(&step.projected, |at| Ok(times(&row(&step.input, at)?, w1))).context("the projection")?;
+        self.expect_gathered(&step.active, Direction::Forward, &step.projected, activate).context("the first layer")?;
         expect_dropout(&step.hidden, &step.active).context("the hidden features")?;
         expect_rows(&step.messages, |at| Ok(times(&row(&step.hidden, at)?, w2))).context("the messages")?;
         self.expect_gathered(&step.logits, Direction::Forward, &step.messages, |sum, column| sum + b2[column])
@@ -107,13 +95,9 @@ impl Checker {
             Ok(w2.chunks(grad.len()).zip(hidden).map(by_sum).collect())
         };
         expect_rows(&step.by_sums, by_sums).context("the gradient by the first layer")?;
-        match &step.first_layer {
-            Order::Projects { by_projected, .. } => self
-                .expect_gathered(by_projected, Direction::Reversed, &step.by_sums, |sum, _| sum)
-                .and_then(|()| expect_column_products(by_w1, &step.input, by_projected)),
-            Order::Gathers { gathered } => expect_column_products(by_w1, gathered, &step.by_sums),
-        }
-        .context("the gradient by the first weights")?;
+        self.expect_gathered(&step.by_projected, Direction::Reversed, &step.by_sums, |sum, _| sum)
+            .and_then(|()| expect_column_products(by_w1, &step.input, &step.by_projected))
+            .context("the gradient by the first weights")?;
         expect_column_products(by_w2, &step.hidden, &step.by_messages).context("the gradient by the second weights")?;
         expect_column_sums(by_b1, &step.by_sums).context("the gradient by the first bias")?;
         expect_column_sums(by_b2, &step.by_logits).context("the gradient by the second bias")

@@ -47,7 +47,7 @@ struct Model {
 /// What a step computed. `by_x` is the gradient of the loss by `x`.
 struct Step {
     input: Tensor<f32>,
-    first_layer: Order,
+    projected: Tensor<f32>,
     active: Tensor<f32>,
     hidden: Tensor<f32>,
     messages: Tensor<f32>,
@@ -57,15 +57,8 @@ struct Step {
     by_messages: Tensor<f32>,
     /// By the first layer's result before its relu.
     by_sums: Tensor<f32>,
+    by_projected: Tensor<f32>,
     gradients: [Tensor<f32>; 4],
-}
-
-/// Which two of adjacency × input × weights are multiplied first.
-enum Order {
-    /// For a layer that narrows its input, so that the sparse products are narrow too.
-    Projects { projected: Tensor<f32>, by_projected: Tensor<f32> },
-    /// For any other, since the gradient by its weights then needs no sparse product.
-    Gathers { gathered: Tensor<f32> },
 }
 
 impl Model {
@@ -93,13 +86,8 @@ impl Model {
     fn step(&self) -> gpu_ops::Result<Step> {
         let Self { adjacency, reversed, generator, parameters: [w1, b1, w2, b2], .. } = self;
         let (input, _) = self.features.dropout(DROPOUT, generator)?;
-        let narrows = w1.shape()[1] < w1.shape()[0];
-        let middle = if narrows { input.matmul(w1)? } else { adjacency.spmm(&input)? };
-        let active = if narrows {
-            map((&adjacency.spmm(&middle)?, b1), |sum, bias| (sum + bias).relu())?
-        } else {
-            middle.matmul_map(w1, b1, |sum, bias| (sum + bias).relu())?
-        };
+        let projected = input.matmul(w1)?;
+        let active = map((&adjacency.spmm(&projected)?, b1), |sum, bias| (sum + bias).relu())?;
         let (hidden, _) = active.dropout(DROPOUT, generator)?;
         let messages = hidden.matmul(w2)?;
         let logits = (&adjacency.spmm(&messages)? + b2)?;
@@ -109,17 +97,13 @@ impl Model {
         // An element passed both relu and dropout exactly if it is positive.
         let by_sums = by_messages
             .matmul_map(&w2.transpose(0, 1)?, &hidden, |grad, hidden| hidden.gt(0.0).select(grad * KEPT_SCALE, 0.0))?;
-        let (by_w1, first_layer) = if narrows {
-            let by_projected = reversed.spmm(&by_sums)?;
-            (input.transpose(0, 1)?.matmul(&by_projected)?, Order::Projects { projected: middle, by_projected })
-        } else {
-            (middle.transpose(0, 1)?.matmul(&by_sums)?, Order::Gathers { gathered: middle })
-        };
+        let by_projected = reversed.spmm(&by_sums)?;
+        let by_w1 = input.transpose(0, 1)?.matmul(&by_projected)?;
         let gradients = [by_w1, by_sums.sum(0)?, hidden.transpose(0, 1)?.matmul(&by_messages)?, by_logits.sum(0)?];
         self.optimizer.step(&gradients.each_ref())?;
         Ok(Step {
             input,
-            first_layer,
+            projected,
             active,
             hidden,
             messages,
@@ -128,6 +112,7 @@ impl Model {
             by_logits,
             by_messages,
             by_sums,
+            by_projected,
             gradients,
         })
     }
