@@ -51,6 +51,7 @@ pub mod internal {
     pub use crate::fragment::{Backward, Fragment, Gradient, Read};
     pub use crate::grid::{allow_rough_division, argument, hint_product, hint_resident_groups, reuse_results};
     pub use crate::kind::{Dyn, Format};
+    pub use crate::math::coarse::rounded_to;
     pub use crate::math::exponential::rough_exp2;
     pub use crate::math::pair::Pair;
     pub use crate::math::roots::rough_rsqrt;

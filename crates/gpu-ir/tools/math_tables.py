@@ -148,6 +148,13 @@ def fits(form: Format) -> Iterator[tuple[str, str, Fit]]:
     yield "ERF_FAR", "erf(x) = 1 - exp(P(x - 1))", far
     yield "GELU", "Φ(-a) = exp(-a²/2) / (2 + √(2π) a + t P(t - 1/2)), where t = a / (a + 4)", gelu(form)
 
+    def mills(u: Real) -> Real:
+        a = 4 / u - 4
+        return mp.ncdf(-a) * mp.exp(a * a / 2) / u
+
+    coarse = Fit(0.22, 1, mills, lambda u: 1 / mills(u), goal=2e-5)
+    yield "COARSE_TAIL", "Φ(-a) = exp(-a²/2) u P(u), where u = 4 / (a + 4), to five digits", coarse
+
 
 def parts(value: Real, form: Format, count: int, spare_bits: int = 0) -> list[Real]:
     """Floats that add up to the value. The first leaves some of its low bits zero."""

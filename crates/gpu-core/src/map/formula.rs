@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use foldhash::fast::RandomState;
+use gpu_ir::internal::rounded_to;
 
 use super::gradient::tracked_map;
 use super::{common_shape, run, trace};
@@ -79,7 +80,7 @@ impl Call<'_> {
                     operands.insert(position, *number);
                 }
             }
-            [function(&operands)]
+            [rounded_to(self.dtype.format(), || function(&operands))]
         })?;
         if any_tracked(&inputs) {
             return Ok((tracked_map(&inputs, &[self.dtype], &closure)?.remove(0), None));

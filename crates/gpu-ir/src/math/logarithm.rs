@@ -12,7 +12,7 @@ use super::pair::Pair;
 use super::tables::{LN_2, LN_2_PRECISE, LOG, LOG_PRECISE, LOG2_E, LOG10_2, LOG10_E, TWO_THIRDS};
 
 /// `f` and the exponent.
-fn reduce(x: Float) -> (Float, Float) {
+pub(super) fn reduce(x: Float) -> (Float, Float) {
     let (mantissa, exponent) = x.split(FRAC_1_SQRT_2);
     (mantissa - 1, exponent.cast_to(x.ty()))
 }
@@ -36,7 +36,7 @@ fn rebased(f: Float, log_e: &Table, small: Float) -> Float {
 }
 
 /// `logarithm` where `x` is positive and finite, and the special value elsewhere.
-fn or_special(x: Float, logarithm: Float) -> Float {
+pub(super) fn or_special(x: Float, logarithm: Float) -> Float {
     let positive = x.lt(f64::INFINITY).select(logarithm, x);
     x.is_zero().select(x.like(f64::NEG_INFINITY), x.lt(0).select(x.like(f64::NAN), positive))
 }

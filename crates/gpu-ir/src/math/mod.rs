@@ -5,6 +5,7 @@
 //! may become zero: corrections are computed at a scale where they are normal.
 
 mod activation;
+pub(crate) mod coarse;
 mod composed;
 pub(crate) mod division;
 pub mod exponential;
@@ -19,6 +20,7 @@ mod trig;
 
 use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LOG2_E, LOG10_E};
 
+use crate::code::Type;
 use crate::kind::{FloatKind, IntoValue, NumberKind};
 use crate::op::Function;
 use crate::slope::{self, Slope};
@@ -34,11 +36,14 @@ macro_rules! unary {
     };
 }
 
+/// One that says `or coarse` has a short form in that module.
 macro_rules! functions {
-    ($($(#[$doc:meta])* $module:ident::$name:ident($($other:ident)?) => $slopes:expr;)*) => {$(
+    ($($(#[$doc:meta])* $module:ident::$name:ident($($other:ident)?) $(or $short:ident)? => $slopes:expr;)*) => {$(
         $(#[$doc])*
         pub fn $name(self $(, $other: impl IntoValue<T>)?) -> Self {
             let function: Function = |inputs| functions!(@call $module::$name, inputs $(, $other)?);
+            $(let short: Function = |inputs| functions!(@call $short::$name, inputs);
+            let function = if self.ty() == Type::F32 && coarse::will_do::<T>() { short } else { function };)?
             call_with_slopes(function, $slopes, [self $(, self.like($other))?])
         }
     )*};
@@ -47,29 +52,30 @@ macro_rules! functions {
 }
 
 /// The math library. Each function is within 4 ULP over its whole domain on every device, and treats NaN, infinities
-/// and signed zeros as C does. A device that flushes subnormals takes and gives zero in their place.
+/// and signed zeros as C does. A device that flushes subnormals takes and gives zero in their place. Of f16 and
+/// bf16, some have only the 14 bits that those types need.
 impl<T: FloatKind> Value<T> {
     functions! {
         /// e to this power.
-        exponential::exp() => unary!(|_, y| y);
+        exponential::exp() or coarse => unary!(|_, y| y);
         /// 2 to this power.
-        exponential::exp2() => unary!(|_, y| y * LN_2);
+        exponential::exp2() or coarse => unary!(|_, y| y * LN_2);
         /// `exp(self) - 1`, accurate near zero too.
-        exponential::expm1() => unary!(|x, _| x.exp());
+        exponential::expm1() or coarse => unary!(|x, _| x.exp());
         /// The hyperbolic sine.
-        exponential::sinh() => unary!(|x, _| x.cosh());
+        exponential::sinh() or coarse => unary!(|x, _| x.cosh());
         /// The hyperbolic cosine.
-        exponential::cosh() => unary!(|x, _| x.sinh());
+        exponential::cosh() or coarse => unary!(|x, _| x.sinh());
         /// The hyperbolic tangent.
-        exponential::tanh() => unary!(|_, y| slope::tanh(y));
+        exponential::tanh() or coarse => unary!(|_, y| slope::tanh(y));
         /// The natural logarithm.
-        logarithm::log() => unary!(|x, _| 1 / x);
+        logarithm::log() or coarse => unary!(|x, _| 1 / x);
         /// The logarithm to base 2.
-        logarithm::log2() => unary!(|x, _| LOG2_E / x);
+        logarithm::log2() or coarse => unary!(|x, _| LOG2_E / x);
         /// The logarithm to base 10.
-        logarithm::log10() => unary!(|x, _| LOG10_E / x);
+        logarithm::log10() or coarse => unary!(|x, _| LOG10_E / x);
         /// `log(1 + self)`, accurate near zero too.
-        logarithm::log1p() => unary!(|x, _| 1 / (x + 1));
+        logarithm::log1p() or coarse => unary!(|x, _| 1 / (x + 1));
         /// This value to a power. A negative value has only whole powers; others give NaN.
         logarithm::pow(exponent) => slope::pow;
         /// The sine of an angle in radians.
@@ -87,22 +93,22 @@ impl<T: FloatKind> Value<T> {
         /// The angle of the point `(x, self)`, from -π to π.
         inverse_trig::atan2(x) => slope::atan2;
         /// `1 / sqrt(self)`.
-        roots::rsqrt() => unary!(|_, y| y * y * y * -0.5);
+        roots::rsqrt() or coarse => unary!(|_, y| y * y * y * -0.5);
         /// The cube root.
         roots::cbrt() => unary!(|_, y| 1 / (y * y * 3));
         /// `sqrt(self² + other²)`, without overflow or underflow on the way.
         roots::hypot(other) => slope::hypot;
         /// The error function.
-        activation::erf() => unary!(|x, _| (-x * x).exp() * FRAC_2_SQRT_PI);
+        activation::erf() or coarse => unary!(|x, _| (-x * x).exp() * FRAC_2_SQRT_PI);
         /// `1 - erf(self)`, accurate in the tail too.
-        activation::erfc() => unary!(|x, _| (-x * x).exp() * -FRAC_2_SQRT_PI);
+        activation::erfc() or coarse => unary!(|x, _| (-x * x).exp() * -FRAC_2_SQRT_PI);
         /// `1 / (1 + exp(-self))`.
-        activation::sigmoid() => unary!(|_, y| slope::sigmoid(y));
+        activation::sigmoid() or coarse => unary!(|_, y| slope::sigmoid(y));
         /// `self * sigmoid(self)`. As in PyTorch, negative infinity gives NaN.
-        activation::silu() => unary!(|x, _| slope::silu(x));
+        activation::silu() or coarse => unary!(|x, _| slope::silu(x));
         /// `self * (1 + erf(self / √2)) / 2`, accurate in the negative tail too. As in PyTorch, negative infinity
         /// gives NaN.
-        activation::gelu() => unary!(|x, _| slope::gelu(x));
+        activation::gelu() or coarse => unary!(|x, _| slope::gelu(x));
     }
 }
 

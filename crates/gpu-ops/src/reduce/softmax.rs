@@ -4,6 +4,7 @@ use gpu_core::Result;
 use gpu_core::internal::{
     Any, AnyArray, Const, Dims, Launch, Out, RawTensor, Tracked, any_tracked, map_one, map_raw_into,
 };
+use gpu_ir::internal::rounded_to;
 
 use super::{Over, Pass, Reads, Reducer, Source};
 use crate::collective::tree;
@@ -89,7 +90,8 @@ fn in_one_step((tile, x, out, kind): (Tile, AnyArray, AnyArray, SoftmaxOutput)) 
     let (step, nothing) = (tile.step(0.into()), Any::number(x.ty(), f64::NEG_INFINITY));
     let lines: Vec<_> = tile.load(0, x, &step).iter().map(|line| step.padded(line, nothing)).collect();
     let shifted = each_with(&lines, over_lines(&tile, &lines, Any::max), |x, maximum| x - maximum);
-    let powers: Vec<Vec<_>> = shifted.iter().map(|line| line.iter().map(|x| x.exp()).collect()).collect();
+    let powers: Vec<Vec<_>> =
+        shifted.iter().map(|line| rounded_to(out.format(), || line.iter().map(|x| x.exp()).collect())).collect();
     let sums = over_lines(&tile, &powers, |a, b| a + b).into_iter();
     let results = match kind {
         SoftmaxOutput::Probability => each_with(&powers, sums.map(Any::reciprocal), |power, scale| power * scale),

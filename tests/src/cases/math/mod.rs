@@ -4,7 +4,8 @@
 
 mod accuracy;
 mod functions;
+mod halves;
 mod samples;
 mod wide;
 
-pub const FILES: &[&[crate::support::Case]] = &[functions::CASES];
+pub const FILES: &[&[crate::support::Case]] = &[functions::CASES, halves::CASES];
