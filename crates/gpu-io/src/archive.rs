@@ -20,7 +20,7 @@ pub struct Archive {
     members: Members,
 }
 
-pub(crate) enum Members {
+enum Members {
     Npz(Npz),
     Safetensors(Tensors),
 }
@@ -41,7 +41,7 @@ impl Archive {
         })
     }
 
-    pub(crate) fn with(path: &Path, open: impl FnOnce(Source<File>) -> Result<Members>) -> Result<Self> {
+    fn with(path: &Path, open: impl FnOnce(Source<File>) -> Result<Members>) -> Result<Self> {
         let members = file::named(path, |path| open(Source::open(path)?))?;
         let mut names = match &members {
             Members::Npz(npz) => npz.names(),
@@ -64,7 +64,7 @@ impl Archive {
     /// Reads one array.
     ///
     /// # Errors
-    /// If none has this name, and as for [`read_npz`](crate::read_npz) or [`read_safetensors`](crate::read_safetensors).
+    /// If none has this name, and as for [`read_npz`] or [`read_safetensors`].
     pub fn read(&mut self, name: &str) -> Result<Array> {
         file::named(&self.path, |_| {
             if self.names.binary_search_by(|known| known.as_str().cmp(name)).is_err() {
@@ -79,7 +79,7 @@ impl Archive {
         })
     }
 
-    pub(crate) fn read_all(mut self) -> Result<BTreeMap<String, Array>> {
+    fn read_all(mut self) -> Result<BTreeMap<String, Array>> {
         if let Members::Npz(npz) = &mut self.members {
             file::named(&self.path, |_| self.names.iter().try_for_each(|name| npz.admit(name).map(drop)))?;
         }
@@ -101,4 +101,22 @@ fn listed(names: &[String]) -> String {
         1..=MOST => shown,
         count => format!("{shown} and {} more", count - MOST),
     }
+}
+
+/// Reads every array of an `.npz` file, stored or compressed, by name. An [`Archive`] reads only those that are wanted.
+///
+/// # Errors
+/// As for [`read_npy`](crate::read_npy), and if the arrays unpack to more than 2 GiB and more than 64 times the file.
+pub fn read_npz(path: impl AsRef<Path>) -> Result<BTreeMap<String, Array>> {
+    Archive::with(path.as_ref(), |source| Npz::open(source).map(Members::Npz))?.read_all()
+}
+
+/// Reads every tensor of a `.safetensors` file, by name. Integers of 8 and 16 bits become i32, and u64 becomes
+/// i64. An [`Archive`] reads only those that are wanted.
+///
+/// # Errors
+/// If the file cannot be read, is not what its header says, holds a float type that is no [`DType`](gpu_core::DType), or has a u64
+/// that is too large.
+pub fn read_safetensors(path: impl AsRef<Path>) -> Result<BTreeMap<String, Array>> {
+    Archive::with(path.as_ref(), |source| Tensors::open(source).map(Members::Safetensors))?.read_all()
 }

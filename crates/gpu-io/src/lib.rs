@@ -36,6 +36,7 @@ mod mtx;
 mod npy;
 mod npz;
 mod number;
+mod numbers;
 mod safetensors;
 mod scipy;
 mod sparse;
@@ -43,15 +44,15 @@ mod stored;
 mod text;
 mod tu;
 
-pub use crate::archive::Archive;
+pub use crate::archive::{Archive, read_npz, read_safetensors};
 pub use crate::array::Array;
 pub use crate::edges::{EdgeList, write_edges};
 #[doc(hidden)]
 pub use crate::file::write_bytes;
 pub use crate::mtx::{read_mtx, write_dense_mtx, write_mtx};
 pub use crate::npy::{read_npy, write_npy};
-pub use crate::npz::{read_npz, write_npz, write_npz_compressed};
-pub use crate::safetensors::{read_safetensors, write_safetensors};
+pub use crate::npz::{write_npz, write_npz_compressed};
+pub use crate::safetensors::write_safetensors;
 pub use crate::scipy::{read_sparse_npz, write_sparse_npz};
 pub use crate::sparse::SparseMatrix;
 pub use crate::text::{TextOptions, read_csv, read_edges};

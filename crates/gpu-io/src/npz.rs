@@ -11,21 +11,12 @@ use zip::result::ZipError;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use crate::archive::{Archive, Members};
 use crate::file::{self, Source, at, io_error, quoted, unpacked_limit};
 use crate::{Array, npy};
 
 const SUFFIX: &str = ".npy";
 /// No deflated byte stands for more.
 const BEST_RATIO: u64 = 1032;
-
-/// Reads every array of an `.npz` file, stored or compressed, by name. An [`Archive`] reads only those that are wanted.
-///
-/// # Errors
-/// As for [`read_npy`](crate::read_npy), and if the arrays unpack to more than 2 GiB and more than 64 times the file.
-pub fn read_npz(path: impl AsRef<Path>) -> Result<BTreeMap<String, Array>> {
-    Archive::with(path.as_ref(), |source| Npz::open(source).map(Members::Npz))?.read_all()
-}
 
 /// Writes named arrays as an `.npz` file, as NumPy's `savez` does.
 ///

@@ -1,7 +1,6 @@
 //! The `.safetensors` format. The `safetensors` crate checks the header; the data goes straight to and from arrays.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{Seek, SeekFrom, Write};
@@ -12,7 +11,6 @@ use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
 use crate::Array;
-use crate::archive::{Archive, Members};
 use crate::file::{self, Source, io_error, quoted};
 use crate::stored::{Stored, unsupported_type};
 
@@ -33,16 +31,6 @@ const TYPES: [(Stored, Dtype); 13] = [
     (Stored::I16, Dtype::I16),
     (Stored::U64, Dtype::U64),
 ];
-
-/// Reads every tensor of a `.safetensors` file, by name. Integers of 8 and 16 bits become i32, and u64 becomes
-/// i64. An [`Archive`] reads only those that are wanted.
-///
-/// # Errors
-/// If the file cannot be read, is not what its header says, holds a float type that is no [`DType`], or has a u64
-/// that is too large.
-pub fn read_safetensors(path: impl AsRef<Path>) -> Result<BTreeMap<String, Array>> {
-    Archive::with(path.as_ref(), |source| Tensors::open(source).map(Members::Safetensors))?.read_all()
-}
 
 /// Writes named arrays as a `.safetensors` file.
 ///

@@ -8,9 +8,10 @@ use gpu_core::{AnyTensor, Backend, DType, Device, Result, Tensor, refuse, requir
 use naga::{Handle, Override, Scalar};
 
 use crate::Shader;
-use crate::layout::{Layout, register, spelling};
+use crate::layout::{Layout, register};
 use crate::lower::{self, Supply};
 use crate::program::{Program, Resource, is_writable, takes_values};
+use crate::spelling::spelling;
 use crate::values::{fields, list, parse_field, parse_override, resolve, to_bytes};
 
 /// The widest access, to which a buffer's start must be aligned.

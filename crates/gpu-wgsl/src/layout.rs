@@ -5,7 +5,7 @@ use std::sync::Arc;
 use gpu_core::DType;
 use gpu_ir::internal::{Format, Type};
 use naga::proc::{IndexableLength, TypeResolution};
-use naga::{Handle, Module, Scalar, ScalarKind, TypeInner};
+use naga::{Handle, Module, Scalar, TypeInner};
 
 use crate::limits::TYPE_NESTING;
 use crate::source::Mistake;
@@ -59,17 +59,6 @@ pub fn format(scalar: Scalar) -> Format {
 /// The type that a scalar is computed in.
 pub fn register(scalar: Scalar) -> Type {
     format(scalar).register()
-}
-
-/// A scalar type as WGSL spells it.
-pub fn spelling(scalar: Scalar) -> String {
-    let bits = scalar.width * 8;
-    match scalar.kind {
-        ScalarKind::Bool => "bool".into(),
-        ScalarKind::Float | ScalarKind::AbstractFloat => format!("f{bits}"),
-        ScalarKind::Sint | ScalarKind::AbstractInt => format!("i{bits}"),
-        ScalarKind::Uint => format!("u{bits}"),
-    }
 }
 
 impl Layout {

@@ -15,6 +15,8 @@ mod lower;
 mod program;
 mod shader;
 mod source;
+mod spelling;
+mod statements;
 mod values;
 
 pub use body::{Loop, LoopOp};

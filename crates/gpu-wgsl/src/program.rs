@@ -7,12 +7,13 @@ use naga::back::PipelineConstants;
 use naga::back::pipeline_constants::process_overrides;
 use naga::compact::{KeepUnused, compact};
 use naga::valid::{GlobalUse, ModuleInfo};
-use naga::{AddressSpace, Block, EntryPoint, Expression, Function, GlobalVariable, Handle, Module, Span, Statement};
+use naga::{AddressSpace, EntryPoint, Expression, Function, GlobalVariable, Handle, Module, Statement};
 
 use crate::layout::{Layout, Layouts};
 use crate::limits::{INLINED_SIZE, VALUE_SCALARS};
 use crate::lower::{self, Plan};
 use crate::source::{Mistake, is_passed, is_stand_in, is_uniform, validate};
+use crate::statements::for_each_statement;
 
 /// The most scalars that travel as kernel arguments, which leaves room for those of the buffers and the grid.
 const ARGUMENT_SCALARS: u32 = 96;
@@ -157,24 +158,6 @@ fn resources(module: &Module, layouts: &Layouts) -> Result<Vec<Resource>, Mistak
         }
     }
     Ok(resources)
-}
-
-/// Visits each statement, nested ones included.
-pub fn for_each_statement<'a>(block: &'a Block, visit: &mut impl FnMut(&'a Statement, Span)) {
-    for (statement, &span) in block.span_iter() {
-        visit(statement, span);
-        inner_blocks(statement).into_iter().for_each(|inner| for_each_statement(inner, visit));
-    }
-}
-
-pub fn inner_blocks(statement: &Statement) -> Vec<&Block> {
-    match statement {
-        Statement::Block(block) => vec![block],
-        Statement::If { accept, reject, .. } => vec![accept, reject],
-        Statement::Loop { body, continuing, .. } => vec![body, continuing],
-        Statement::Switch { cases, .. } => cases.iter().map(|case| &case.body).collect(),
-        _ => Vec::new(),
-    }
 }
 
 /// Calls multiply a shader's size, so it is added up before any is inlined. A function comes after those it calls.

@@ -4,7 +4,8 @@ use gpu_core::internal::Any;
 use gpu_core::{Result, f16, refuse, require};
 use naga::{Scalar, ScalarKind};
 
-use crate::layout::{Layout, Parts, register, spelling};
+use crate::layout::{Layout, Parts, register};
+use crate::spelling::spelling;
 
 /// Something that one name sets: a variable, or a struct's member, that is not itself a struct.
 #[derive(Clone)]

@@ -12,7 +12,8 @@ use super::records::{Row, Separator};
 use super::{CHOOSE_ENDS, CHOOSE_HEADER, CHOOSE_WEIGHTS, TextOptions, Weights, headings};
 use crate::edges::RENUMBER;
 use crate::file::quoted;
-use crate::number::{Number, Numbers};
+use crate::number::Number;
+use crate::numbers::Numbers;
 use crate::{EdgeList, memory};
 
 pub(super) fn read(path: &Path, options: &TextOptions) -> Result<EdgeList> {

@@ -12,7 +12,8 @@ use super::records::Row;
 use super::{TextOptions, headings};
 use crate::Array;
 use crate::file::at;
-use crate::number::{Number, Numbers};
+use crate::number::Number;
+use crate::numbers::Numbers;
 
 pub(super) fn read(path: &Path, options: &TextOptions) -> Result<Array> {
     let mut layout = Layout::of(path, &TextOptions { renumber: false, ..options.clone() })?;

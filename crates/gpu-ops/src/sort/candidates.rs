@@ -3,7 +3,6 @@
 use gpu_core::internal::{Any, AnyArray, Argument, Binder, RawTensor, Tracer};
 use gpu_ir::Value;
 
-use super::network::Entry;
 use super::order::{Coder, Order};
 
 /// Elements of a contiguous matrix that is not empty. A kernel sees them through a [`Reader`].
@@ -77,3 +76,6 @@ impl Reader {
         number.lt(self.len).select((group << bits) + within, u32::MAX)
     }
 }
+
+/// A key, and the position of its element.
+pub(super) type Entry = (Any, Value<u32>);

@@ -8,7 +8,7 @@ use gpu_core::{DType, Result};
 use gpu_ir::internal::Type;
 use gpu_ir::{Array, Value, Var, barrier, break_if, for_range, group_id, local_id, repeat, when, workgroup_size};
 
-use super::candidates::Candidates;
+use super::candidates::{Candidates, Entry};
 use super::order::Order;
 use crate::collective::{State, StateVar};
 
@@ -17,9 +17,6 @@ const HELD_BITS: u32 = 3;
 const HELD: u32 = 1 << HELD_BITS;
 /// The radix sort is faster for longer rows.
 const MAX_LEN: usize = 4096;
-
-/// A key, and the position of its element.
-pub(super) type Entry = (Any, Value<u32>);
 
 /// The most candidates in a row.
 pub(super) fn capacity(x: &RawTensor, order: Order) -> usize {

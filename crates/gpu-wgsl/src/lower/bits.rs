@@ -6,8 +6,7 @@ use gpu_ir::internal::{Dyn, Format, Type};
 use naga::{MathFunction as F, Scalar};
 
 use super::builtins::saturate;
-use super::expression::zip;
-use super::number::Number;
+use super::number::{Number, zip};
 use crate::layout::{format, register};
 
 pub fn call(function: F, operands: &[&[Number]]) -> Option<Vec<Number>> {

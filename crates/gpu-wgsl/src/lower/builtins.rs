@@ -6,8 +6,7 @@ use gpu_core::internal::Any;
 use gpu_ir::internal::{Format, Type, rough_rsqrt};
 use naga::MathFunction as F;
 
-use super::expression::zip;
-use super::number::Number;
+use super::number::{Number, zip};
 
 /// What naga refuses in f64, though the math library has it. A loop's template declares each as a function whose first
 /// parameter is named [`WIDE_MARK`], and a call of that is taken for the built-in.

@@ -11,18 +11,12 @@ use naga::{
 };
 
 use super::access::{Pointer, Root};
-use super::number::Number;
+use super::number::{Number, zip};
 use super::plan::Site;
 use super::{Item, Lowering, Numbers, Result, bits, builtins, geometry};
 use crate::layout::{Layout, register};
 
 type Operand = Handle<Expression>;
-
-/// Applies a function to each component. A scalar operand goes with all of them.
-pub fn zip<const N: usize>(operands: [&[Number]; N], mut function: impl FnMut([Number; N]) -> Number) -> Vec<Number> {
-    let count = operands.iter().map(|operand| operand.len()).max().unwrap_or(0);
-    (0..count).map(|at| function(operands.map(|operand| operand[at % operand.len()]))).collect()
-}
 
 impl<'a> Lowering<'a> {
     pub(super) fn item(&mut self, operand: Operand) -> Result<Item> {

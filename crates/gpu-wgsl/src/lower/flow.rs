@@ -12,12 +12,12 @@ use naga::{Block, Expression, Function, Handle, Statement, SwitchCase, SwitchVal
 
 use super::access::Root;
 use super::number::Number;
-use super::plan::{Choice, Site};
+use super::plan::{Choice, Exit, Site};
 use super::registers::Knowledge;
 use super::{Frame, Item, Lowering, Result};
 use crate::limits::CONTROL_NESTING;
-use crate::program::{for_each_statement, inner_blocks};
 use crate::source::{is_passed, passed_pointer};
+use crate::statements::{for_each_statement, inner_blocks};
 
 /// The most iterations that are unrolled, and the most where that keeps an array in registers.
 const SHORT_LOOP: usize = 128;
@@ -33,17 +33,6 @@ const SHORT_CHAIN: usize = 8;
 /// The most jumps out of one scope that a driver may turn into nested branches. Mesa's software driver does so with
 /// `return`s, and with the `break`s of a loop that plainly runs once, and then skips what lies more than 80 deep.
 const FEW_JUMPS: usize = 24;
-
-/// What a jump can leave.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Exit {
-    Kernel,
-    Function,
-    Loop,
-    Iteration,
-    Switch,
-    Chain,
-}
 
 /// How some code ends.
 #[derive(Clone, Copy, PartialEq, Eq)]

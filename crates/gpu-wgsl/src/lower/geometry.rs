@@ -3,8 +3,7 @@
 use gpu_ir::internal::rough_rsqrt;
 use naga::MathFunction as F;
 
-use super::expression::zip;
-use super::number::Number;
+use super::number::{Number, zip};
 
 /// `rows` is that of the first operand, if it is a matrix.
 pub fn call(function: F, operands: &[&[Number]], rows: usize) -> Option<Vec<Number>> {

@@ -29,12 +29,12 @@ use naga::{AddressSpace, Function, Handle, Span};
 
 use self::access::Pointer;
 pub use self::builtins::{WIDE_FUNCTIONS, WIDE_MARK};
-use self::flow::{Exit, Scope};
+use self::flow::Scope;
 pub use self::grid::Groups;
 use self::memory::Memory;
 use self::number::Number;
 pub use self::plan::Plan;
-use self::plan::Site;
+use self::plan::{Exit, Site};
 use self::registers::Registers;
 use self::tables::Tables;
 use crate::layout::{Layout, register};

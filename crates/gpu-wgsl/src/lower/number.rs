@@ -383,3 +383,9 @@ impl Rem for Number {
         }
     }
 }
+
+/// Applies a function to each component. A scalar operand goes with all of them.
+pub fn zip<const N: usize>(operands: [&[Number]; N], mut function: impl FnMut([Number; N]) -> Number) -> Vec<Number> {
+    let count = operands.iter().map(|operand| operand.len()).max().unwrap_or(0);
+    (0..count).map(|at| function(operands.map(|operand| operand[at % operand.len()]))).collect()
+}

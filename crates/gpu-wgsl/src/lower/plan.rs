@@ -5,7 +5,6 @@
 
 use std::collections::HashSet;
 
-use super::flow::Exit;
 use super::subgroups::Lanes;
 
 /// A statement, function or variable, by its address in the module, whose arenas never move.
@@ -50,4 +49,15 @@ impl Plan {
     pub fn choose(&mut self, choice: Choice) {
         self.changed |= !self.cautious && self.choices.insert(choice);
     }
+}
+
+/// What a jump can leave.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Exit {
+    Kernel,
+    Function,
+    Loop,
+    Iteration,
+    Switch,
+    Chain,
 }

@@ -6,9 +6,9 @@ use gpu_ir::{barrier, storage_barrier, subgroup};
 use naga::{AtomicFunction, Barrier, Block, Expression, Handle, Statement};
 
 use super::access::Root;
-use super::flow::{Exit, Flow, Link, Loop};
+use super::flow::{Flow, Link, Loop};
 use super::number::Number;
-use super::plan::Site;
+use super::plan::{Exit, Site};
 use super::{Item, Lowering, Numbers, Result, builtins};
 use crate::limits::BLOCK_NESTING;
 use crate::source::SUBGROUP_SIZE;

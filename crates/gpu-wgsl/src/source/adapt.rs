@@ -9,7 +9,7 @@ use naga::{
 
 use super::Mistake;
 use super::respell::PART_PREFIX;
-use crate::program::inner_blocks;
+use crate::statements::{inner_blocks, inner_blocks_mut};
 
 /// Variables are bound by name, so the group is free to tell which were uniforms or push constants.
 const UNIFORM_GROUP: u32 = 1;
@@ -155,16 +155,6 @@ impl Adapter<'_> {
             *lane = self.function.expressions.append(Expression::As { expr: *lane, target: Scalar::U32 }, span);
             block.push(Statement::Emit(naga::Range::new_from_bounds(*lane, *lane)), span);
         }
-    }
-}
-
-fn inner_blocks_mut(statement: &mut Statement) -> Vec<&mut Block> {
-    match statement {
-        Statement::Block(block) => vec![block],
-        Statement::If { accept, reject, .. } => vec![accept, reject],
-        Statement::Loop { body, continuing, .. } => vec![body, continuing],
-        Statement::Switch { cases, .. } => cases.iter_mut().map(|case| &mut case.body).collect(),
-        _ => Vec::new(),
     }
 }
 

@@ -3,7 +3,7 @@
 use gpu_core::f16;
 use naga::{Scalar, ScalarKind};
 
-use crate::layout::spelling;
+use crate::spelling::spelling;
 
 /// A constant scalar, vector or matrix, of a type that is abstract or has at most 32 bits.
 #[derive(Clone)]

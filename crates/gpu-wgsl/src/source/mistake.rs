@@ -8,7 +8,7 @@ use naga::valid::ExpressionError::{DivideByZero, IndexOutOfBounds, NegativeIndex
 use naga::valid::ValidationError;
 use naga::{Scalar, Span, WithSpan};
 
-use crate::layout::spelling;
+use crate::spelling::spelling;
 
 /// naga may list dozens of overloads.
 const MOST_DETAILS: usize = 6;

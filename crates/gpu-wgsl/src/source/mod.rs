@@ -26,7 +26,7 @@ use self::screening::{check_expansion, check_nesting};
 pub use self::tokens::is_word_character;
 use self::tokens::{Edits, Tokens, is_line_break};
 use crate::limits::{SOURCE_BYTES, VALUE_SCALARS};
-use crate::program::for_each_statement;
+use crate::statements::for_each_statement;
 
 /// Shaders from before naga asked for this use f64 without it.
 const ENABLE_F64: &str = "enable wgpu_f64;\n";

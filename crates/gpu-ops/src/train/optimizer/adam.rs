@@ -3,7 +3,7 @@
 use gpu_core::internal::Any;
 use gpu_core::{Result, require};
 
-use super::formula::with_decay;
+use super::sgd::with_decay;
 use crate::train::require_amount;
 
 /// The options of [`Optimizer::adam`](super::Optimizer::adam). The defaults are PyTorch's.

@@ -60,8 +60,3 @@ impl Formula {
         next
     }
 }
-
-/// The gradient with that of the penalty `weight_decay / 2 * value²` added.
-pub(super) fn with_decay(gradient: Any, value: Any, weight_decay: f64) -> Any {
-    if weight_decay == 0.0 { gradient } else { value.fma(weight_decay, gradient) }
-}

@@ -3,7 +3,6 @@
 use gpu_core::internal::Any;
 use gpu_core::{Result, require};
 
-use super::formula::with_decay;
 use crate::train::require_amount;
 
 /// The options of [`Optimizer::sgd`](super::Optimizer::sgd). By default there is no momentum and no weight decay.
@@ -47,4 +46,9 @@ impl Sgd {
         let direction = if self.nesterov { velocity.fma(self.momentum, gradient) } else { velocity };
         vec![value - rate * direction, velocity]
     }
+}
+
+/// The gradient with that of the penalty `weight_decay / 2 * value²` added.
+pub(super) fn with_decay(gradient: Any, value: Any, weight_decay: f64) -> Any {
+    if weight_decay == 0.0 { gradient } else { value.fma(weight_decay, gradient) }
 }
