@@ -8,7 +8,7 @@ import torch  # type: ignore[import-not-found, unused-ignore]
 from drawing import popular_nodes
 from timing import Call, Peers, replayed
 from torch import Tensor, nn, randint, randn
-from torch.nn import functional  # type: ignore[import-not-found, unused-ignore]
+from torch.nn import attention, functional  # type: ignore[import-not-found, unused-ignore]
 from torch_geometric import nn as pyg_layers  # type: ignore[import-not-found, import-untyped, unused-ignore]
 from torch_geometric import utils as pyg  # type: ignore[import-not-found, import-untyped, unused-ignore]
 
@@ -145,6 +145,31 @@ def layer_norm_both() -> Peers:
     return {"PyTorch": both_ways(norm), "torch.compile": both_ways(torch.compile(norm, dynamic=False))}
 
 
+def attention_alone(shape: tuple[int, ...], dtype: torch.dtype, causal: bool = False, backward: bool = False) -> Peers:
+    """Each of PyTorch's fused kernels that takes the type."""
+    inputs = [randn(shape, dtype=dtype, requires_grad=backward) for _ in "qkv"]
+    by_out, kernels = randn(shape, dtype=dtype), {"PyTorch efficient": attention.SDPBackend.EFFICIENT_ATTENTION}
+    if dtype != torch.float32:
+        kernels["FlashAttention-2"] = attention.SDPBackend.FLASH_ATTENTION
+        kernels["cuDNN"] = attention.SDPBackend.CUDNN_ATTENTION
+
+    def call(kernel: attention.SDPBackend) -> object:
+        with attention.sdpa_kernel(kernel):
+            out = functional.scaled_dot_product_attention(inputs[0], inputs[1], inputs[2], is_causal=causal)
+        return torch.autograd.grad(out, inputs, by_out) if backward else out
+
+    return {name: partial(call, kernel) for name, kernel in kernels.items()}
+
+
+def minilm(sentences: int, tokens: int, dtype: torch.dtype) -> Peers:
+    """The layers' own fast path is off, which lets them reach the fused attention kernels and be compiled."""
+    torch.backends.mha.set_fastpath_enabled(False)
+    layers = [nn.TransformerEncoderLayer(384, 12, 1536, 0.0, "gelu", batch_first=True, dtype=dtype) for _ in range(6)]
+    encoder, x = nn.Sequential(*layers).eval().requires_grad_(False), randn(sentences, tokens, 384, dtype=dtype)
+    calls: Peers = {"PyTorch": partial(encoder, x), "torch.compile": partial(torch.compile(encoder, dynamic=False), x)}
+    return calls | {f"{name}, replayed": replayed(call) for name, call in calls.items()}
+
+
 def gcn_cora() -> Peers:
     convs = stack(partial(pyg_layers.GCNConv, normalize=False), 1433, 16, 7)
     return classifier(convs, 16, (2708, 13264, 1433, 7), "replayed")
@@ -164,4 +189,11 @@ WORKLOADS: dict[str, Callable[[], Peers]] = {
     "gated_arxiv": lambda: classifier(stack(pyg_layers.ResGatedGraphConv, 128, 128, 128, 40), 128, ARXIV),
     "gine_molecules": gine_molecules,
     "sage_sampled": sage_sampled,
+    "attention_long": lambda: attention_alone((4, 16, 4096, 128), torch.bfloat16, causal=True),
+    "attention_short": lambda: attention_alone((64, 12, 512, 64), torch.bfloat16),
+    "attention_f32": lambda: attention_alone((64, 12, 256, 32), torch.float32),
+    "attention_both": lambda: attention_alone((16, 12, 1024, 64), torch.bfloat16, causal=True, backward=True),
+    "minilm_f32": lambda: minilm(128, 256, torch.float32),
+    "minilm_bf16": lambda: minilm(128, 256, torch.bfloat16),
+    "minilm_query": lambda: minilm(1, 32, torch.float32),
 }

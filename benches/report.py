@@ -81,6 +81,13 @@ MODELS = {
     "sage_sampled": "three hops sampled from 124 million edges, and SAGE",
     "forces": "a potential like SchNet, trained on forces",
     "layer_norm_both": "layer norm of [65536, 1024] in bf16, and its gradients",
+    "attention_long": "causal attention of [4, 16, 4096, 128] in bf16",
+    "attention_short": "attention of [64, 12, 512, 64] in bf16",
+    "attention_f32": "attention of [64, 12, 256, 32]",
+    "attention_both": "causal attention of [16, 12, 1024, 64] in bf16, and its gradients",
+    "minilm_f32": "MiniLM's six layers on 128 x 256 tokens",
+    "minilm_bf16": "the same in bf16",
+    "minilm_query": "the same on 32 tokens in f32, replayed",
 }
 # The README's rows.
 HEADLINES = {

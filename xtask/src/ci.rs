@@ -78,6 +78,14 @@ fn lints(workspace: &Workspace, tools: &Tools, report: &mut Report, full: bool) 
     };
     report.step("rustfmt", || component("fmt", "--all --check"));
     report.step("clippy", || component("clippy", "--workspace --all-features --all-targets -- -D warnings"));
+    if full {
+        // Its tokenizer takes longer to check than the library.
+        let example = "--manifest-path examples/sentences/Cargo.toml";
+        report.step("the example `sentences`", || {
+            component("fmt", &format!("{example} --check"))?;
+            component("clippy", &format!("{example} --target-dir target/sentences -- -D warnings"))
+        });
+    }
     report.step("docs", || {
         passes(workspace.cargo("doc --workspace --all-features --no-deps").env("RUSTDOCFLAGS", "-D warnings"))
     });

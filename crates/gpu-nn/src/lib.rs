@@ -39,6 +39,7 @@
 //!
 //! Layers are handles, as tensors are: a clone shares its weights. Their float type is `f32` unless another is named.
 
+mod attention;
 mod checkpoint;
 mod dropout;
 mod embedding;
@@ -47,6 +48,7 @@ mod linear;
 mod mlp;
 mod norm;
 
+pub use self::attention::MultiheadAttention;
 pub use self::checkpoint::{load, load_state_dict, save};
 pub use self::dropout::Dropout;
 pub use self::embedding::Embedding;

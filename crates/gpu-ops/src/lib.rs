@@ -30,7 +30,7 @@
 //! | flip, roll, pad, repeat and mask | [`Shaping`] |
 //! | fuse a formula into one kernel | [`map`], [`map_into`], [`lazy_map`], [`Matmul::matmul_map`] |
 //! | reduce and scan | [`Reductions`], [`BoolReductions`], [`Softmax`], [`Scans`] |
-//! | multiply matrices, and find neighbours | [`Matmul`], [`Distances`] |
+//! | multiply matrices, attend, and find neighbours | [`Matmul`], [`Attention`], [`Distances`] |
 //! | gather, scatter, sort and count | [`Indexing`], [`Sorting`], [`Selection`] |
 //! | use sparse matrices and graphs | [`Csr`], [`GraphBatch`], [`GraphFeatures`] |
 //! | write a graph layer as a closure | [`Csr::aggregate`], [`Csr::attend`], [`Csr::score_edges`] |
@@ -62,6 +62,7 @@
 //! Both are off by default. `ndarray` adds `Tensor::from_ndarray` and `Tensor::to_ndarray`. `tracing` opens a span for
 //! each op, compilation, transfer, wait and replay.
 
+mod attention;
 mod autodiff;
 mod collective;
 mod dense;
@@ -89,6 +90,7 @@ pub use gpu_core::{
 #[doc(no_inline)]
 pub use gpu_core::{bf16, f16};
 
+pub use crate::attention::{Attend, Attention};
 pub use crate::autodiff::{Frozen, Parameters, Pullback, Visitor, grad, recompute, value_and_grad, vjp, with_rule};
 pub use crate::dense::{Distances, Matmul, ProductInputs};
 pub use crate::elementwise::{Arithmetic, Comparisons, FloatFunctions, Logic};
@@ -111,17 +113,17 @@ pub use crate::train::{Adam, CrossEntropy, Losses, Optimizer, Schedule, Sgd};
 ///
 /// Its [`Result`] defaults to this library's error, and still takes any other.
 pub mod prelude {
-    // Its methods stay in scope where a layer takes its name.
-    #[doc(hidden)]
-    pub use crate::Dropout as _;
+    // Their methods stay in scope where a layer takes the name.
     #[doc(no_inline)]
     pub use crate::{
-        Adam, Arithmetic, Backend, BoolReductions, Comparisons, CrossEntropy, Csr, DType, Device, Distances, Dropout,
-        Edge, Element, Float, FloatFunctions, Frozen, Generator, GraphBatch, GraphFeatures, Indexing, Keep, Logic,
-        Losses, Matmul, Norms, Number, Optimizer, Over, Parameters, Receiver, Reduce, Reductions, Result, Scans,
-        Schedule, Selection, Sender, Sgd, Shaping, Shared, Softmax, Sorting, Tensor, Value, grad, lazy_map, map,
-        map_into, model, recompute, value_and_grad, vjp, with_rule,
+        Adam, Arithmetic, Attend, Attention, Backend, BoolReductions, Comparisons, CrossEntropy, Csr, DType, Device,
+        Distances, Dropout, Edge, Element, Float, FloatFunctions, Frozen, Generator, GraphBatch, GraphFeatures,
+        Indexing, Keep, Logic, Losses, Matmul, Norms, Number, Optimizer, Over, Parameters, Receiver, Reduce,
+        Reductions, Result, Scans, Schedule, Selection, Sender, Sgd, Shaping, Shared, Softmax, Sorting, Tensor, Value,
+        grad, lazy_map, map, map_into, model, recompute, value_and_grad, vjp, with_rule,
     };
+    #[doc(hidden)]
+    pub use crate::{Attention as _, Dropout as _};
 }
 
 /// Only this crate implements its op traits, so they can gain methods.

@@ -1,5 +1,6 @@
 //! The cases. Each is a function of a device, named by its module and itself.
 
+mod attention;
 mod cuda;
 mod dense;
 mod elementwise;
@@ -37,6 +38,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         sort::FILES,
         tensor_cores::FILES,
         dense::FILES,
+        attention::FILES,
         select::FILES,
         random::FILES,
         train::FILES,

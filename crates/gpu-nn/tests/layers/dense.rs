@@ -39,6 +39,37 @@ fn an_mlp_activates_all_but_its_last_layer() -> Result<()> {
 }
 
 #[test]
+fn attention_is_each_head_by_itself() -> Result<()> {
+    let random = random();
+    let layer =
+        MultiheadAttention { in_proj_bias: Some(random.normal(&[18])?), ..MultiheadAttention::new(&random, 6, 2)? };
+    assert_eq!(described(&layer), "in_proj_bias[18] in_proj_weight[18, 6] out_proj.bias[6] out_proj.weight[6, 6]");
+    let by_hand = |inputs: [&Floats; 3]| {
+        let project = |part: usize, head: usize| {
+            inputs[part]
+                .linear(&layer.in_proj_weight, layer.in_proj_bias.as_ref())?
+                .chunk(6, -1)
+                .map(|mut all| all.remove(2 * part + head))
+        };
+        let head = |head| {
+            (project(0, head)?.matmul(project(1, head)?.transpose(-1, -2)?)? / 3f64.sqrt())?
+                .softmax(-1)?
+                .matmul(project(2, head)?)
+        };
+        layer.out_proj.forward(&Tensor::concat(&[head(0)?, head(1)?], -1)?)
+    };
+    let (x, keys, values) = (random.normal(&[2, 5, 6])?, random.normal(&[2, 3, 6])?, random.normal(&[2, 3, 6])?);
+    assert_close(&layer.forward(&x, Attend::all())?, &by_hand([&x; 3])?);
+    assert_close(&layer.forward_add(&x, Attend::all(), &x)?, &(by_hand([&x; 3])? + &x)?);
+    assert_close(&layer.forward_cross(&x, &keys, &values, Attend::all())?, &by_hand([&x, &keys, &values])?);
+    let fused = grad(&x, |x| layer.forward(x, Attend::all())?.square()?.sum(..))?;
+    assert_close(&fused, &grad(&x, |x| by_hand([x; 3])?.square()?.sum(..))?);
+    assert_refused(MultiheadAttention::<_>::new(&random, 6, 4), &["4 heads", "6"]);
+    assert_refused(layer.forward(&random.normal(&[6])?, Attend::all()), &["[.., length, width]"]);
+    Ok(())
+}
+
+#[test]
 fn only_training_drops_and_remembers() -> Result<()> {
     let random = random();
     let (x, device) = (random.normal::<f64>(&[64, 2])?, random.state().device());

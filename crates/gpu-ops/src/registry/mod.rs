@@ -36,6 +36,7 @@ const FAMILIES: &[&[Op]] = &[
     crate::reduce::OPS,
     crate::scan::OPS,
     crate::dense::OPS,
+    crate::attention::OPS,
     crate::norm::OPS,
     crate::train::OPS,
     crate::index::OPS,

@@ -1,0 +1,63 @@
+//! The forward kernel. Each row keeps its highest score so far, and rescales its sums when that rises.
+
+use gpu_core::Result;
+use gpu_core::internal::{Any, AnyArray, Launch, Out, RawTensor};
+use gpu_ir::internal::{Dyn, Type};
+use gpu_ir::{Var, when};
+
+use super::operand::new_like;
+use super::plan::Pass;
+use super::problem::Problem;
+use super::scores::{Scorer, Scoring};
+use super::sweep::{Sweep, Team};
+
+/// For each query, its highest score, and 1 over the sum of the powers below that. As one logarithm, a large score
+/// would swallow the sum.
+pub(super) type Statistics = [RawTensor; 2];
+
+pub(super) fn new_statistics(q: &RawTensor) -> Result<Statistics> {
+    let new = || q.new_uninitialized(q.dtype().accumulator(), &q.shape()[..3]);
+    Ok([new()?, new()?])
+}
+
+pub(super) fn attention(problem: &Problem, statistics: Option<&Statistics>) -> Result<RawTensor> {
+    let results = [new_like(&problem.q, problem.v.shape()[3])?];
+    let sweep = Sweep::new(problem, Pass::Forward, None, &results)?;
+    let arguments = (&sweep, Scoring(problem), statistics.map(|[peaks, shares]| (Out(peaks), Out(shares))));
+    // SAFETY: a sweep stays within its operands, and the statistics have an element for each query.
+    unsafe { Launch::new(problem.q.runtime(), "attention", sweep.grid(), arguments, kernel).run_unchecked()? };
+    Ok(results[0].clone())
+}
+
+fn kernel((team, scorer, statistics): (Team, Scorer, Option<(AnyArray, AnyArray)>)) {
+    let (engine, ty) = (team.plan.engine, scorer.ty());
+    let for_each_row = |start: f64| Vec::from_iter(team.rows().iter().map(|_| Var::<Dyn>::new(Any::number(ty, start))));
+    // A finite peak keeps a row that has seen no key from giving NaN. Each lane totals its own columns.
+    let (peaks, totals) = (for_each_row(if ty == Type::F32 { f32::MIN.into() } else { f64::MIN }), for_each_row(0.0));
+    team.run(&[], |step| {
+        let scores = scorer.scores(&team, step);
+        let new_peaks: Vec<_> =
+            peaks.iter().zip(scores.reduce_rows(|a, b| a.max(b))).map(|(old, new)| old.get().max(new)).collect();
+        let shrinks: Vec<_> = peaks.iter().zip(&new_peaks).map(|(old, &new)| scorer.power(old.get() - new)).collect();
+        let powers = scores.map(|score, row, _| scorer.power(score - new_peaks[row]));
+        for (row, powers) in powers.values().iter().enumerate() {
+            let sum = powers[1..].iter().fold(powers[0], |sum, &power| sum + power);
+            totals[row].update(|total| total.fma(shrinks[row], sum));
+            peaks[row].set(new_peaks[row]);
+        }
+        team.sums[0].scale_rows(&shrinks);
+        vec![powers]
+    });
+
+    let share = |total: Any| total.eq(0).select(total, total.reciprocal());
+    let shares: Vec<_> = totals.iter().map(|total| share(engine.across_row(total.get(), |a, b| a + b))).collect();
+    team.store(0, |sum, row| sum * shares[row]);
+    let Some((all_peaks, all_shares)) = statistics else { return };
+    let (start, is_first) = (team.start_of_notes(), team.slice.eq(0) & engine.own_columns(team.plan.block)[0].eq(0));
+    for ((row, peak), share) in team.rows().into_iter().zip(peaks).zip(shares) {
+        when(is_first & row.lt(team.lengths()[0]), || {
+            all_peaks.store(start + row, peak.get());
+            all_shares.store(start + row, share);
+        });
+    }
+}
