@@ -75,8 +75,11 @@ impl Emitter<'_> {
                 put!(self, "cvt.u16.u32 %half, {a}");
                 put!(self, "cvt.f32.f16 {result}, %half");
             }
-            Unary::ToF16 | Unary::ToBf16 => {
-                put!(self, "cvt.rn.{}.f32 %half, {a}", if op == Unary::ToF16 { "f16" } else { "bf16" });
+            // The instruction for a pair has four times the rate of that for one.
+            Unary::ToBf16 => put!(self, "cvt.rn.bf16x2.f32 {result}, 0f00000000, {a}"),
+            Unary::ToF16 if self.sm >= 80 => put!(self, "cvt.rn.f16x2.f32 {result}, 0f00000000, {a}"),
+            Unary::ToF16 => {
+                put!(self, "cvt.rn.f16.f32 %half, {a}");
                 put!(self, "cvt.u32.u16 {result}, %half");
             }
         }
