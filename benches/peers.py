@@ -147,11 +147,18 @@ def thousand_adds(total: Tensor, term: Tensor) -> Tensor:
     return total
 
 
+def adds_into_windows(total: Tensor, term: Tensor) -> None:
+    """Into two windows that overlap, in turn, so that neither side fuses them."""
+    windows = total[:1024], total[4:]
+    for add in range(1000):
+        windows[add % 2].add_(term)
+
+
 def small_ops_replay() -> Peers:
-    inputs, recording = (randn(1024), randn(1024)), torch.cuda.CUDAGraph()
-    thousand_adds(*inputs)
+    inputs, recording = (randn(1028), randn(1024)), torch.cuda.CUDAGraph()
+    adds_into_windows(*inputs)
     with torch.cuda.graph(recording):
-        thousand_adds(*inputs)
+        adds_into_windows(*inputs)
     # The graph holds only the addresses of its inputs, so the call keeps them alive.
     return plain(lambda *_: recording.replay(), *inputs, peer="PyTorch CUDA graph")
 
@@ -191,6 +198,7 @@ WORKLOADS: dict[str, Callable[[], Peers]] = {
     "bias_relu": lambda: also_compiled(lambda x, bias: torch.relu(x + bias), table(), randn(COLUMNS)),
     "tanh": lambda: plain(Tensor.tanh, randn(LONG)),
     "fused_chain": lambda: also_compiled(fused_chain, randn(LONG), randn(LONG)),
+    "unfused_chain": lambda: also_compiled(fused_chain, randn(LONG), randn(LONG)),
     "transpose": lambda: also_compiled(lambda x: x.T.contiguous(), randn(SIDE, SIDE)),
     "sum_all": lambda: also_cub("sum_all", Tensor.sum, randn(LONG), (1, torch.float32)),
     "sum_rows": lambda: plain(Tensor.sum, table(), 1),

@@ -21,6 +21,7 @@ GROUPS = {
         "bias_relu": "[65536, 4096] plus [4096], then relu",
         "tanh": "2²⁸",
         "fused_chain": "`sigmoid(1.5x + 0.25) * y + sqrt(abs(x))`, 2²⁸",
+        "unfused_chain": "the same with plain operators, recorded once and replayed",
         "transpose": "[16384, 16384], made contiguous",
     },
     "Reducing and sorting": {
@@ -65,7 +66,7 @@ GROUPS = {
     },
     "Overhead and training": {
         "small_ops": "1,000 dependent adds of 1,024 elements",
-        "small_ops_replay": "the same, recorded once and replayed",
+        "small_ops_replay": "1,000 such adds in place that cannot fuse, recorded once and replayed",
         "gcn_epoch_small": "one training step of a GCN at Cora's sizes, ours replayed",
         "gcn_epoch_large": "one step on the graph, layers of 128, 128 and 40",
     },

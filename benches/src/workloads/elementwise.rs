@@ -4,26 +4,38 @@ use gpu_ops::prelude::*;
 use crate::check::{expect_close, read, row, samples};
 use crate::{Bench, Job, Tensor};
 
-workloads![copy, add, bias_relu, tanh, fused_chain, transpose, bias_relu_odd, transpose_odd];
+workloads![copy, add, bias_relu, tanh, fused_chain, unfused_chain, transpose, bias_relu_odd, transpose_odd];
 
-/// A job on two vectors of 2²⁸ elements, checked on runs of them against a formula.
+/// Two vectors of 2²⁸ elements.
+#[derive(Clone)]
+struct Vectors(Tensor<f32>, Tensor<f32>);
+
+impl Vectors {
+    const RUN: usize = 256;
+
+    fn new(bench: &Bench) -> Result<Self> {
+        let len = bench.scaled(1 << 28).max(Self::RUN);
+        Ok(Self(bench.normal(&[len])?, bench.normal(&[len])?))
+    }
+
+    /// Holds runs of a result against a formula.
+    fn check(&self, out: &Tensor<f32>, formula: fn(f64, f64) -> f64) -> Result<()> {
+        samples(out.len() - Self::RUN + 1, 16).into_iter().try_for_each(|start| {
+            let run = |tensor: &Tensor<f32>| tensor.slice(0, start..start + Self::RUN);
+            let pairs = read(&run(&self.0)?)?.into_iter().zip(read(&run(&self.1)?)?);
+            expect_close(&run(out)?, &pairs.map(|(x, y)| formula(x, y)).collect::<Vec<_>>())
+        })
+    }
+}
+
 fn on_vectors(
     bench: &Bench,
     call: fn(&Tensor<f32>, &Tensor<f32>) -> gpu_ops::Result<Tensor<f32>>,
     formula: fn(f64, f64) -> f64,
 ) -> Result<Job> {
-    const RUN: usize = 256;
-    let len = bench.scaled(1 << 28).max(RUN);
-    let (x, y) = (bench.normal(&[len])?, bench.normal(&[len])?);
-    let inputs = (x.clone(), y.clone());
-    let check = move |out: Tensor<f32>| {
-        samples(len - RUN + 1, 16).into_iter().try_for_each(|start| {
-            let run = |tensor: &Tensor<f32>| tensor.slice(0, start..start + RUN);
-            let want: Vec<_> = read(&run(&x)?)?.into_iter().zip(read(&run(&y)?)?).map(|(x, y)| formula(x, y)).collect();
-            expect_close(&run(&out)?, &want)
-        })
-    };
-    Ok(Job::new(move || call(&inputs.0, &inputs.1), check))
+    let vectors = Vectors::new(bench)?;
+    let Vectors(x, y) = vectors.clone();
+    Ok(Job::new(move || call(&x, &y), move |out| vectors.check(&out, formula)))
 }
 
 fn copy(bench: &Bench) -> Result<Job> {
@@ -38,12 +50,25 @@ fn tanh(bench: &Bench) -> Result<Job> {
     on_vectors(bench, |x, _| x.tanh(), |x, _| x.tanh())
 }
 
+fn chain_formula(x: f64, y: f64) -> f64 {
+    y / (1.0 + (-(x * 1.5 + 0.25)).exp()) + x.abs().sqrt()
+}
+
 fn fused_chain(bench: &Bench) -> Result<Job> {
-    on_vectors(
-        bench,
-        |x, y| map((x, y), |x, y| (x * 1.5 + 0.25).sigmoid() * y + x.abs().sqrt()),
-        |x, y| y / (1.0 + (-(x * 1.5 + 0.25)).exp()) + x.abs().sqrt(),
-    )
+    on_vectors(bench, |x, y| map((x, y), |x, y| (x * 1.5 + 0.25).sigmoid() * y + x.abs().sqrt()), chain_formula)
+}
+
+/// The same with plain operators, replayed.
+fn unfused_chain(bench: &Bench) -> Result<Job> {
+    let (vectors, held) = (Vectors::new(bench)?, bench.device.memory_usage().used);
+    let Vectors(x, y) = &vectors;
+    let (recording, out) = bench.device.record(|| (((x * 1.5)? + 0.25)?.sigmoid()? * y)? + x.abs()?.sqrt()?)?;
+    let recorded_bytes = bench.device.memory_usage().used.saturating_sub(held);
+    let check = move |replay: &dyn Fn() -> gpu_ops::Result<()>| {
+        out.fill(f32::NAN).and_then(|()| replay())?;
+        vectors.check(&out, chain_formula)
+    };
+    Ok(Job { recorded_bytes, ..Job::stateful(move || recording.replay(), check) })
 }
 
 fn bias_relu(bench: &Bench) -> Result<Job> {

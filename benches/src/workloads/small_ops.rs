@@ -1,6 +1,6 @@
 //! Ops so small that their time is that of launching them.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::check::{expect_within, read};
 use crate::{Bench, Job, Tensor};
@@ -38,14 +38,19 @@ fn small_ops(bench: &Bench) -> Result<Job> {
     Ok(Job::new(move || chain.run(), move |sums| checker.check(&sums)))
 }
 
+/// The adds are in place, into two windows of one tensor in turn. Those overlap, so no two adds can be fused.
 fn small_ops_replay(bench: &Bench) -> Result<Job> {
-    let chain = Chain::new(bench)?;
-    let (recording, sums) = bench.device.record(|| chain.run())?;
+    const SHIFT: usize = 4;
+    let (Chain { step, adds, .. }, total) = (Chain::new(bench)?, bench.normal::<f32>(&[1024 + SHIFT])?);
+    let windows = [total.slice(0, ..step.len())?, total.slice(0, SHIFT..)?];
+    let add = |window: &Tensor<f32>| gpu_ops::map_into(window, (window, &step), |sum, step| sum + step);
+    let (recording, ()) = bench.device.record(|| windows.iter().cycle().take(adds).try_for_each(add))?;
+    ensure!(recording.launches() == adds, "{adds} adds became {} launches", recording.launches());
     let check = move |replay: &dyn Fn() -> gpu_ops::Result<()>| {
-        // With another start, the sums of an earlier run do not pass.
-        chain.start.copy_from(&sums)?;
+        let (mut want, step) = (total.to_vec()?, step.to_vec()?);
+        (0..adds).for_each(|add| want[add % 2 * SHIFT..].iter_mut().zip(&step).for_each(|(sum, step)| *sum += step));
         replay()?;
-        chain.check(&sums)
+        expect_within(&read(&total)?, &want.into_iter().map(f64::from).collect::<Vec<_>>(), 0.0)
     };
     Ok(Job::stateful(move || recording.replay(), check))
 }

@@ -129,6 +129,8 @@ pub struct Dispatch<'a, P: ?Sized, M: ?Sized> {
     pub buffers: Vec<Binding<'a, M>>,
     /// Its scalars.
     pub arguments: &'a [u64],
+    /// The positions of earlier launches that it must follow. It may overlap any that it does not follow through these.
+    pub after: &'a [usize],
 }
 
 /// One open device, with one queue. Work runs in the order of the calls that queued it, from whatever thread, and
@@ -183,7 +185,7 @@ pub trait Driver: Send + Sync + 'static {
         arguments: &[u64],
     ) -> Result<()>;
 
-    /// Prepares one or more launches, to run in order. Nothing is queued.
+    /// Prepares one or more launches, to run in order or as their [`after`](Dispatch::after) allows. Nothing is queued.
     ///
     /// # Safety
     /// Each is as [`launch`](Self::launch) needs it, and their programs and memory outlive the result.

@@ -1,12 +1,12 @@
-//! Chains of kernels as CUDA graphs.
+//! Kernels as CUDA graphs.
 //!
 //! A graph is built node by node. Capturing a stream would take in other threads' work, or be spoilt by their waits.
 
-use std::ptr;
 use std::sync::Arc;
+use std::{mem, ptr};
 
 use gpu_core::Result;
-use gpu_core::internal::Dispatch;
+use gpu_core::internal::{Dispatch, knob};
 
 use crate::context::{Context, Memory, Owned, Stream};
 use crate::discovery::Gpu;
@@ -23,7 +23,7 @@ const EARLY_START: CUgraphEdgeData = CUgraphEdgeData { from_port: 1, to_port: 0,
 /// With more workgroups than this for each multiprocessor, a kernel is too long to gain by an early start.
 const EARLY_GROUPS_PER_UNIT: u32 = 8;
 
-/// A chain of kernels that one call queues.
+/// Kernels that one call queues.
 pub(crate) struct Graph(Owned<CUgraphExec>);
 
 impl Graph {
@@ -31,18 +31,23 @@ impl Graph {
     /// Each dispatch is a valid launch, whose program and memory outlive the graph.
     pub unsafe fn new(gpu: &Gpu, context: &Arc<Context>, dispatches: &[Dispatch<'_, Program, Memory>]) -> Result<Self> {
         let _entered = context.enter()?;
-        let mut chain = Chain::new(context)?;
+        let mut nodes = Nodes::new(context)?;
         let has_early_starts = gpu.sm >= 90 && gpu.cuda_version >= 12_030;
-        for (position, &Dispatch { program, groups, ref buffers, arguments }) in dispatches.iter().enumerate() {
-            let gains = position > 0 && groups <= gpu.info.compute_units * EARLY_GROUPS_PER_UNIT;
+        let (is_one_chain, mut has_early_follower) = (knob("graph_chain").is_some(), vec![false; dispatches.len()]);
+        for (position, &Dispatch { program, groups, ref buffers, arguments, after }) in dispatches.iter().enumerate() {
+            let previous = position.checked_sub(1);
+            let after = if is_one_chain { previous.as_slice() } else { after };
+            // Early starts link kernels one to one, as in a stream.
+            let gains = groups <= gpu.info.compute_units * EARLY_GROUPS_PER_UNIT
+                && matches!(*after, [only] if !mem::replace(&mut has_early_follower[only], true));
             let early = if has_early_starts && gains { program.early_starter()? } else { None };
             let function = early.unwrap_or(&program.function);
             // SAFETY: the caller's promise.
             program.with_parameters(buffers, arguments, |values| unsafe {
-                chain.append(&function.node(groups, values), early.is_some())
+                nodes.append(&function.node(groups, values), after, early.is_some())
             })?;
         }
-        chain.instantiate()
+        nodes.instantiate()
     }
 
     /// # Safety
@@ -56,8 +61,8 @@ impl Graph {
 /// A graph whose nodes are changed from one launch to the next. Those already queued stay as they were.
 pub(crate) struct Template {
     pub graph: Graph,
-    chain: Chain,
-    /// The kernels that each node of the chain and of the graph has, which must stay loaded.
+    nodes: Nodes,
+    /// The kernels that each node of the description and of the graph has, which must stay loaded.
     functions: Vec<[Arc<Function>; 2]>,
 }
 
@@ -66,21 +71,24 @@ impl Template {
     /// The launches are valid, with their parameters in `words`.
     pub unsafe fn new(context: &Arc<Context>, launches: &[Held], words: &[u64]) -> Result<Self> {
         let _entered = context.enter()?;
-        let mut chain = Chain::new(context)?;
-        for launch @ Held { function, groups, .. } in launches {
+        let mut nodes = Nodes::new(context)?;
+        for (position, launch @ Held { function, groups, .. }) in launches.iter().enumerate() {
+            let previous = position.checked_sub(1);
             // SAFETY: the caller's promise.
-            launch.with_parameters(words, |values| unsafe { chain.append(&function.node(*groups, values), false) })?;
+            launch.with_parameters(words, |values| unsafe {
+                nodes.append(&function.node(*groups, values), previous.as_slice(), false)
+            })?;
         }
         let functions = launches.iter().map(|launch| [launch.function.clone(), launch.function.clone()]).collect();
-        Ok(Self { graph: chain.instantiate()?, chain, functions })
+        Ok(Self { graph: nodes.instantiate()?, nodes, functions })
     }
 
     /// # Safety
     /// As for [`new`](Self::new), and there are as many launches as then.
     pub unsafe fn change(&mut self, launches: &[Held], words: &[u64]) -> Result<()> {
         let _entered = self.graph.0.context().enter()?;
-        for ((launch, &node), [_, current]) in launches.iter().zip(&self.chain.nodes).zip(&mut self.functions) {
-            // SAFETY: the node is from the chain that the graph was made of, and the driver copies the values.
+        for ((launch, &node), [_, current]) in launches.iter().zip(&self.nodes.all).zip(&mut self.functions) {
+            // SAFETY: the node is from the description that the graph was made of, and the driver copies the values.
             let status = launch.with_parameters(words, |values| unsafe {
                 sys::cuGraphExecKernelNodeSetParams(
                     *self.graph.0.handle(),
@@ -95,40 +103,38 @@ impl Template {
     }
 }
 
-/// A graph's description, in which each node follows the one before.
-struct Chain {
+/// A graph's description.
+struct Nodes {
     graph: Owned<CUgraph>,
-    nodes: Vec<CUgraphNode>,
+    all: Vec<CUgraphNode>,
     /// The ends of the edges that lead to early starters.
     early_edges: (Vec<CUgraphNode>, Vec<CUgraphNode>),
 }
 
 // SAFETY: nodes belong to their graph, not to a thread.
-unsafe impl Send for Chain {}
+unsafe impl Send for Nodes {}
 
-impl Chain {
+impl Nodes {
     fn new(context: &Arc<Context>) -> Result<Self> {
         // SAFETY: the two functions are a pair.
         let graph = unsafe { context.create(ACTION, |out| sys::cuGraphCreate(out, 0), sys::cuGraphDestroy) }?;
-        Ok(Self { graph, nodes: Vec::new(), early_edges: Default::default() })
+        Ok(Self { graph, all: Vec::new(), early_edges: Default::default() })
     }
 
     /// # Safety
     /// The context is current, and the kernel is a valid launch: of an early starter, if it is to start early.
-    unsafe fn append(&mut self, kernel: &KernelNode, starts_early: bool) -> Result<()> {
-        let last = self.nodes.last().copied();
-        let (before, count) = match &last {
-            Some(last) if !starts_early => (ptr::from_ref(last), 1),
-            _ => (ptr::null(), 0),
-        };
+    unsafe fn append(&mut self, kernel: &KernelNode, after: &[usize], starts_early: bool) -> Result<()> {
+        let earlier: Vec<_> = after.iter().map(|&position| self.all[position]).collect();
+        let (before, count) =
+            if starts_early || earlier.is_empty() { (ptr::null(), 0) } else { (earlier.as_ptr(), earlier.len()) };
         // SAFETY: the driver copies the parameters' values, and writes the node.
         let node = unsafe {
             fetch(ACTION, |node| sys::cuGraphAddKernelNode(node, *self.graph.handle(), before, count, kernel))
         }?;
         if starts_early {
-            self.early_edges.extend(last.map(|last| (last, node)));
+            self.early_edges.extend(earlier.into_iter().map(|earlier| (earlier, node)));
         }
-        self.nodes.push(node);
+        self.all.push(node);
         Ok(())
     }
 

@@ -63,9 +63,10 @@ impl Recording {
             launch.program.effort(launch.groups, &launch.buffers, launch.arguments)
         });
         let parts_per_replay = runs.len();
+        let runs = runs.iter().scan(0, |next, &run| Some((std::mem::replace(next, *next + run.len()), run))).cycle();
         // A list that is running may not be submitted, so a lone one has a twin to be queued behind it.
         // SAFETY: the caller's conditions are the same.
-        let parts = runs.iter().cycle().take(parts_per_replay.max(2)).map(|run| unsafe { Part::new(player, run) });
+        let parts = runs.take(parts_per_replay.max(2)).map(|(first, run)| unsafe { Part::new(player, run, first) });
         Ok(Self { parts: Mutex::new(parts.collect::<Result<_>>()?), parts_per_replay })
     }
 
@@ -104,19 +105,26 @@ pub(crate) struct Part {
 }
 
 impl Part {
+    /// Of the recording's launches from position `first` on.
+    ///
     /// # Safety
     /// As for [`Recording::new`].
-    unsafe fn new(player: &Arc<Player>, dispatches: &[Dispatch<'_, Program, Memory>]) -> Result<Self> {
+    unsafe fn new(player: &Arc<Player>, dispatches: &[Dispatch<'_, Program, Memory>], first: usize) -> Result<Self> {
         let (api, mut list) = (player.context.api(), List::recorded(&player.context)?);
         // SAFETY: the part holds the player, whose events the immediate list treats as the module's table says. The
         // caller vouches for the launches.
         let fence = unsafe {
             list.wait_for(player.start.handle(), NO_EVENT)?;
             list.reset(player.start.handle())?;
-            for (position, Dispatch { program, groups, buffers, arguments }) in (1..).zip(dispatches) {
+            let mut since_barrier = first;
+            for (position, Dispatch { program, groups, buffers, arguments, after }) in (first..).zip(dispatches) {
+                if after.iter().any(|&earlier| earlier >= since_barrier) {
+                    list.barrier(NO_EVENT)?;
+                    since_barrier = position;
+                }
                 list.launch(program.bind(buffers, arguments)?, *groups, NO_EVENT)?;
-                list.barrier(if position == dispatches.len() { player.finished.handle() } else { NO_EVENT })?;
             }
+            list.barrier(player.finished.handle())?;
             Owned::new(get!(api, zeFenceCreate(player.queue.handle(), &Default::default()))?, api.zeFenceDestroy)
         };
         list.close()?;

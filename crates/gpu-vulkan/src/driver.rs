@@ -90,7 +90,7 @@ impl Driver for VulkanDriver {
     unsafe fn record(&self, dispatches: &[Dispatch<'_, Program, Memory>]) -> Result<Vec<Batch>> {
         // New commands start with a barrier, which orders them after all earlier work and their own earlier runs.
         let (mut commands, mut batches) = (Commands::default(), Vec::new());
-        for (number, Dispatch { program, groups, buffers, arguments }) in (1..).zip(dispatches) {
+        for (number, Dispatch { program, groups, buffers, arguments, .. }) in (1..).zip(dispatches) {
             commands.dispatch(program, *groups, buffers, arguments);
             if number == dispatches.len()
                 || commands.count == MAX_RECORDED_LAUNCHES

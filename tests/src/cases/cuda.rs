@@ -172,7 +172,8 @@ fn a_long_graph_needs_little_stack(device: &Device) -> Result<()> {
     let launches = if is_fast(device) { 100_000 } else { 1000 };
     let count = || {
         let x = Tensor::<i32>::zeros(device, &[1])?;
-        let (recording, ()) = device.record(|| (0..launches).try_for_each(|_| map_into(&x, &x, |x| x + 1)))?;
+        let count = || (0..launches).try_for_each(|_| map_into(&x, &x, |x| x + 1));
+        let (recording, ()) = with_knobs(&[("fusion", 0)], &|| device.record(count))?;
         recording.replay()?;
         recording.replay()?;
         x.item()

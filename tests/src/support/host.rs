@@ -132,7 +132,7 @@ impl Host {
         Ok(AnyTensor::from_raw(view))
     }
 
-    fn bytes(&self) -> Vec<u8> {
+    pub fn bytes(&self) -> Vec<u8> {
         fn encode<T: bytemuck::Pod>(data: &[f64], convert: fn(f64) -> T) -> Vec<u8> {
             bytemuck::cast_slice(&data.iter().map(|&value| convert(value)).collect::<Vec<_>>()).to_vec()
         }

@@ -27,6 +27,7 @@ pub const ALWAYS: &[&str] = &[
     "sparse::order::only_missing_loops",
     "sparse::order::values_belong",
     "tensor::faults::every_reader",
+    "tensor::programs",
     "tensor::recording::only_its_own_thread",
     "tensor::runtime::a_kernel_reads_its_inputs",
     "wgsl::bindings::inputs_are_read",
@@ -69,6 +70,11 @@ impl Sample {
 
 fn lot(case: &Case) -> u64 {
     case.name().bytes().fold(0, |lot, byte| Rng::with_seed(lot ^ u64::from(byte)).u64(..))
+}
+
+/// Whether this thread's case is run for a sample, and should be quick.
+pub fn is_sampled() -> bool {
+    PICKER.with_borrow(Option::is_some)
 }
 
 /// Leaves the types that this thread's case is to try. They differ from call to call.

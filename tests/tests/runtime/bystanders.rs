@@ -77,7 +77,8 @@ fn a_result_that_passes_the_closure_by_is_an_error_once_it_is_stale() -> Result<
 fn a_workers_update_in_place_is_an_error_after_a_replay() -> Result<()> {
     let (device, pool) = (Device::open(0)?, pool(1)?);
     type Job<'a> = &'a (dyn Fn() -> gpu_core::Result<()> + Sync);
-    let helpers: [&dyn Fn(Job<'_>) -> gpu_core::Result<()>; 2] = [&|job| worker(job), &|job| pool.install(job)];
+    type Helper<'a> = &'a dyn Fn(Job<'_>) -> gpu_core::Result<()>;
+    let helpers: [Helper<'_>; 2] = [&|job| worker(job), &|job| pool.install(job)];
     for helper in helpers {
         let (a, b) = (Tensor::new(&device, &[0])?, Tensor::new(&device, &[0, 0])?);
         let (changed, other) = (b.slice(0, ..1)?, b.slice(0, 1..)?);

@@ -62,6 +62,8 @@ pub struct Controls {
     /// Objects that were dropped with no wait after their last use.
     pub freed_in_flight: AtomicUsize,
     waits: AtomicUsize,
+    /// For each launch of the last recording, the bytes that it binds and the launches that it waits for.
+    pub recorded: Mutex<Vec<(usize, Vec<usize>)>>,
 }
 
 impl Controls {
@@ -185,9 +187,11 @@ impl<D: Driver> Driver for Flaky<D> {
 
     unsafe fn record(&self, dispatches: &[Dispatch<'_, Self::Program, Self::Memory>]) -> Result<Self::Recording> {
         self.controls.admit(Call::Record)?;
+        let cost = |it: &Dispatch<'_, _, _>| (it.buffers.iter().map(|buffer| buffer.bytes).sum(), it.after.to_vec());
+        *self.controls.recorded.lock().unwrap() = dispatches.iter().map(cost).collect();
         let (mut inner, mut parts) = (Vec::new(), Vec::new());
-        for &Dispatch { program, groups, ref buffers, arguments } in dispatches {
-            inner.push(Dispatch { program: &program.inner, groups, buffers: bindings(buffers), arguments });
+        for &Dispatch { program, groups, ref buffers, arguments, after } in dispatches {
+            inner.push(Dispatch { program: &program.inner, groups, buffers: bindings(buffers), arguments, after });
             parts.extend(buffers.iter().map(|buffer| &buffer.memory.free_from).chain([&program.free_from]).cloned());
         }
         // SAFETY: the caller's conditions are the same.

@@ -5,6 +5,7 @@ mod devices;
 mod failures;
 mod faults;
 mod flaky;
+mod fusion;
 mod memory;
 mod programs;
 mod spelling;

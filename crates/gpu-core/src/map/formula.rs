@@ -37,7 +37,9 @@ impl RawTensor {
     /// A new tensor of `dtype`, from a formula of this tensor's element and then each operand's, all of one type. The
     /// formula depends on nothing else.
     pub fn combine(&self, others: &[RawOperand<'_>], dtype: DType, formula: fn(&[Any]) -> Any) -> Result<Self> {
-        if self.is_tracked()
+        // A recording needs the traced closure.
+        if runtime::is_recording()
+            || self.is_tracked()
             || others.iter().any(|other| matches!(other, RawOperand::Tensor(tensor) if tensor.is_tracked()))
         {
             return self.combine_with(others, dtype, formula);

@@ -15,6 +15,7 @@ use crate::autodiff::any_tracked;
 use crate::internal::Any;
 use crate::launch::{Kept, Walk};
 use crate::raw::{Dims, RawTensor, broadcast_shapes};
+use crate::recording::fusible_map;
 use crate::{DType, Few, Result, refuse, require};
 
 /// Records a closure of one element of each input.
@@ -117,6 +118,11 @@ fn run(outputs: &[&RawTensor], inputs: &[&RawTensor], closure: &Fragment, kept: 
         refuse!("the closure gives {} results for {} outputs", closure.result_types().len(), outputs.len());
     }
     outputs.iter().chain(inputs).try_for_each(|operand| operand.require_on(outputs[0].runtime()))?;
+    fusible_map(outputs, inputs, closure, || launch(outputs, inputs, closure, kept))
+}
+
+/// For operands of one device, in which an output overlaps only inputs that have the same elements.
+pub(crate) fn launch(outputs: &[&RawTensor], inputs: &[&RawTensor], closure: &Fragment, kept: Kept<'_>) -> Result<()> {
     let walk = walk(outputs, inputs)?;
     match tiled::Plan::new(outputs, inputs, &walk) {
         Some(plan) => plan.run(outputs, inputs, &walk, closure),

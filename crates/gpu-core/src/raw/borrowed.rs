@@ -73,14 +73,6 @@ impl RawTensor {
             let message = format!("a tensor of {bytes} bytes is past the limit of {limit} on {}", runtime.info().name);
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        Ok(Self {
-            buffer: Arc::new(Buffer { block, bytes, runtime: runtime.clone() }),
-            dtype,
-            shape,
-            strides,
-            offset,
-            origin: None,
-            is_part: false,
-        })
+        Ok(Self::of_buffer(Arc::new(Buffer { block, bytes, runtime: runtime.clone() }), dtype, shape, strides, offset))
     }
 }

@@ -35,15 +35,13 @@ impl RawTensor {
         require_device_has(runtime, dtype)?;
         let shape = Dims::shape(shape)?;
         let buffer = Buffer::new(runtime, shape.iter().product::<usize>() * dtype.size())?;
-        Ok(Self {
-            buffer: Arc::new(buffer),
-            dtype,
-            shape,
-            strides: shape.contiguous_strides(),
-            offset: 0,
-            origin: None,
-            is_part: false,
-        })
+        Ok(Self::of_buffer(Arc::new(buffer), dtype, shape, shape.contiguous_strides(), 0))
+    }
+
+    /// Every element must lie within the buffer.
+    #[inline]
+    pub(crate) fn of_buffer(buffer: Arc<Buffer>, dtype: DType, shape: Dims, strides: Dims, offset: usize) -> Self {
+        Self { buffer, dtype, shape, strides, offset, origin: None, is_part: false }
     }
 
     /// [`uninitialized`](Self::uninitialized), on this tensor's device.

@@ -20,7 +20,7 @@ impl Buffer {
     pub fn new(runtime: &Arc<Runtime>, bytes: usize) -> Result<Self> {
         let block = capture::take_block(runtime, runtime.capacity_for(bytes)?)?;
         let buffer = Self { block, bytes, runtime: runtime.clone() };
-        if runtime.testing().poison {
+        if runtime.testing().poison && !capture::is_rehearsal() {
             buffer.write(0, &vec![0xff; bytes])?;
         }
         Ok(buffer)

@@ -2,20 +2,18 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
-use std::mem::{self, ManuallyDrop};
+use std::mem::ManuallyDrop;
+use std::ops::Range;
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use super::{Access, Block, BoundBlock, Call, Check, Opaque, Runtime};
+use super::{Access, Block, BoundBlock, Call, Check, Opaque, Role, Runtime, Work};
 use crate::raw::RawTensor;
+use crate::recording::Recipe;
 use crate::{Error, Result, require};
 
 /// The most launches of one recording, which a loop that never ends reaches before the host's memory runs out.
 const MAX_LAUNCHES: usize = 1 << 20;
-
-/// The temporaries that one request may look through, on average. Where there are more, searches are rarer, and up to
-/// one block in so many is allocated needlessly.
-const SEARCH_STEPS: usize = 64;
 
 thread_local! {
     /// Empty when its thread ends. It is never destroyed, so that ops still work in other thread-locals' destructors.
@@ -24,71 +22,117 @@ thread_local! {
 }
 
 /// One launch, with all that it needs to run again.
+#[derive(Clone)]
 pub(crate) struct Noted {
     pub program: Arc<Opaque>,
     pub groups: u32,
-    /// Positions in [`Capture::blocks`], with how many bytes of each are bound, and what is done with them.
-    pub buffers: Vec<(usize, usize, Access)>,
+    pub buffers: Vec<Use>,
     pub arguments: Vec<u64>,
     pub check: Option<Check>,
-    /// The blocks that went to new tensors since the launch before.
-    pub fresh: Vec<usize>,
 }
 
-/// Blocks of one capacity, as positions in [`Capture::blocks`].
-#[derive(Default)]
-struct Temporaries {
-    all: Vec<usize>,
-    /// Those that no tensor had at the last search, and that have not been taken since.
-    spare: Vec<usize>,
-    requests_since_search: usize,
+/// A [`BoundBlock`] of a recording.
+#[derive(Clone)]
+pub(crate) struct Use {
+    /// A position in [`Capture::blocks`].
+    pub block: usize,
+    pub bytes: usize,
+    pub access: Access,
+}
+
+/// A block that a recording uses.
+pub(crate) struct Captured {
+    /// A temporary has it only from the end of the closure, and only if a tensor does. Until then it goes back to the
+    /// pool as any other, so recording takes no more memory than running.
+    pub block: Option<Arc<Block>>,
+    /// Set if the closure allocated it. This keeps its address from other use.
+    temporary: Option<Weak<Block>>,
+    /// The most that is bound of it, and all that is done to it.
+    pub bytes: usize,
+    pub access: Access,
+}
+
+impl Captured {
+    pub fn outside(block: &Arc<Block>) -> Self {
+        Self { block: Some(block.clone()), temporary: None, bytes: 0, access: Access::default() }
+    }
+
+    pub fn is_temporary(&self) -> bool {
+        self.temporary.is_some()
+    }
+
+    /// Whether other temporaries may have its memory before it, or after.
+    pub fn may_share(&self) -> bool {
+        self.is_temporary() && !self.is_shared()
+    }
+
+    pub fn capacity(&self, runtime: &Runtime) -> Result<usize> {
+        self.block.as_ref().map_or_else(|| runtime.capacity_for(self.bytes), |block| Ok(block.capacity))
+    }
+
+    fn is_shared(&self) -> bool {
+        self.block.as_ref().is_some_and(|block| block.place.get().is_some())
+    }
+
+    /// For each block, one that stands for all that may share its memory, as lent and borrowed ones may.
+    pub fn memories(blocks: &[Self]) -> Vec<usize> {
+        let shared = blocks.iter().position(Self::is_shared);
+        blocks.iter().enumerate().map(|(own, block)| shared.filter(|_| block.is_shared()).unwrap_or(own)).collect()
+    }
 }
 
 /// Brings a cache that a recording reads up to date.
 pub(crate) type Refresh = Box<dyn Fn() -> Result<()> + Send + Sync>;
 
+/// What the host does in the middle of a replay.
+pub(crate) type HostWork = Box<dyn Fn() -> Result<()> + Send + Sync>;
+
+pub(crate) struct Cut {
+    /// How many launches come before it.
+    pub after: usize,
+    pub uses: Vec<Use>,
+    pub work: HostWork,
+}
+
 /// What a recording has gathered.
+#[derive(Default)]
 pub(crate) struct Capture {
     pub launches: Vec<Noted>,
-    /// Each block once, with all that is done to it. Holding it keeps it from all but this recording.
-    pub blocks: Vec<BoundBlock>,
+    /// Each block once.
+    pub blocks: Vec<Captured>,
+    /// In order, for ranges of launches that do not overlap.
+    pub recipes: Vec<(Range<usize>, Recipe)>,
+    pub cuts: Vec<Cut>,
     pub refreshes: Vec<Refresh>,
     positions: HashMap<*const Block, usize>,
-    /// The blocks that it allocated, by their capacity.
-    temporaries: HashMap<usize, Temporaries>,
     /// The first error that a call could not return.
     pub failure: Option<Error>,
-    /// For the next launch.
-    fresh: Vec<usize>,
-    runtime: *const Runtime,
+    /// Whether nothing is queued or allocated.
+    is_rehearsal: bool,
+    /// The device's address.
+    runtime: usize,
 }
 
 impl Capture {
-    fn hold(&mut self, bound: &BoundBlock) -> usize {
-        let position = *self.positions.entry(Arc::as_ptr(&bound.block)).or_insert_with(|| {
-            self.blocks.push(bound.clone());
+    fn position(&mut self, block: &Arc<Block>, new: impl FnOnce() -> Captured) -> usize {
+        *self.positions.entry(Arc::as_ptr(block)).or_insert_with(|| {
+            self.blocks.push(new());
             self.blocks.len() - 1
-        });
-        self.blocks[position].access.add(&bound.access);
-        position
+        })
+    }
+
+    fn note_use(&mut self, BoundBlock { block, bytes, access }: &BoundBlock) -> Use {
+        let position = self.position(block, || Captured::outside(block));
+        let captured = &mut self.blocks[position];
+        captured.bytes = captured.bytes.max(*bytes);
+        captured.access.add(access);
+        Use { block: position, bytes: *bytes, access: access.clone() }
     }
 
     fn require_room(&self, launches: usize) -> Result<()> {
         let total = self.launches.len() + launches;
         require!(total <= MAX_LAUNCHES, "a recording is past the limit of {MAX_LAUNCHES} launches");
         Ok(())
-    }
-
-    /// One of its own temporaries that no tensor has any more.
-    fn spare(&mut self, capacity: usize) -> Option<usize> {
-        let Temporaries { all, spare, requests_since_search } = self.temporaries.get_mut(&capacity)?;
-        *requests_since_search += 1;
-        if *requests_since_search * SEARCH_STEPS >= all.len() {
-            *spare =
-                all.iter().copied().filter(|&position| Arc::strong_count(&self.blocks[position].block) == 1).collect();
-            *requests_since_search = 0;
-        }
-        spare.pop()
     }
 }
 
@@ -108,19 +152,80 @@ impl Drop for Restore {
 
 /// Runs `body`, and gives what it queued.
 pub(crate) fn capture<R>(runtime: &Runtime, body: impl FnOnce() -> R) -> (Capture, R) {
-    let fresh = Capture {
-        launches: Vec::new(),
-        blocks: Vec::new(),
-        refreshes: Vec::new(),
-        positions: HashMap::new(),
-        temporaries: HashMap::new(),
-        failure: None,
-        fresh: Vec::new(),
-        runtime,
-    };
+    run_in(Capture { runtime: ptr::from_ref(runtime).addr(), ..Capture::default() }, body)
+}
+
+/// Gives what `body` would queue. Its tensors may be [stand-ins](Block::stand_in), as all that it allocates are.
+pub(crate) fn rehearse<R>(runtime: &Runtime, body: impl FnOnce() -> R) -> (Capture, R) {
+    run_in(Capture { runtime: ptr::from_ref(runtime).addr(), is_rehearsal: true, ..Capture::default() }, body)
+}
+
+fn run_in<R>(fresh: Capture, body: impl FnOnce() -> R) -> (Capture, R) {
     let _restore = Restore(switch_to(Some(fresh)));
     let result = body();
-    (switch_to(None).expect("whatever sets the capture aside puts it back"), result)
+    let mut capture = switch_to(None).expect("whatever sets the capture aside puts it back");
+    for Captured { block, temporary, .. } in capture.blocks.iter_mut().filter(|it| it.is_temporary()) {
+        *block = temporary.as_ref().and_then(Weak::upgrade);
+    }
+    (capture, result)
+}
+
+/// Runs `launch`. If this thread records, `recipe` then tells what the launches in the range compute, in place of any
+/// recipes for parts of them.
+#[inline]
+pub(crate) fn describe(
+    launch: impl FnOnce() -> Result<()>,
+    recipe: impl FnOnce(Range<usize>) -> Option<Recipe>,
+) -> Result<()> {
+    let count = || with_current(|capture| capture.launches.len());
+    let first = count();
+    launch()?;
+    // There are none for an empty tensor, or while they are held back.
+    if let Some(range) = first.and_then(|first| Some(first..count()?)).filter(|range| !range.is_empty())
+        && let Some(recipe) = recipe(range.clone())
+    {
+        with_current(|capture| {
+            capture.recipes.truncate(capture.recipes.partition_point(|(earlier, _)| earlier.start < range.start));
+            capture.recipes.push((range, recipe));
+        });
+    }
+    Ok(())
+}
+
+/// Where a block is among those of the recording in progress.
+pub(crate) fn position_of(block: &Arc<Block>) -> Option<usize> {
+    with_current(|capture| capture.positions.get(&Arc::as_ptr(block)).copied())?
+}
+
+impl Runtime {
+    /// Runs work that cannot be recorded, such as another library's. If this thread records, it runs again at this point
+    /// of each replay, which its error ends. It may read, wait and launch, and it overwrites `writes`.
+    pub fn outside(
+        &self,
+        reads: &[&RawTensor],
+        writes: &[&RawTensor],
+        work: impl Fn() -> Result<()> + Send + Sync + 'static,
+    ) -> Result<()> {
+        reads.iter().chain(writes).try_for_each(|tensor| tensor.require_on(self))?;
+        with_capture_of(self, |_| Ok(())).transpose()?;
+        let mut operands: Vec<_> = reads.iter().map(|tensor| BoundBlock::of(tensor, Role::Read)).collect();
+        operands.extend(writes.iter().map(|tensor| BoundBlock::of(tensor, Role::Overwrite)));
+        let kept = operands.clone();
+        let work = move || {
+            unrecorded(&work)?;
+            for BoundBlock { block, access, .. } in kept.iter().filter(|bound| bound.access.is_write()) {
+                block.history.count_write();
+                block.history.receive(access, None);
+            }
+            Ok(())
+        };
+        self.watched(&operands, Work::Kernel, &work)?;
+        with_current(|capture| {
+            let uses = operands.iter().map(|bound| capture.note_use(bound)).collect();
+            capture.cuts.push(Cut { after: capture.launches.len(), uses, work: Box::new(work) });
+        });
+        Ok(())
+    }
 }
 
 /// Runs work that no recording in progress, of any thread, needs to repeat, such as filling a cache.
@@ -163,13 +268,18 @@ fn with_current<R>(action: impl FnOnce(&mut Capture) -> R) -> Option<R> {
 /// As [`with_current`], for work on a device: a recording cannot repeat another device's.
 fn with_capture_of<R>(runtime: &Runtime, action: impl FnOnce(&mut Capture) -> Result<R>) -> Option<Result<R>> {
     with_current(|capture| {
-        require!(ptr::eq(capture.runtime, runtime), "this thread is recording another device, and can use only that");
+        let is_its = capture.runtime == ptr::from_ref(runtime).addr();
+        require!(is_its, "this thread is recording another device, and can use only that");
         action(capture)
     })
 }
 
 pub(crate) fn is_recording() -> bool {
     with_current(|_| ()).is_some()
+}
+
+pub(super) fn is_rehearsal() -> bool {
+    with_current(|capture| capture.is_rehearsal) == Some(true)
 }
 
 /// Refuses, while this thread records, something that a replay could not repeat.
@@ -188,21 +298,13 @@ pub(super) fn require_room(launches: usize) -> Result<()> {
     with_current(|capture| capture.require_room(launches)).unwrap_or(Ok(()))
 }
 
-/// A block for a new tensor. A recording reuses its own temporaries, and never gives them back to the pool.
+/// A block for a new tensor.
 pub(super) fn take_block(runtime: &Runtime, capacity: usize) -> Result<Arc<Block>> {
     let for_recording = with_capture_of(runtime, |capture| {
-        let position = match capture.spare(capacity) {
-            Some(position) => position,
-            None => {
-                let position = capture.hold(&BoundBlock::new(&runtime.take_block(capacity)?, 0, Access::default()));
-                capture.temporaries.entry(capacity).or_default().all.push(position);
-                position
-            }
-        };
-        capture.fresh.push(position);
-        let block = &capture.blocks[position].block;
-        block.history.forget_faults();
-        Ok(block.clone())
+        let block = if capture.is_rehearsal { Block::stand_in() } else { runtime.take_block(capacity)? };
+        let temporary = Some(Arc::downgrade(&block));
+        capture.position(&block, || Captured { block: None, temporary, bytes: 0, access: Access::default() });
+        Ok(block)
     });
     for_recording.unwrap_or_else(|| runtime.take_block(capacity))
 }
@@ -215,10 +317,17 @@ pub(super) fn note(
 ) -> Result<()> {
     let noted = with_capture_of(runtime, |capture| {
         capture.require_room(1)?;
-        queue()?;
-        let buffers = buffers.iter().map(|bound| (capture.hold(bound), bound.bytes, bound.access.clone())).collect();
-        let (program, arguments, fresh) = (program.clone(), arguments.to_vec(), mem::take(&mut capture.fresh));
-        capture.launches.push(Noted { program, groups, buffers, arguments, check, fresh });
+        if !capture.is_rehearsal {
+            queue()?;
+        }
+        let buffers = buffers.iter().map(|bound| capture.note_use(bound)).collect();
+        capture.launches.push(Noted {
+            program: program.clone(),
+            groups,
+            buffers,
+            arguments: arguments.to_vec(),
+            check,
+        });
         Ok(())
     });
     noted.unwrap_or_else(queue)

@@ -90,11 +90,12 @@ impl<D: Driver> ErasedDriver for D {
 
     unsafe fn record(&self, dispatches: &[Dispatch<'_, Opaque, Opaque>]) -> Result<Box<Opaque>> {
         let dispatches: Vec<_> = (dispatches.iter())
-            .map(|&Dispatch { program, groups, ref buffers, arguments }| Dispatch {
+            .map(|&Dispatch { program, groups, ref buffers, arguments, after }| Dispatch {
                 program: typed(program),
                 groups,
                 buffers: typed_bindings(buffers).into_vec(),
                 arguments,
+                after,
             })
             .collect();
         // SAFETY: the caller's conditions are the same.

@@ -26,7 +26,9 @@ use gpu_ir::code::Kernel;
 pub(crate) use self::access::{Access, BoundBlock, Role};
 pub(crate) use self::buffer::Buffer;
 pub(crate) use self::bystanders::{LeftOut, Work};
-pub(crate) use self::capture::{Capture, Noted, Refresh, capture, is_recording};
+pub(crate) use self::capture::{
+    Capture, Captured, Cut, HostWork, Noted, Refresh, Use, capture, describe, is_recording, position_of, rehearse,
+};
 pub use self::capture::{forbid, unrecorded};
 pub(crate) use self::erased::{Bindings, ErasedDriver, Opaque, typed};
 pub(crate) use self::history::{History, count_writes, spread};

@@ -72,6 +72,11 @@ impl Block {
         Self::new(memory, bytes, Source::Lender { _owner: owner, runtime: runtime.clone() })
     }
 
+    /// One without memory, for planning launches that never reach the driver.
+    pub fn stand_in() -> Arc<Self> {
+        Arc::new(Self::new(Box::new(()), 0, Source::Driver))
+    }
+
     /// The first `bytes` of it, for a launch.
     pub fn binding(&self, bytes: usize) -> Binding<'_, Opaque> {
         Binding { memory: &*self.memory, bytes, is_shared: self.place.get().is_some() }
@@ -165,7 +170,7 @@ impl Pool {
 }
 
 impl Runtime {
-    pub(super) fn take_block(&self, capacity: usize) -> Result<Arc<Block>> {
+    pub(crate) fn take_block(&self, capacity: usize) -> Result<Arc<Block>> {
         let reused = lock(&self.pool).reuse(capacity);
         let (memory, capacity) = match reused {
             Some(reused) => reused,

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 pub use self::backward::{Backward, Gradient, Read};
 use crate::Value;
 use crate::builder::{BuildError, Context, MAX_INSTRUCTIONS, fail, new_owner, within};
-use crate::code::Type;
+use crate::code::{Binary, Type, Unary};
 use crate::kind::Dyn;
 use crate::node::{Node, Source};
 use crate::op::{Op, apply};
@@ -133,6 +133,16 @@ impl Fragment {
     /// The types of the results.
     pub fn result_types(&self) -> impl ExactSizeIterator<Item = Type> {
         self.0.results.iter().map(|&(ty, _)| ty)
+    }
+
+    /// A rough count of the operations, which grows as the code that it becomes does.
+    pub fn weight(&self) -> usize {
+        let weight = |step: &Step| match step.op {
+            Op::Call(..) => 12,
+            Op::Unary(Unary::Sqrt) | Op::Binary(Binary::Div | Binary::Rem) => 6,
+            _ => 1,
+        };
+        self.0.steps.iter().map(weight).sum()
     }
 
     /// The type and bits of each number that the closure used.

@@ -21,6 +21,8 @@ const MIN_STEPS: usize = 8;
 const GROUPS_PER_UNIT: usize = 16;
 /// Each run costs an address and, in a scan, shuffles.
 const MAX_RUNS: u32 = 32;
+/// The most that an invocation loads in a step of lines that were planned for other tensors.
+const MAX_STEP_BYTES: u32 = 256;
 /// Neighbouring runs that make an efficient access to memory.
 const COALESCED_RUNS: usize = 8;
 /// The most lines side by side in a workgroup. Fewer would waste much of the memory that a misaligned row touches.
@@ -38,6 +40,20 @@ enum Access {
     Vector,
     Repeated,
     Strided,
+}
+
+impl Access {
+    /// For runs along `walk`, of a tensor that has this place among the operands of both walks.
+    fn of(tensor: &RawTensor, operand: usize, walk: &Walk, other: &Walk, width: u32) -> Self {
+        let inner = walk.shape().len() - 1;
+        let other_strides = if other.count() > 1 { other.strides(operand) } else { &[] };
+        let alignment = tensor.vector_width(&[&walk.strides(operand)[..inner], other_strides].concat());
+        match walk.strides(operand)[inner] {
+            0 => Self::Repeated,
+            1 if alignment >= width.min(16 / tensor.dtype().size() as u32) => Self::Vector,
+            _ => Self::Strided,
+        }
+    }
 }
 
 /// How runs lie in the operands.
@@ -60,15 +76,7 @@ impl Layout {
         let across = may_cross && inner_stride(starts) < inner_stride(along);
         let (walk, other) = if across { (starts, along) } else { (along, starts) };
         let inner = walk.shape().len() - 1;
-        let access = |operand: usize, width: u32| {
-            let other_strides = if other.count() > 1 { other.strides(operand) } else { &[] };
-            let alignment = operands[operand].vector_width(&[&walk.strides(operand)[..inner], other_strides].concat());
-            match walk.strides(operand)[inner] {
-                0 => Access::Repeated,
-                1 if alignment >= width => Access::Vector,
-                _ => Access::Strided,
-            }
-        };
+        let access = |operand: usize, width: u32| Access::of(operands[operand], operand, walk, other, width);
         let divides = |width: u32| walk.shape()[inner].is_multiple_of(width as usize);
         let fits = |width| (divides(width) || (!across && inner == 0)) && access(leader, width) == Access::Vector;
         // Each line that an invocation holds costs it registers.
@@ -107,6 +115,7 @@ struct Teams {
 type Plan = Const<(Layout, Teams)>;
 
 /// Non-empty tensors of one shape, as lines that are shared out among workgroups. A kernel sees it as a [`Tile`].
+#[derive(Clone)]
 pub(crate) struct Lines {
     /// The dims that tell lines apart, and those that lines follow, each from the longest stride to the shortest.
     kept_dims: Dims,
@@ -152,6 +161,26 @@ impl Lines {
         let teams = Teams::new(&layout, &starts, along.count(), workgroup, elements);
         let whole = Self { kept_dims, line_dims, shape, starts, along, layout, teams, chunk_steps: 0 };
         Self { chunk_steps: whole.steps(), ..whole }
+    }
+
+    /// The same lines of other tensors of the shape, in which each invocation takes the same elements in the same order.
+    /// There are none if a run would be broken in those tensors, or a step's elements would not fit in registers.
+    pub fn of_other(&self, operands: &[&RawTensor]) -> Option<Self> {
+        let strides = || operands.iter().map(|operand| operand.strides());
+        let (starts, along) =
+            (walk(&self.shape, &self.kept_dims, strides()), walk(&self.shape, &self.line_dims, strides()));
+        let Layout { across, width, ragged, .. } = self.layout;
+        let (walk, other) = if across { (&starts, &along) } else { (&along, &starts) };
+        let has_whole_runs = match *walk.shape() {
+            [_] => true,
+            [.., inner] => !ragged && inner.is_multiple_of(width as usize),
+            [] => false,
+        };
+        let bytes = operands.iter().map(|operand| operand.dtype().size() as u32).sum::<u32>() * self.teams.runs * width;
+        let accesses =
+            operands.iter().enumerate().map(|(at, tensor)| Access::of(tensor, at, walk, other, width)).collect();
+        let layout = Layout { accesses, ..self.layout };
+        (has_whole_runs && (1..=MAX_STEP_BYTES).contains(&bytes)).then_some(Self { starts, along, layout, ..*self })
     }
 
     /// Cuts lines into chunks, if they are too long for one team or too few to fill a device.

@@ -1,6 +1,6 @@
 //! One launch of a reduction, which gives a state or a result for each chunk of each line.
 
-use gpu_core::internal::{Any, AnyArray, Closure, Const, Launch, Offsets, Out, RawTensor};
+use gpu_core::internal::{Again, Any, AnyArray, Closure, Const, Launch, Offsets, Out, RawTensor, fusible_reduction};
 use gpu_core::{DType, Result};
 use gpu_ir::Value;
 use gpu_ir::internal::Fragment;
@@ -53,11 +53,26 @@ impl Pass<'_> {
         let dtypes = if divisor.is_some() { vec![reducer.result_dtype(dtype)] } else { reducer.state_dtypes(dtype) };
         let new_output = |dtype| inputs[0].new_uninitialized(dtype, &lines.chunks_shape());
         let outputs: Vec<_> = dtypes.into_iter().map(new_output).collect::<Result<_>>()?;
+        let written = Vec::from_iter(&outputs);
+        let launch = || self.launch(lines, &written, divisor);
+        let Reads::Elements(closure) = reads else { return launch().map(|()| outputs) };
+        let again = || -> Box<Again> {
+            let lines = lines.clone();
+            Box::new(move |inputs, closure, outputs| {
+                let pass = Pass { reducer, inputs, reads: Reads::Elements(Some(closure)), dtype };
+                lines.of_other(inputs).map_or(Ok(false), |lines| pass.launch(&lines, outputs, divisor).map(|()| true))
+            })
+        };
+        fusible_reduction(&written, inputs, closure, again, launch).map(|()| outputs)
+    }
+
+    fn launch(self, lines: &Lines, outputs: &[&RawTensor], divisor: Option<Any>) -> Result<()> {
+        let Self { reducer, inputs, reads, dtype } = self;
         let (closure, reads_states) =
             if let Reads::Elements(closure) = reads { (closure, false) } else { (None, true) };
         let indices = if matches!(reducer, Reducer::IndexOf(_)) && !reads_states { lines.indices() } else { None };
         let reading = (lines, inputs, closure, indices, Const((reducer, reads_states, dtype.register())));
-        let writing = (outputs.iter().map(Out).collect::<Vec<_>>(), lines.slots(), divisor);
+        let writing = (outputs.iter().copied().map(Out).collect::<Vec<_>>(), lines.slots(), divisor);
         let launch =
             Launch::new(inputs[0].runtime(), "reduce", lines.grid(), (reading, writing), |(reading, writing)| {
                 let (tile, inputs, closure, indices, (reducer, reads_states, ty)) = reading;
@@ -67,8 +82,7 @@ impl Pass<'_> {
                 kernel.write(&kernel.reduce_chunk(reads_states), writing);
             });
         // SAFETY: a tile stays within the operands of its lines, and its slots within tensors of the chunks' shape.
-        unsafe { launch.run_unchecked()? };
-        Ok(outputs)
+        unsafe { launch.run_unchecked() }
     }
 }
 

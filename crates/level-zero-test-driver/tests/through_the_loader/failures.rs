@@ -110,7 +110,10 @@ fn the_device_may_be_lost_at_any_call() {
 fn counter(launches: usize) -> (Device, Tensor, Recording) {
     let device = Device::open(0).unwrap();
     let [total, one] = [0, 1].map(|value| Tensor::from_slice(&device, &[2], &[value; 2]).unwrap());
-    let (recording, ()) = device.record(|| (0..launches).try_for_each(|_| add(&total, &one))).unwrap();
+    // Updates through different views do not fuse.
+    let views = [total.clone(), total.slice(0, ..1).unwrap()].map(|view| (one.slice(0, ..view.len()).unwrap(), view));
+    let count = || views.iter().cycle().take(launches).try_for_each(|(one, total)| add(total, one));
+    let (recording, ()) = device.record(count).unwrap();
     total.copy_from_slice(&[0; 2]).unwrap();
     (device, total, recording)
 }

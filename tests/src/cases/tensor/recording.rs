@@ -134,7 +134,7 @@ fn a_recording_owns_its_memory(device: &Device) -> Result<()> {
     let (recording, output) = device.record(|| (0..20).try_fold(input.clone(), |x, _| &x + &input))?;
     drop(input);
     let tensors = device.memory_usage().used / (4 * LEN as u64);
-    ensure!(tensors == 3, "the input and two temporaries in turn would do, not {tensors} tensors");
+    ensure!(tensors == 2, "the input and the output would do, not {tensors} tensors");
 
     device.release_cached_memory()?;
     let bystanders: Vec<_> = (0..4).map(|_| Tensor::full(device, &[LEN], -1)).collect::<Result<_, _>>()?;
