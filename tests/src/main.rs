@@ -1,6 +1,7 @@
 //! The conformance suite: one list of cases, run on whichever backend is asked for.
 
 mod cases;
+mod compilers;
 mod op_table;
 mod profile;
 #[path = "../shaders/mod.rs"]
@@ -43,6 +44,9 @@ struct Options {
     /// Gives a GPU the small inputs that software devices get, for a run under a slow checker.
     #[arg(long)]
     small: bool,
+    /// Gives a profile's compiler only so many kernels of each family, the largest first.
+    #[arg(long, value_name = "N")]
+    largest: Option<usize>,
     /// Writes the manual's table of ops, with the worst errors of this run, into this file.
     #[arg(long)]
     op_table: Option<PathBuf>,
@@ -51,12 +55,12 @@ struct Options {
 }
 
 fn main() -> anyhow::Result<ExitCode> {
-    let Options { backend, dump, only, shard, shards, sample, small, op_table, libtest } = Options::parse();
+    let Options { backend, dump, only, shard, shards, sample, small, largest, op_table, libtest } = Options::parse();
     for start in ALWAYS {
         anyhow::ensure!(cases::all().any(|case| case.name().starts_with(start)), "no case starts with {start}");
     }
     support::SMALL.store(small, Ordering::Relaxed);
-    let opener = Arc::new(Opener { profile: backend, dump });
+    let opener = Arc::new(Opener::new(backend, dump));
     opener.dump_tensor_cores()?;
     let device = match opener.open() {
         Ok(device) => Some(device),
@@ -90,5 +94,8 @@ fn main() -> anyhow::Result<ExitCode> {
     if let Some(path) = op_table {
         std::fs::write(path, op_table::render())?;
     }
-    Ok(conclusion.exit_code())
+    let Some(Ok(backlog)) = &opener.backlog else { return Ok(conclusion.exit_code()) };
+    let every_kernel = libtest_mimic::Arguments { filter: None, ..libtest };
+    let compiled = libtest_mimic::run(&every_kernel, backlog.trials(largest.unwrap_or(usize::MAX)));
+    Ok(if conclusion.has_failed() { conclusion } else { compiled }.exit_code())
 }

@@ -2,11 +2,13 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use gpu_core::internal::{Runtime, Testing};
 use gpu_core::{Backend, DeviceInfo, DeviceKind, Error, ErrorKind, Result, Target};
 use gpu_ir::code::{Factor, Holding, Kernel, MatrixUnit, Type};
 
+use crate::compilers::{Backlog, Compiler};
 use crate::support::Device;
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -45,6 +47,13 @@ pub enum Profile {
     XmxDg2,
     /// The same on Ponte Vecchio.
     XmxPvc,
+    /// The limits of the best Vulkan device, which then only compiles the kernels.
+    VulkanCompiler,
+    /// The same for Level Zero.
+    #[value(name = "levelzero-compiler")]
+    LevelZeroCompiler,
+    /// The limits of Apple's GPUs. The kernels are then translated to Metal's language.
+    Metal,
     Cuda,
     /// CUDA with 64-bit indices at every size.
     CudaWide,
@@ -57,9 +66,16 @@ pub enum Profile {
 pub struct Opener {
     pub profile: Profile,
     pub dump: Option<PathBuf>,
+    /// For the profiles that compile their kernels afterwards.
+    pub backlog: Option<Result<Arc<Backlog>>>,
 }
 
 impl Opener {
+    pub fn new(profile: Profile, dump: Option<PathBuf>) -> Self {
+        let backlog = profile.compiler().map(|compiler| Ok(Arc::new(Backlog::new(compiler?))));
+        Self { profile, dump, backlog }
+    }
+
     /// Adds the kernels that are not written in the IR, and so never pass through a simulated device.
     pub fn dump_tensor_cores(&self) -> std::io::Result<()> {
         let (Profile::PtxSm90, Some(folder)) = (self.profile, &self.dump) else { return Ok(()) };
@@ -71,18 +87,30 @@ impl Opener {
     pub fn open(&self) -> Result<Device> {
         let profile = self.profile;
         let wide = matches!(profile, Profile::Cpu16 | Profile::PtxSm60 | Profile::CudaWide);
-        let runtime = profile.runtime()?.for_testing(Testing { poison: true, wide });
-        Ok(Device::from_runtime(match self.dump.clone() {
-            Some(folder) => {
-                let info = runtime.info().clone();
-                runtime.observed_by(move |kernel| profile.dump(kernel, &info, &folder))
-            }
-            None => runtime,
-        }))
+        let (backlog, dump) = (self.backlog.clone().transpose()?, self.dump.clone());
+        let runtime = match backlog.as_ref().map(|backlog| backlog.compiler.info()) {
+            Some(real) => simulate(&real.name, real.target, real.compute_units),
+            None => profile.runtime()?,
+        };
+        let info = runtime.info().clone();
+        let observer = move |kernel: &Kernel| {
+            backlog.iter().for_each(|backlog| backlog.add(kernel));
+            dump.iter().try_for_each(|folder| profile.dump(kernel, &info, folder))
+        };
+        Ok(Device::from_runtime(runtime.for_testing(Testing { poison: true, wide }).observed_by(observer)))
     }
 }
 
 impl Profile {
+    fn compiler(self) -> Option<Result<Compiler>> {
+        match self {
+            Self::VulkanCompiler => Some(gpu_vulkan::Compiler::open().map(Compiler::Vulkan)),
+            Self::LevelZeroCompiler => Some(gpu_levelzero::LevelZeroDriver::open(0).map(Compiler::LevelZero)),
+            Self::Metal => Some(Ok(Compiler::Metal)),
+            _ => None,
+        }
+    }
+
     fn runtime(self) -> Result<Runtime> {
         let host = || Ok::<_, Error>(gpu_cpu::Cpu::devices()?.remove(0).target);
         let with_width = |mut target: Target, width| {
@@ -94,6 +122,7 @@ impl Profile {
             Self::Cuda | Self::CudaWide => return gpu_cuda::Cuda::open_runtime(0),
             Self::Vulkan => return gpu_vulkan::Vulkan::open_runtime(0),
             Self::LevelZero => return gpu_levelzero::LevelZero::open_runtime(0),
+            Self::VulkanCompiler | Self::LevelZeroCompiler | Self::Metal => unreachable!("its compiler has the limits"),
             Self::CpuMinimal => Target::MINIMAL,
             Self::Cpu4 => {
                 let mut target = with_width(Target::MINIMAL, 4);
@@ -118,9 +147,7 @@ impl Profile {
             Self::XmxDg2 => with_matrices(host()?, 16, 64, 64, gpu_levelzero::matrix_units(12 << 22 | 55 << 14)),
             Self::XmxPvc => with_matrices(host()?, 16, 128, 64, gpu_levelzero::matrix_units(12 << 22 | 60 << 14)),
         };
-        let mut info = DeviceInfo::new(gpu_cpu::Cpu::NAME, format!("simulated {self:?}"), DeviceKind::Cpu);
-        (info.target, info.memory, info.compute_units) = (target, 4 << 30, 4);
-        Ok(gpu_cpu::simulate(info))
+        Ok(simulate(&format!("{self:?}"), target, 4))
     }
 
     fn dump(self, kernel: &Kernel, info: &DeviceInfo, folder: &Path) -> Result<()> {
@@ -132,7 +159,7 @@ impl Profile {
                 ("spv", bytemuck::cast_slice(&gpu_vulkan::emit_spirv(kernel)?).to_vec())
             }
             Self::PtxSm90 | Self::Cuda | Self::CudaWide => ("ptx", gpu_cuda::emit(kernel, 90)?.into_bytes()),
-            Self::LevelZero | Self::XmxDg2 | Self::XmxPvc => {
+            Self::LevelZero | Self::LevelZeroCompiler | Self::XmxDg2 | Self::XmxPvc => {
                 ("spv", bytemuck::cast_slice(&gpu_levelzero::emit(kernel)?).to_vec())
             }
             _ => ("wgsl", gpu_vulkan::emit(kernel)?.into_bytes()),
@@ -142,12 +169,18 @@ impl Profile {
         let f64 = if kernel.registers.contains(&Type::F64) { ".f64" } else { "" };
         let path = folder.join(format!("{}-{:016x}{f64}.{extension}", kernel.name, hasher.finish()));
         let mut written = std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&path, code));
-        if let Self::LevelZero | Self::XmxDg2 | Self::XmxPvc = self {
+        if let Self::LevelZero | Self::LevelZeroCompiler | Self::XmxDg2 | Self::XmxPvc = self {
             let flags = gpu_levelzero::build_flags(kernel, info);
             written = written.and_then(|()| std::fs::write(path.with_extension("flags"), flags));
         }
         written.map_err(|error| Error::new(ErrorKind::Io, format!("{}: {error}", path.display())))
     }
+}
+
+fn simulate(name: &str, target: Target, compute_units: u32) -> Runtime {
+    let mut info = DeviceInfo::new(gpu_cpu::Cpu::NAME, format!("simulated {name}"), DeviceKind::Cpu);
+    (info.target, info.memory, info.compute_units) = (target, 4 << 30, compute_units);
+    gpu_cpu::simulate(info)
 }
 
 fn cooperative(shape: [u32; 3], lanes: u32) -> Vec<MatrixUnit> {

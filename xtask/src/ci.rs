@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use duct::cmd;
 
+use crate::platforms;
 use crate::release::{few_dependencies, no_test_features};
 use crate::report::{Outcome, Report, Skip, passes};
 use crate::suite::{Backend, Suite};
@@ -34,6 +35,7 @@ pub struct Options {
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Stage {
     Lints,
+    Platforms,
     Tests,
     Suite,
 }
@@ -53,6 +55,9 @@ fn stages(workspace: &Workspace, tools: &Tools, options: &Options) -> Result<Exi
     let wanted = |stage| options.only.is_none_or(|only| only == stage);
     if wanted(Stage::Lints) {
         lints(workspace, tools, &mut report, options.full);
+    }
+    if options.only.map_or(options.full, |only| only == Stage::Platforms) {
+        platforms::check_each(workspace, tools, &mut report);
     }
     // One build of everything unifies features as `cargo test` does, so no dependency is compiled twice.
     let build = || passes(workspace.cargo("build --workspace --all-features --lib --bins --tests"));

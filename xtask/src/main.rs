@@ -1,11 +1,14 @@
 //! `cargo xtask`: the workspace's checks, software drivers, bundles and packages. `docs/testing.md` is the manual.
 
 mod ci;
+mod debian;
 mod kernels;
+mod platforms;
 mod release;
 mod report;
 mod suite;
 mod tools;
+mod vendors;
 mod workspace;
 
 use std::env::consts::EXE_SUFFIX;
@@ -26,6 +29,8 @@ use crate::workspace::Workspace;
 enum Task {
     /// Runs the lints, the tests, and the conformance suite on each backend
     Ci(ci::Options),
+    /// Gives the suite's kernels to AMD's, Intel's and Apple's compilers, without their GPUs
+    Vendors(vendors::Options),
     /// Runs a command on the software drivers; `gpuops` in it is a fresh optimised build
     Exec {
         /// The program and its arguments
@@ -45,6 +50,7 @@ fn main() -> ExitCode {
     let task = Task::parse();
     let done = Workspace::find().and_then(|workspace| match task {
         Task::Ci(options) => ci::run(&workspace, &options),
+        Task::Vendors(options) => vendors::run(&workspace, &options),
         Task::Exec { command } => exec(&workspace, &command),
         Task::Bundle { dir } => bundle(&workspace, &dir),
         Task::Release => release::run(&workspace),

@@ -11,12 +11,13 @@ use anyhow::{Context, Result, ensure};
 use duct::{Expression, cmd};
 use serde_json::json;
 
-use crate::report::{Outcome, Report, Skip, passes};
+use crate::platforms;
+use crate::report::{Outcome, Report, passes};
+use crate::tools::Tools;
 use crate::workspace::Workspace;
 
 /// Every crate of the workspace has it.
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const WINDOWS: &str = "x86_64-pc-windows-msvc";
 /// Where the README's manifest says that the crates come from.
 const README_SOURCE: &str = r#"git = "REPOSITORY""#;
 /// Some of the knobs, whose names no other text of the crates holds.
@@ -38,7 +39,7 @@ pub fn run(workspace: &Workspace) -> Result<ExitCode> {
         report.step("README, from git", || user.run_from_git());
         report.step("cargo install", || user.install_gpuops());
     }
-    report.step("check for Windows", || check_for_windows(workspace));
+    platforms::check_each(workspace, &Tools::new(workspace)?, &mut report);
     Ok(report.finish())
 }
 
@@ -73,13 +74,6 @@ fn count_crates(cargo: impl FnOnce(&str) -> Expression) -> Result<String> {
     }
     ensure!(crates.len() <= MOST_CRATES, "{} crates with CUDA alone, and the most is {MOST_CRATES}", crates.len());
     Ok(format!("{} crates", crates.len()))
-}
-
-fn check_for_windows(workspace: &Workspace) -> Result<Outcome> {
-    let libraries = cmd!("rustc", "--print", "target-libdir", "--target", WINDOWS).dir(&workspace.root).read()?;
-    ensure!(Path::new(&libraries).exists(), Skip(format!("run `rustup target add {WINDOWS}`")));
-    let published = workspace.published.join(" --package ");
-    passes(workspace.cargo(&format!("check --all-features --target {WINDOWS} --package {published}")))
 }
 
 /// Someone with the README and a folder outside the checkout, where none of the workspace's settings apply.

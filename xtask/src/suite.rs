@@ -4,7 +4,7 @@ use std::env::consts::EXE_SUFFIX;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use duct::cmd;
 use rayon::prelude::*;
@@ -12,6 +12,7 @@ use rayon::prelude::*;
 use crate::kernels;
 use crate::report::{Absence, Outcome, Report};
 use crate::tools::{self, Tools, Variables, with_variables};
+use crate::vendors::Gpu;
 use crate::workspace::Workspace;
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -24,7 +25,7 @@ pub enum Backend {
 
 /// How much of the suite a profile runs.
 #[derive(Clone, Copy)]
-enum Share {
+pub enum Share {
     Whole,
     /// One of so many parts of the cases, with the essential ones, and with fewer types.
     Part(u32, u32),
@@ -42,6 +43,9 @@ const LAVAPIPE: [(u32, bool, Share); 4] = [
 ];
 /// The second's cases are among the first's, so it compiles only the kernels that depend on the width.
 const LEVEL_ZERO: [(&str, Share); 2] = [("16", Share::Part(1, 8)), ("32", Share::Part(1, 24))];
+/// The kernels that use the most registers, and the instructions that drivers differ on.
+const VENDORS: Share =
+    Share::Only("ir::subgroups,dense::tiles::each_tile_with_vectors,products::multiplies_in_every_type");
 const CPU: [(&str, Share); 7] = [
     ("cpu", Share::Whole),
     ("cpu-minimal", Share::Whole),
@@ -56,7 +60,7 @@ const PTX: [(&str, Share, &str, usize); 2] =
     [("ptx-sm60", Share::Part(2, 4), "sm_60", 3), ("ptx-sm90", Share::Whole, "sm_90a", 7)];
 
 impl Share {
-    fn run(self, suite: impl FnOnce(&[&Path]) -> Result<Outcome>) -> Result<Outcome> {
+    pub fn run(self, suite: impl FnOnce(&[&Path]) -> Result<Outcome>) -> Result<Outcome> {
         let (part, parts) = match self {
             Self::Whole => return suite(&[]),
             Self::Only(words) => {
@@ -87,6 +91,26 @@ impl Suite<'_> {
             Backend::Levelzero => self.level_zero()?,
         }
         Ok(())
+    }
+
+    fn vendors(&mut self, gpus: &[Gpu]) {
+        let (share, largest) = (self.share(VENDORS), if self.full { 2 } else { 1 });
+        for gpu in gpus {
+            gpu.step(self.workspace, self.tools, self.report, share, Some(largest));
+        }
+    }
+
+    /// `gpuops check`, which must end as `is_right` says. It takes every family only in a full run.
+    fn gpuops_check(&mut self, name: &str, backend: &str, variables: Result<Variables>, is_right: bool) {
+        let program = self.workspace.target.join(format!("debug/gpuops{EXE_SUFFIX}"));
+        let arguments = ["check", "--backend", backend].into_iter().chain((!self.full).then_some("norm"));
+        self.report.step(&format!("{backend}: {name}"), || {
+            let output = with_variables(cmd(program, arguments), &variables?).stdout_capture().unchecked().run()?;
+            let text = String::from_utf8_lossy(&output.stdout);
+            print!("{text}");
+            ensure!(output.status.success() == is_right && text.contains("FAILED") != is_right, "{}", output.status);
+            Ok(Outcome::PASSED)
+        });
     }
 
     fn share(&self, usual: Share) -> Share {
@@ -132,6 +156,9 @@ impl Suite<'_> {
                 share.run(|part| in_shards(self.workspace, "vulkan", &variables, part))
             });
         }
+        self.gpuops_check("gpuops check", "vulkan", self.tools.lavapipe(), true);
+        self.gpuops_check("a planted fault", "vulkan", self.tools.lavapipe_as("faulty"), false);
+        self.vendors(&[Gpu::Navi31, Gpu::Renoir, Gpu::Apple]);
         self.report.step_unless_absent("vulkan: GPU", Absence::Unlisted, || {
             // No validation: the packaged layer does not load beside a system driver with an older C++ runtime.
             let variables = vec![("VK_LOADER_DRIVERS_DISABLE", "*lvp*,*swiftshader*".into())];
@@ -165,6 +192,8 @@ impl Suite<'_> {
                 (modules.len(), if self.all_modules { modules } else { kernels::one_of_each_family(modules) });
             Ok(kernels::ocloc(tools::ocloc()?, &chosen).out_of(all))
         });
+        self.gpuops_check("gpuops check", "levelzero", self.tools.level_zero(), true);
+        self.vendors(if self.full { &[Gpu::Dg2, Gpu::Tgllp] } else { &[Gpu::Dg2] });
         let on_gpu = || conformance(self.workspace, "levelzero", &Variables::new(), &[]);
         self.report.step_unless_absent("levelzero: GPU", Absence::Unlisted, on_gpu);
         Ok(())
@@ -191,7 +220,7 @@ fn in_shards(workspace: &Workspace, profile: &str, variables: &Variables, flags:
     (0..shards).into_par_iter().map(run).try_reduce(Outcome::default, |a, b| Ok(a.and(b)))
 }
 
-fn conformance(workspace: &Workspace, profile: &str, variables: &Variables, flags: &[&Path]) -> Result<Outcome> {
+pub fn conformance(workspace: &Workspace, profile: &str, variables: &Variables, flags: &[&Path]) -> Result<Outcome> {
     let program = workspace.target.join(format!("debug/conformance{EXE_SUFFIX}"));
     let arguments = [&["--backend", profile, "--quiet"].map(Path::new), flags].concat();
     Outcome::of_tests(&with_variables(cmd(program, arguments).dir(&workspace.root), variables))

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use duct::{Expression, cmd};
 use serde_json::{Value, json};
 
+use crate::debian;
 use crate::report::Skip;
 use crate::workspace::Workspace;
 
@@ -29,6 +30,7 @@ pub fn search_first(variable: &str, dirs: impl IntoIterator<Item = PathBuf>) -> 
 enum Installer {
     Micromamba,
     Pip,
+    Debian,
 }
 
 /// Packages that share a folder.
@@ -53,21 +55,27 @@ const MPICH: Kit = Kit { folder: "mpich", installer: Installer::Micromamba, pack
 const PTXAS: Kit = Kit { folder: "ptxas", installer: Installer::Pip, packages: "nvidia-cuda-nvcc-cu12==12.9.86" };
 const LINTERS: Kit = Kit { folder: "linters", installer: Installer::Pip, packages: "ruff==0.17.8 mypy==2.5.0" };
 
+const VENDORS: Kit =
+    Kit { folder: "vendors", installer: Installer::Debian, packages: "mesa-vulkan-drivers mesa-drm-shim spirv-cross" };
+/// It must be the toolchain's version.
+const RUST_SOURCES: Kit = Kit { folder: "rust-src", installer: Installer::Micromamba, packages: "rust-src=1.95.0" };
+
 impl Kit {
     fn install(&self, prefix: &Path) -> Result<()> {
-        let (program, flags, remedy) = match self.installer {
-            Installer::Micromamba => {
-                ("micromamba", "create --quiet --yes --channel conda-forge --prefix", "micromamba on x86-64 Linux")
-            }
-            Installer::Pip => ("python3", "-m pip install --quiet --upgrade --target", "Python 3 with pip"),
-        };
         eprintln!("installing {} in {}", self.packages, prefix.display());
-        let arguments = flags.split(' ').map(Path::new).chain([prefix]).chain(self.packages.split(' ').map(Path::new));
-        let installed = cmd(program, arguments).stdin_null().stdout_to_stderr().unchecked().run();
-        ensure!(
-            installed.is_ok_and(|output| output.status.success()),
-            Skip(format!("cannot install {}: that takes {remedy}, and the network", self.packages))
-        );
+        let run = |program: &str, flags: &str| {
+            let arguments =
+                flags.split(' ').map(Path::new).chain([prefix]).chain(self.packages.split(' ').map(Path::new));
+            cmd(program, arguments).stdin_null().stdout_to_stderr().run().is_ok()
+        };
+        let (installed, remedy) = match self.installer {
+            Installer::Micromamba => {
+                (run("micromamba", "create --quiet --yes --channel conda-forge --prefix"), "micromamba on x86-64 Linux")
+            }
+            Installer::Pip => (run("python3", "-m pip install --quiet --upgrade --target"), "Python 3 with pip"),
+            Installer::Debian => (debian::unpack(self.packages, prefix).is_ok(), "Debian 12 after `apt-get update`"),
+        };
+        ensure!(installed, Skip(format!("cannot install {}: that takes {remedy}, and the network", self.packages)));
         Ok(())
     }
 }
@@ -105,7 +113,7 @@ impl Tools {
 
     /// Downloads ahead of need. A failure shows in the step that needs the kit, which tries again.
     pub fn install_all(&self) {
-        for kit in [&LINTERS, &VULKAN, &LEVEL_ZERO, &MPICH, &PTXAS] {
+        for kit in [&LINTERS, &VULKAN, &LEVEL_ZERO, &MPICH, &PTXAS, &VENDORS] {
             _ = self.installed(kit);
         }
     }
@@ -182,6 +190,46 @@ impl Tools {
             ("ZE_ENABLE_VALIDATION_LAYER", "1".into()),
             ("ZE_ENABLE_PARAMETER_VALIDATION", "1".into()),
         ])
+    }
+
+    /// Makes AMD's Vulkan driver the only one, on a shim that stands in for this GPU's kernel driver.
+    pub fn radv(&self, gpu: &str) -> Result<Variables> {
+        let prefix = self.installed(&VENDORS)?;
+        let libraries = prefix.join(format!("usr/lib/{}-linux-gnu", env::consts::ARCH));
+        Ok(vec![
+            ("VK_DRIVER_FILES", prefix.join("usr/share/vulkan/icd.d/radeon_icd.json").into()),
+            ("LD_PRELOAD", libraries.join("libamdgpu_noop_drm_shim.so").into()),
+            ("LD_LIBRARY_PATH", search_first("LD_LIBRARY_PATH", [libraries])?),
+            ("AMDGPU_GPU_ID", gpu.into()),
+            ("MESA_SHADER_CACHE_DISABLE", "true".into()),
+        ])
+    }
+
+    /// Makes Intel's own Level Zero driver the only one, as a GPU with these slices, subslices and units. Its commands go
+    /// nowhere.
+    pub fn compute_runtime(&self, gpu: &str, layout: &str) -> Result<Variables> {
+        // The driver is in the same package.
+        ocloc()?;
+        Ok(vec![
+            ("LD_LIBRARY_PATH", search_first("LD_LIBRARY_PATH", [self.installed(&LEVEL_ZERO)?.join("lib")])?),
+            ("ZE_ENABLE_ALT_DRIVERS", "libze_intel_gpu.so.1".into()),
+            ("NEOReadDebugKeys", "1".into()),
+            ("SetCommandStreamReceiver", "1".into()),
+            ("AUBDumpCaptureFileName", "/dev/null".into()),
+            ("ProductFamilyOverride", gpu.into()),
+            ("HardwareInfoOverride", layout.into()),
+        ])
+    }
+
+    pub fn spirv_cross(&self) -> Result<Variables> {
+        Ok(vec![("PATH", search_first("PATH", [self.installed(&VENDORS)?.join("usr/bin")])?)])
+    }
+
+    /// A sysroot with the standard library's source, and nothing else.
+    pub fn rust_sources(&self) -> Result<PathBuf> {
+        let (version, wanted) = (cmd!("rustc", "--version").read()?, RUST_SOURCES.packages.replace("-src=", "c "));
+        ensure!(version.starts_with(&wanted), Skip(format!("this is not {wanted}: run `rustup target add` for it")));
+        self.installed(&RUST_SOURCES)
     }
 
     pub fn mpi_programs(&self) -> Result<PathBuf> {

@@ -9,7 +9,10 @@ use gpu_core::{DeviceInfo, DeviceKind, Target};
 pub fn list(out: &mut impl Write) -> Result<()> {
     for backend in Auto::BACKENDS {
         match Auto::backend_devices(backend) {
-            Ok(devices) => devices.iter().enumerate().try_for_each(|(index, info)| describe(index, info, out))?,
+            Ok(devices) => devices
+                .iter()
+                .enumerate()
+                .try_for_each(|(index, info)| describe(&format!("{backend} {index}"), info, out))?,
             Err(error) => writeln!(out, "{backend}: unavailable: {error}")?,
         }
     }
@@ -25,8 +28,8 @@ pub fn list(out: &mut impl Write) -> Result<()> {
     Ok(())
 }
 
-fn describe(index: usize, info: &DeviceInfo, out: &mut impl Write) -> Result<()> {
-    let DeviceInfo { backend, name, compute_units, target, .. } = info;
+pub fn describe(label: &str, info: &DeviceInfo, out: &mut impl Write) -> Result<()> {
+    let DeviceInfo { name, driver, compute_units, target, .. } = info;
     let kind = match info.kind {
         DeviceKind::DiscreteGpu => "discrete GPU",
         DeviceKind::IntegratedGpu => "integrated GPU",
@@ -37,7 +40,10 @@ fn describe(index: usize, info: &DeviceInfo, out: &mut impl Write) -> Result<()>
     let (memory, largest, shared) =
         (size(info.memory), size(info.max_allocation), size(target.workgroup_memory.into()));
     let (invocations, subgroup) = (target.max_workgroup_size, target.subgroup_size);
-    writeln!(out, "{backend} {index}: {name} ({kind})")?;
+    writeln!(out, "{label}: {name} ({kind})")?;
+    if !driver.is_empty() {
+        writeln!(out, "    driver {driver}")?;
+    }
     writeln!(out, "    {compute_units} compute units, {memory} of memory, tensors up to {largest}")?;
     writeln!(out, "    workgroups up to {invocations} with {shared} of memory, subgroups of {subgroup}")?;
     for (label, wanted) in [("has", true), ("lacks", false)] {

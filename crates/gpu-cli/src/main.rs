@@ -1,6 +1,7 @@
 //! `gpuops`: lists GPUs, and runs tensor, sparse and graph ops on files.
 
 mod backend;
+mod check;
 mod devices;
 #[cfg(feature = "dump")]
 mod dump;
@@ -23,6 +24,8 @@ use clap::{CommandFactory, Parser};
 enum Command {
     /// List every backend's devices and their capabilities, or why it is unavailable
     Devices,
+    /// Check a sample of every family of ops on a device, and measure its speed
+    Check(check::Arguments),
     /// List the ops, with their inputs, parameters and outputs
     Ops(ops::Arguments),
     /// Run one op on files
@@ -51,6 +54,7 @@ fn main() -> ExitCode {
     let out = &mut io::stdout().lock();
     let result = match command {
         Command::Devices => devices::list(out),
+        Command::Check(arguments) => check::run(&arguments, out),
         Command::Ops(arguments) => ops::list(&arguments, out),
         Command::Run(arguments) => run::run(&arguments),
         Command::Eval(arguments) => wgsl::eval(&arguments),

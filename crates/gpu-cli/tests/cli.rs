@@ -420,3 +420,9 @@ fn an_input_takes_the_type_needed_if_every_value_is_exact() {
     assert_eq!(result("shader s.wgsl --groups 1 v=ints.csv"), vector(&[6u32, 6, 7]));
     assert_eq!(result("shader s.wgsl --groups 1 v=ints.npy"), vector(&[2u32, 0, 1]));
 }
+
+#[test]
+fn check_passes_on_the_cpu_and_reports_its_speed() {
+    let report = Folder::new().stdout("check --backend cpu");
+    assert!([" 0 failed, 0 skipped", " GB/s", " GFLOP/s"].iter().all(|part| report.contains(part)), "{report}");
+}

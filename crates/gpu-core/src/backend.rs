@@ -53,6 +53,8 @@ pub struct DeviceInfo {
     pub backend: &'static str,
     /// The name that its driver reports.
     pub name: String,
+    /// Its driver and the version, as far as that says. It is empty for the CPU.
+    pub driver: String,
     /// What kind of hardware it is.
     pub kind: DeviceKind,
     /// Bytes of memory.
@@ -80,6 +82,7 @@ impl DeviceInfo {
         Self {
             backend,
             name,
+            driver: String::new(),
             kind,
             memory,
             max_allocation,

@@ -175,7 +175,12 @@ impl Properties {
     }
 
     fn adapter(&self, api: Api, driver: ze_driver_handle_t, device: ze_device_handle_t) -> Result<Adapter> {
-        let info = self.info()?;
+        let mut info = self.info()?;
+        // SAFETY: the loader gave this driver, which lives as long as the process.
+        let ze_driver_properties_t { driverVersion: version, .. } =
+            unsafe { get!(api, zeDriverGetProperties(driver)) }?;
+        // This is how Intel's driver packs it.
+        info.driver = format!("{}.{}.{}", version >> 24, version >> 16 & 0xff, version & 0xffff);
         let needed = ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE | ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY;
         let queue_group = (self.queue_groups.iter().position(|group| group.flags & needed == needed))
             .ok_or_else(|| unusable(format!("{} has no queue for both kernels and copies", info.name)))?;

@@ -316,6 +316,8 @@ impl Report {
         };
         let largest = heaps.iter().copied().max().unwrap_or(0).min(limits.max_storage_buffer_range.into());
         let mut info = DeviceInfo::new(Vulkan::NAME, self.name.clone(), kind);
+        let driver = [self.properties12.driver_name_as_c_str(), self.properties12.driver_info_as_c_str()];
+        info.driver = driver.map(|text| text.unwrap_or_default().to_string_lossy()).join(", ");
         info.memory = heaps.iter().sum();
         info.max_allocation = largest.min(self.properties11.max_memory_allocation_size) & !15;
         info.compute_units = self.compute_units(kind);

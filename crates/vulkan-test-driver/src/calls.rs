@@ -18,6 +18,8 @@ const LARGEST_LOCAL_PIECE: u64 = 32 << 20;
 const HEADER_WORDS: usize = 5;
 const OP_CAPABILITY: u32 = 17;
 const OP_DECORATE: u32 = 71;
+const OP_F_ADD: u32 = 129;
+const OP_F_SUB: u32 = 131;
 const OP_F_MUL: u32 = 133;
 const GROUP_NON_UNIFORM: u32 = 61;
 const NO_CONTRACTION: u32 = 42;
@@ -74,6 +76,16 @@ fn instructions(code: &[u32]) -> impl Iterator<Item = (u32, &[u32])> {
     })
 }
 
+fn with_a_fault(code: &[u32]) -> Vec<u32> {
+    let (mut faulty, mut at, mut last) = (code.to_vec(), HEADER_WORDS, None);
+    for (opcode, operands) in instructions(code) {
+        last = (opcode == OP_F_ADD).then_some(at).or(last);
+        at += 1 + operands.len();
+    }
+    last.into_iter().for_each(|at| faulty[at] += OP_F_SUB - OP_F_ADD);
+    faulty
+}
+
 pub unsafe extern "system" fn create_shader_module(
     device: vk::Device,
     info: &vk::ShaderModuleCreateInfo<'_>,
@@ -81,9 +93,11 @@ pub unsafe extern "system" fn create_shader_module(
     module: &mut vk::ShaderModule,
 ) -> vk::Result {
     // SAFETY: the caller's contract.
-    let (code, result) = unsafe {
-        let create = real::<vk::PFN_vkCreateShaderModule>(c"vkCreateShaderModule");
-        (slice::from_raw_parts(info.p_code, info.code_size / 4), create(device, info, callbacks, module))
+    let code = unsafe { slice::from_raw_parts(info.p_code, info.code_size / 4) };
+    let compiled = if *DEVICE == Device::Faulty { with_a_fault(code) } else { code.to_vec() };
+    // SAFETY: the caller's contract, and a subtraction takes the operands of an addition.
+    let result = unsafe {
+        real::<vk::PFN_vkCreateShaderModule>(c"vkCreateShaderModule")(device, &info.code(&compiled), callbacks, module)
     };
     for instruction in instructions(code).filter(|_| DEVICE.is_metal()) {
         assert!(!matches!(instruction, (OP_DECORATE, [_, NO_CONTRACTION])), "Metal would not optimise this shader");

@@ -5,7 +5,7 @@
 //! | Variable | Meaning |
 //! |---|---|
 //! | `VULKAN_TEST_LAVAPIPE` | The path of lavapipe's library. |
-//! | `VULKAN_TEST_DEVICE` | One of the [`Device`]s: `bare`, `carve-out`, `apple`, `old-apple` or `intel-mac`. |
+//! | `VULKAN_TEST_DEVICE` | One of the [`Device`]s: `bare`, `carve-out`, `apple`, `old-apple`, `intel-mac` or `faulty`. |
 //!
 //! Each entry point has the safety contract of the Vulkan function that it stands for.
 
@@ -34,6 +34,8 @@ pub enum Device {
     OldApple,
     /// MoltenVK 1.4 on Intel's GPU.
     IntelMac,
+    /// Its compiler turns the last float addition of each kernel into a subtraction.
+    Faulty,
 }
 
 impl Device {
@@ -48,6 +50,7 @@ static DEVICE: LazyLock<Device> = LazyLock::new(|| match env::var("VULKAN_TEST_D
     Ok("apple") => Device::Apple,
     Ok("old-apple") => Device::OldApple,
     Ok("intel-mac") => Device::IntelMac,
+    Ok("faulty") => Device::Faulty,
     other => panic!("VULKAN_TEST_DEVICE is {other:?}, which the driver does not know"),
 });
 
