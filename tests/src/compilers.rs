@@ -20,7 +20,7 @@ const METAL_SLOTS: usize = 31;
 
 pub enum Compiler {
     Vulkan(gpu_vulkan::Compiler),
-    LevelZero(LevelZeroDriver),
+    LevelZero(Box<LevelZeroDriver>),
     /// `spirv-cross` on `PATH`, which is MoltenVK's translator. Metal's own compiler runs only on macOS.
     Metal,
 }

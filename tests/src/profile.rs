@@ -105,7 +105,9 @@ impl Profile {
     fn compiler(self) -> Option<Result<Compiler>> {
         match self {
             Self::VulkanCompiler => Some(gpu_vulkan::Compiler::open().map(Compiler::Vulkan)),
-            Self::LevelZeroCompiler => Some(gpu_levelzero::LevelZeroDriver::open(0).map(Compiler::LevelZero)),
+            Self::LevelZeroCompiler => {
+                Some(gpu_levelzero::LevelZeroDriver::open(0).map(Box::new).map(Compiler::LevelZero))
+            }
             Self::Metal => Some(Ok(Compiler::Metal)),
             _ => None,
         }

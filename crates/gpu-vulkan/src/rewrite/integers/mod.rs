@@ -79,25 +79,23 @@ impl Splitter {
                 self.out.push(Instruction::Set(self.high_variables[variable], high));
                 *value = low;
             }
-            Instruction::Load { results, from, streaming } => {
-                if self.count_words(from) {
-                    let words: Vec<_> = results.iter().flat_map(|&result| self.new_pair(result)).collect();
-                    for (from, results) in self.accesses(*from, &words) {
-                        self.out.push(Instruction::Load { results, from, streaming: *streaming });
-                    }
-                    return;
+            Instruction::Load { results, from, streaming } if is_wide(from.unit.register()) => {
+                let words: Vec<_> = results.iter().flat_map(|&result| self.new_pair(result)).collect();
+                for (from, results) in self.accesses(*from, &words) {
+                    self.out.push(Instruction::Load { results, from, streaming: *streaming });
                 }
+                return;
             }
-            Instruction::Store { values, to, streaming } => {
-                if self.count_words(to) {
-                    let words: Vec<_> = values.iter().flat_map(|&value| self.pair(value)).collect();
-                    for (to, values) in self.accesses(*to, &words) {
-                        self.out.push(Instruction::Store { values, to, streaming: *streaming });
-                    }
-                    return;
+            Instruction::Store { values, to, streaming } if is_wide(to.unit.register()) => {
+                let words: Vec<_> = values.iter().flat_map(|&value| self.pair(value)).collect();
+                for (to, values) in self.accesses(*to, &words) {
+                    self.out.push(Instruction::Store { values, to, streaming: *streaming });
                 }
+                return;
             }
-            Instruction::Atomic { at, .. } => _ = self.count_words(at),
+            Instruction::Load { from: at, .. } | Instruction::Store { to: at, .. } | Instruction::Atomic { at, .. } => {
+                at.index = self.index(at.index);
+            }
             Instruction::If { then, otherwise, .. } => (*then, *otherwise) = (self.block(then), self.block(otherwise)),
             Instruction::Loop(body) => *body = self.block(body),
             _ => {}
@@ -111,20 +109,15 @@ impl Splitter {
         words
     }
 
-    /// Narrows a place, and tells whether its unit was wide. A binding is smaller than 4 GiB, so a word can index it.
-    fn count_words(&mut self, place: &mut Place) -> bool {
-        if is_wide(self.ty(place.index)) {
-            place.index = self.pair(place.index)[0];
-        }
-        let was_wide = is_wide(place.unit.register());
-        if was_wide {
-            (place.unit, place.index) = (Unit::Word(Type::U32), self.out.binary(Binary::Mul, place.index, word(2)));
-        }
-        was_wide
+    /// A binding is smaller than 4 GiB, so a word can index it.
+    fn index(&self, index: Operand) -> Operand {
+        if is_wide(self.ty(index)) { self.pair(index)[0] } else { index }
     }
 
-    /// Private arrays take one word at a time.
-    fn accesses<T: Copy>(&mut self, place: Place, words: &[T]) -> Vec<(Place, Vec<T>)> {
+    /// The accesses of words that stand for a wide one. Private arrays take one word at a time.
+    fn accesses<T: Copy>(&mut self, wide: Place, words: &[T]) -> Vec<(Place, Vec<T>)> {
+        let index = self.out.binary(Binary::Mul, self.index(wide.index), word(2));
+        let place = Place { unit: Unit::Word(Type::U32), index, ..wide };
         let (Memory::Private(_), &[low, high]) = (place.memory, words) else { return vec![(place, words.to_vec())] };
         let index = self.out.binary(Binary::Add, place.index, word(1));
         vec![(place, vec![low]), (Place { index, ..place }, vec![high])]
