@@ -77,11 +77,11 @@ impl Opener {
     }
 
     /// Adds the kernels that are not written in the IR, and so never pass through a simulated device.
-    pub fn dump_tensor_cores(&self) -> std::io::Result<()> {
+    pub fn dump_tensor_cores(&self) -> anyhow::Result<()> {
         let (Profile::PtxSm90, Some(folder)) = (self.profile, &self.dump) else { return Ok(()) };
         std::fs::create_dir_all(folder)?;
         let write = |(name, ptx): (String, String)| std::fs::write(folder.join(name + ".ptx"), ptx);
-        gpu_cuda::tensor_core_modules().into_iter().try_for_each(write)
+        Ok(gpu_cuda::tensor_core_modules()?.into_iter().try_for_each(write)?)
     }
 
     pub fn open(&self) -> Result<Device> {

@@ -58,6 +58,15 @@ pub fn one_of_each_family(mut modules: Vec<Module>) -> Vec<Module> {
     modules
 }
 
+/// How many of the modules use a matrix unit, which must be some, and all or one of each family of those.
+pub fn on_matrix_units(mut modules: Vec<Module>, all: bool) -> Result<(usize, Vec<Module>)> {
+    let names =
+        |bytes: Vec<u8>| ["mma.sync", "matrix_mad"].iter().any(|name| String::from_utf8_lossy(&bytes).contains(name));
+    modules.retain(|module| fs::read(&module.path).is_ok_and(names));
+    ensure!(!modules.is_empty(), "no kernel uses a matrix unit");
+    Ok((modules.len(), if all { modules } else { one_of_each_family(modules) }))
+}
+
 /// Every `step`th in the order of their names, so that each family has its share.
 pub fn one_in(step: usize, mut modules: Vec<Module>) -> Vec<Module> {
     modules.sort_by(|a, b| a.path.cmp(&b.path));
@@ -70,23 +79,42 @@ pub fn ptxas(program: &Path, modules: &[Module], gpu: &str) -> Outcome {
     })
 }
 
-pub fn spirv_val(program: &Path, modules: &[Module]) -> Outcome {
-    check_each(modules, |module| accepted(cmd!(program, "--target-env", "spv1.3", &module.path)).map(drop))
+pub fn spirv_val(program: &Path, modules: &[Module], environment: &str) -> Outcome {
+    check_each(modules, |module| accepted(cmd!(program, "--target-env", environment, &module.path)).map(drop))
 }
 
 pub fn ocloc(program: &str, modules: &[Module]) -> Outcome {
+    check_each(modules, |module| module.intel_gpus().iter().try_for_each(|gpu| compile(program, module, gpu, false)))
+}
+
+/// The machine code of each module must use XMX.
+pub fn ocloc_emits_dpas(program: &str, modules: &[Module], gpu: &str) -> Outcome {
     check_each(modules, |module| {
-        let (path, out) = (&module.path, module.path.with_extension("ocloc"));
-        let flags = fs::read_to_string(path.with_extension("flags"))?;
-        for gpu in module.intel_gpus() {
-            let compile = ["compile", "-spirv_input", "-options", &flags, "-device", gpu].map(Path::new);
-            let files = [Path::new("-file"), path, Path::new("-out_dir"), &out];
-            let log = accepted(cmd(program, compile.into_iter().chain(files)))?;
-            // To ocloc a spill is only a warning.
-            ensure!(module.may_spill() || !log.contains("spill"), "spills registers on {gpu}\n{log}");
+        compile(program, module, gpu, true)?;
+        let mut has_dpas = false;
+        for entry in fs::read_dir(module.path.with_extension("ocloc"))? {
+            let path = entry?.path();
+            has_dpas |=
+                path.extension().is_some_and(|found| found == "asm") && fs::read_to_string(path)?.contains("dpas");
         }
+        ensure!(has_dpas, "has no dpas on {gpu}");
         Ok(())
     })
+}
+
+fn compile(ocloc: &str, module: &Module, gpu: &str, keeps_assembly: bool) -> Result<()> {
+    let (path, out) = (&module.path, module.path.with_extension("ocloc"));
+    let flags = fs::read_to_string(path.with_extension("flags"))?;
+    let compile = ["compile", "-spirv_input", "-options", &flags, "-device", gpu].map(Path::new);
+    let mut command = cmd(ocloc, compile.into_iter().chain([Path::new("-file"), path, Path::new("-out_dir"), &out]));
+    if keeps_assembly {
+        fs::create_dir_all(&out)?;
+        command = command.env("IGC_ShaderDumpEnable", "1").env("IGC_DumpToCustomDir", &out);
+    }
+    let log = accepted(command)?;
+    // To ocloc a spill is only a warning.
+    ensure!(module.may_spill() || !log.contains("spill"), "spills registers on {gpu}\n{log}");
+    Ok(())
 }
 
 /// Runs a checker, and gives what it printed.

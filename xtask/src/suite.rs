@@ -59,6 +59,14 @@ const CPU: [(&str, Share); 7] = [
 const PTX: [(&str, Share, &str, usize); 2] =
     [("ptx-sm60", Share::Part(2, 4), "sm_60", 3), ("ptx-sm90", Share::Whole, "sm_90a", 7)];
 
+const MATRIX_CASES: Share = Share::Only("ir::matrices,tensor_cores::,dense::,attention::");
+const FEW_MATRIX_CASES: Share =
+    Share::Only("ir::matrices::sums,tensor_cores::portable_f16,epilogues::a_bias,attention::");
+/// The profiles of each vendor's matrix units, with the GPU that their kernels are compiled for.
+const PTX_MATRICES: [(&str, &str); 2] = [("ptx-sm75", "sm_75"), ("ptx-sm80", "sm_80")];
+const VULKAN_MATRICES: [&str; 3] = ["matrices-nvidia", "matrices-amd", "matrices-intel"];
+const XMX: [(&str, &str); 2] = [("xmx-dg2", "dg2"), ("xmx-pvc", "pvc")];
+
 impl Share {
     pub fn run(self, suite: impl FnOnce(&[&Path]) -> Result<Outcome>) -> Result<Outcome> {
         let (part, parts) = match self {
@@ -87,7 +95,7 @@ impl Suite<'_> {
         match backend {
             Backend::Cpu => self.cpu(),
             Backend::Cuda => self.cuda()?,
-            Backend::Vulkan => self.vulkan(),
+            Backend::Vulkan => self.vulkan()?,
             Backend::Levelzero => self.level_zero()?,
         }
         Ok(())
@@ -111,6 +119,17 @@ impl Suite<'_> {
             ensure!(output.status.success() == is_right && text.contains("FAILED") != is_right, "{}", output.status);
             Ok(Outcome::PASSED)
         });
+    }
+
+    /// The cases that use matrix units, on a simulated device that has a vendor's. Gives the folder of its kernels.
+    fn matrix_cases(&mut self, profile: &str) -> Result<[PathBuf; 1]> {
+        let dump = self.empty_dump(profile)?;
+        let cases = if self.full { MATRIX_CASES } else { FEW_MATRIX_CASES };
+        let flags = ["--skip=sparse::".as_ref(), "--dump".as_ref(), &*dump];
+        self.report.step(profile, || {
+            cases.run(|part| conformance(self.workspace, profile, &Variables::new(), &[part, &flags].concat()))
+        });
+        Ok([dump])
     }
 
     fn share(&self, usual: Share) -> Share {
@@ -138,6 +157,13 @@ impl Suite<'_> {
                 Ok(kernels::ptxas(&self.tools.ptxas()?, &chosen, gpu).out_of(all))
             });
         }
+        for (profile, gpu) in PTX_MATRICES {
+            let dump = self.matrix_cases(profile)?;
+            self.report.step(&format!("{profile}: ptxas"), || {
+                let (all, chosen) = kernels::on_matrix_units(kernels::dumped(&dump, "ptx")?, self.full)?;
+                Ok(kernels::ptxas(&self.tools.ptxas()?, &chosen, gpu).out_of(all))
+            });
+        }
         for (profile, absence) in [("cuda", Absence::Allowed), ("cuda-wide", Absence::Unlisted)] {
             let on_gpu = || conformance(self.workspace, profile, &Variables::new(), &[]);
             self.report.step_unless_absent(profile, absence, on_gpu);
@@ -145,7 +171,13 @@ impl Suite<'_> {
         Ok(())
     }
 
-    fn vulkan(&mut self) {
+    fn vulkan(&mut self) -> Result<()> {
+        for profile in VULKAN_MATRICES {
+            let dump = self.matrix_cases(profile)?;
+            self.report.step(&format!("{profile}: spirv-val"), || {
+                Ok(kernels::spirv_val(&self.tools.spirv_val()?, &kernels::dumped(&dump, "spv")?, "vulkan1.2"))
+            });
+        }
         for (width, bare, share) in LAVAPIPE {
             let (name, share) = (if bare { "bare" } else { "lavapipe" }, self.share(share));
             self.report.step(&format!("vulkan: {name}, {width}"), || {
@@ -164,6 +196,7 @@ impl Suite<'_> {
             let variables = vec![("VK_LOADER_DRIVERS_DISABLE", "*lvp*,*swiftshader*".into())];
             conformance(self.workspace, "vulkan", &variables, &[])
         });
+        Ok(())
     }
 
     fn level_zero(&mut self) -> Result<()> {
@@ -185,7 +218,8 @@ impl Suite<'_> {
             conformance(self.workspace, "levelzero", &variables, &["--only=atomics,f64_by_name,scatter_add".as_ref()])
         });
         let modules = || kernels::dumped(&dumps, "spv");
-        self.report.step("levelzero: spirv-val", || Ok(kernels::spirv_val(&self.tools.spirv_val()?, &modules()?)));
+        self.report
+            .step("levelzero: spirv-val", || Ok(kernels::spirv_val(&self.tools.spirv_val()?, &modules()?, "spv1.3")));
         self.report.step("levelzero: ocloc", || {
             let modules = modules()?;
             let (all, chosen) =
@@ -194,6 +228,13 @@ impl Suite<'_> {
         });
         self.gpuops_check("gpuops check", "levelzero", self.tools.level_zero(), true);
         self.vendors(if self.full { &[Gpu::Dg2, Gpu::Tgllp] } else { &[Gpu::Dg2] });
+        for (profile, gpu) in XMX {
+            let dump = self.matrix_cases(profile)?;
+            self.report.step(&format!("{profile}: ocloc"), || {
+                let (all, chosen) = kernels::on_matrix_units(kernels::dumped(&dump, "spv")?, self.full)?;
+                Ok(kernels::ocloc_emits_dpas(tools::ocloc()?, &chosen, gpu).out_of(all))
+            });
+        }
         let on_gpu = || conformance(self.workspace, "levelzero", &Variables::new(), &[]);
         self.report.step_unless_absent("levelzero: GPU", Absence::Unlisted, on_gpu);
         Ok(())

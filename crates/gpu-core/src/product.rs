@@ -1,6 +1,8 @@
-//! The one op that a backend may take over, because matrix hardware needs instructions that the IR cannot say.
+//! The one op that a backend may take over, where it has a faster way than the IR can say.
 
 use crate::Result;
+use crate::epilogue::Epilogue;
+use crate::map::map_raw_into;
 use crate::raw::RawTensor;
 
 /// How a device multiplies `f32` matrices. See [`Device::set_matmul_precision`](crate::Device::set_matmul_precision).
@@ -16,7 +18,7 @@ pub enum Precision {
     Tf32,
 }
 
-/// `out = a * b` for each matrix of a batch, none of them empty.
+/// `out = epilogue(a * b)` for each matrix of a batch, none of them empty.
 ///
 /// The tensors lead to their runtime, so a driver can take scratch memory from the pool and launch IR kernels.
 #[derive(Clone, Copy, Debug)]
@@ -25,8 +27,10 @@ pub struct Product<'a> {
     pub a: &'a RawTensor,
     /// `[batch, k, n]` of the same type, with any strides.
     pub b: &'a RawTensor,
-    /// `[batch, m, n]`, contiguous and apart from the operands. It has their type, or `f32` if they have 16 bits.
+    /// `[batch, m, n]`, contiguous and apart from the rest. Without an epilogue it has the operands' type, or their sums'.
     pub out: &'a RawTensor,
+    /// It has a closure, and inputs of the shape of `out`. A driver that cannot fuse it has [`Self::in_two_passes`].
+    pub epilogue: Option<&'a Epilogue>,
     /// What applies to `f32` operands.
     pub precision: Precision,
 }
@@ -39,6 +43,34 @@ impl Product<'_> {
     pub unsafe fn offer(&self) -> Result<bool> {
         // SAFETY: the caller's conditions are the same.
         unsafe { self.out.runtime().driver().matmul(self) }
+    }
+
+    /// Hands `multiply` the product without its epilogue, which then takes a pass of its own if that was taken.
+    pub fn in_two_passes(&self, multiply: impl FnOnce(&Product<'_>) -> Result<bool>) -> Result<bool> {
+        if self.epilogue.is_none() {
+            return multiply(self);
+        }
+        let sums = self.out.new_uninitialized(self.a.dtype().accumulator(), self.out.shape())?;
+        if !multiply(&Product { out: &sums, epilogue: None, ..*self })? {
+            return Ok(false);
+        }
+        self.finish(&sums).map(|()| true)
+    }
+
+    /// Fills `out` from sums that are already in memory.
+    pub fn finish(&self, sums: &RawTensor) -> Result<()> {
+        let Some((closure, inputs)) = self.epilogue.and_then(|it| Some((it.closure()?, it.inputs()))) else {
+            return self.out.copy_from(sums);
+        };
+        map_raw_into(&[self.out], &std::iter::once(sums).chain(inputs).collect::<Vec<_>>(), |x| closure.call(x))
+    }
+
+    /// Whether tensor cores are likely to beat plain multiply-adds, given which operands they can read with no copy.
+    pub fn suits_tensor_cores(&self, aligned: [bool; 2]) -> bool {
+        let [batch, m, k, n] = self.sizes();
+        let fills_tiles = m * n >= 32 * 32 && k >= 16 && (batch * m * n).saturating_mul(k) >= 1 << 18;
+        // A copy of an operand takes as long as multiplying it by a thin one.
+        fills_tiles && (self.a.dtype().size() == 2 || (n > 48 || aligned[0]) && (m > 48 || aligned[1]))
     }
 
     /// The batch size, `m`, `k` and `n`.

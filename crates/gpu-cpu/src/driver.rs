@@ -139,7 +139,7 @@ impl Driver for Interpreter {
             return Ok(false);
         }
         // SAFETY: the caller's conditions are the same.
-        unsafe { matmul::queue(product) }.map(|()| true)
+        product.in_two_passes(|plain| unsafe { matmul::queue(plain) }.map(|()| true))
     }
 
     fn addressed(&self) -> Option<&dyn Addressed> {

@@ -25,9 +25,12 @@ use gpu_core::{Backend, DeviceInfo, Error, ErrorKind, Result};
 
 use crate::context::{Context, Stream};
 pub use crate::interop::Handles;
+#[cfg(feature = "testing")]
+#[doc(hidden)]
+pub use crate::matmul::tensor_core_modules;
 use crate::queue::Queue;
 #[doc(hidden)]
-pub use crate::{architecture::target, matmul::tensor_core_modules, ptx::emit};
+pub use crate::{architecture::target, ptx::emit};
 
 /// NVIDIA GPUs of compute capability 6.0 (Pascal) and up, with a driver for CUDA 11.0 or later.
 ///

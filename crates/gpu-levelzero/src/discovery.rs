@@ -145,6 +145,8 @@ impl Extensions {
 struct Properties {
     extensions: Extensions,
     general: ze_device_properties_t,
+    /// 0 if the driver does not say.
+    ip_version: u32,
     compute: ze_device_compute_properties_t,
     module: ze_device_module_properties_t,
     float_atomics: ze_float_atomic_ext_properties_t,
@@ -159,12 +161,17 @@ impl Properties {
         if extensions.float_atomics {
             module.pNext = (&raw mut float_atomics).cast();
         }
+        // Intel's driver fills this in without listing its extension, and a driver skips what it does not know.
+        let mut ip_version = ze_device_ip_version_ext_t::default();
+        let mut general = ze_device_properties_t { pNext: (&raw mut ip_version).cast(), ..Default::default() };
         // SAFETY: a driver gave this device, and each structure is tagged and outlives its call.
         unsafe {
             call!(api, zeDeviceGetModuleProperties(device, &mut module))?;
+            call!(api, zeDeviceGetProperties(device, &mut general))?;
             Ok(Self {
                 extensions,
-                general: get!(api, zeDeviceGetProperties(device))?,
+                general,
+                ip_version: ip_version.ipVersion,
                 compute: get!(api, zeDeviceGetComputeProperties(device))?,
                 module,
                 float_atomics,
@@ -252,6 +259,9 @@ impl Properties {
         target.workgroup_atomics64 = target.atomics64;
         target.f32_atomic_add = adds(self.float_atomics.fp32Flags);
         target.f64_atomic_add = f64 && target.atomics64 && adds(self.float_atomics.fp64Flags);
+        if self.general.vendorId == INTEL && target.subgroup_size > 1 {
+            target.matrix_units = crate::xmx::matrix_units(self.ip_version);
+        }
         target
     }
 
@@ -289,6 +299,18 @@ mod tests {
         assert_eq!(summary(&gpu).unwrap(), (1, (4 << 30) - 16));
         gpu.extensions = Extensions { float_atomics: false, relaxed_limits: true, subgroups: true };
         assert_eq!(summary(&gpu).unwrap(), (16, 16 << 30));
+    }
+
+    #[test]
+    fn the_generation_decides_the_matrix_engines() {
+        let shape = |architecture: u32, release: u32| {
+            let mut gpu = Properties { ip_version: architecture << 22 | release << 14 | 8, ..plain_gpu() };
+            gpu.general.vendorId = INTEL;
+            gpu.target().matrix_units.first().map(|unit| unit.shape)
+        };
+        let generations = [(12, 0), (12, 55), (12, 60), (12, 71), (20, 1)];
+        let shapes = generations.map(|(architecture, release)| shape(architecture, release));
+        assert_eq!(shapes, [None, Some([8, 8, 16]), Some([8, 16, 16]), None, Some([8, 16, 16])]);
     }
 
     #[test]

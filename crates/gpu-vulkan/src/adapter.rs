@@ -6,7 +6,9 @@ use ash::vk::Handle;
 use ash::{amd, ext, khr, nv, vk};
 use gpu_core::{Backend, DeviceInfo, DeviceKind, Result};
 use gpu_ir::Target;
+use gpu_ir::code::{Factor, MatrixUnit};
 
+use crate::cooperative::{BFLOAT16_EXTENSION, Bfloat16Features, best_unit};
 use crate::error::{During, unavailable};
 use crate::instance::Instance;
 use crate::{Features, Handles, Vulkan};
@@ -47,17 +49,16 @@ pub struct Adapter {
     pub is_metal: bool,
     /// Whether pipelines keep their compiler's statistics, as tests ask.
     pub keeps_statistics: bool,
-    /// The side of its square cooperative matrices of `f16` with `f32` sums, if it has any.
-    pub matrix_side: Option<u32>,
 }
 
 impl Adapter {
-    /// What its target and its cooperative matrices need enabled.
+    /// What its target needs enabled.
     pub fn features(&self) -> Features {
         let target = &self.info.target;
+        let multiplies = |factor| target.matrix_units.iter().any(|unit| unit.factor == factor);
         Features {
             shader_float64: target.f64,
-            shader_float16: target.f16_conversion || self.matrix_side.is_some(),
+            shader_float16: target.f16_conversion || multiplies(Factor::F16),
             storage_buffer_16bit_access: target.half_access,
             storage_buffer_8bit_access: target.byte_access,
             shader_buffer_int64_atomics: target.atomics64,
@@ -65,7 +66,8 @@ impl Adapter {
             shader_subgroup_extended_types: target.subgroup_arithmetic,
             subgroup_size_control: target.subgroup_size > 1,
             shader_buffer_float32_atomic_add: target.f32_atomic_add,
-            cooperative_matrix: self.matrix_side.is_some(),
+            cooperative_matrix: !target.matrix_units.is_empty(),
+            shader_bfloat16_cooperative_matrix: multiplies(Factor::Bf16),
         }
     }
 }
@@ -123,6 +125,7 @@ struct Report {
     subgroup_control: vk::PhysicalDeviceSubgroupSizeControlFeatures<'static>,
     float_atomics: vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT<'static>,
     cooperative: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR<'static>,
+    bfloat16: Bfloat16Features,
 }
 
 fn all<const N: usize>(flags: [vk::Bool32; N]) -> bool {
@@ -160,6 +163,9 @@ impl Report {
         if has(khr::cooperative_matrix::NAME) {
             features = features.push_next(&mut report.cooperative);
         }
+        if has(BFLOAT16_EXTENSION) {
+            features = features.push_next(&mut report.bfloat16);
+        }
         if has(nv::shader_sm_builtins::NAME) {
             properties = properties.push_next(&mut report.nvidia_cores);
         }
@@ -187,6 +193,7 @@ impl Report {
             (&mut self.subgroup_control.subgroup_size_control, enabled.subgroup_size_control),
             (&mut self.float_atomics.shader_buffer_float32_atomic_add, enabled.shader_buffer_float32_atomic_add),
             (&mut self.cooperative.cooperative_matrix, enabled.cooperative_matrix),
+            (&mut self.bfloat16.cooperative_matrix, enabled.shader_bfloat16_cooperative_matrix),
         ];
         flags.into_iter().for_each(|(flag, is_enabled)| *flag &= vk::Bool32::from(is_enabled));
     }
@@ -214,9 +221,11 @@ impl Report {
             })?;
         let heaps = self.heaps(&memory);
         let sizes: Vec<_> = heaps.iter().map(|&heap| memory.memory_heaps[heap as usize].size).collect();
+        let mut info = self.info(&sizes);
+        info.target.matrix_units = self.matrix_units(instance, handle)?;
         Ok(Adapter {
             handle,
-            info: self.info(&sizes),
+            info,
             limits: self.properties.limits,
             memory,
             heaps,
@@ -228,7 +237,6 @@ impl Report {
             portability_subset: self.has_portability_subset,
             is_metal: self.is_metal(),
             keeps_statistics: false,
-            matrix_side: self.matrix_side(instance, handle)?,
         })
     }
 
@@ -257,35 +265,23 @@ impl Report {
         heaps
     }
 
-    fn matrix_side(&self, instance: &Instance, handle: vk::PhysicalDevice) -> Result<Option<u32>> {
-        let (target, features12) = (self.target(), &self.features12);
+    fn matrix_units(&self, instance: &Instance, handle: vk::PhysicalDevice) -> Result<Vec<MatrixUnit>> {
+        let (lanes, features12) = (self.target().subgroup_size, &self.features12);
         // Once the memory model is on, the other kernels' atomics need its device scope.
         let memory_model = all([features12.vulkan_memory_model, features12.vulkan_memory_model_device_scope]);
-        let has_halves = target.half_access
-            && all([features12.shader_float16, self.properties12.shader_signed_zero_inf_nan_preserve_float16]);
-        if !(all([self.cooperative.cooperative_matrix])
-            && self.int64()
-            && memory_model
-            && has_halves
-            && target.subgroup_size > 1)
-        {
-            return Ok(None);
+        if !(all([self.cooperative.cooperative_matrix]) && self.int64() && memory_model && lanes > 1) {
+            return Ok(Vec::new());
         }
         let extension = khr::cooperative_matrix::Instance::new(&instance.entry, &instance.functions);
         // SAFETY: the device has the extension.
         let kinds = unsafe { extension.get_physical_device_cooperative_matrix_properties(handle) }
             .during("list a device's cooperative matrices")?;
-        let (half, single) = (vk::ComponentTypeKHR::FLOAT16, vk::ComponentTypeKHR::FLOAT32);
-        let has = |side: u32| {
-            kinds.iter().any(|kind| {
-                [kind.m_size, kind.n_size, kind.k_size] == [side; 3]
-                    && [kind.a_type, kind.b_type, kind.c_type, kind.result_type] == [half, half, single, single]
-                    && kind.scope == vk::ScopeKHR::SUBGROUP
-                    && !all([kind.saturating_accumulation])
-            })
-        };
-        // The sizes that WGSL has.
-        Ok([16, 8].into_iter().find(|&side| has(side)))
+        let factors = [
+            (Factor::F16, [features12.shader_float16, self.properties12.shader_signed_zero_inf_nan_preserve_float16]),
+            (Factor::Bf16, [self.bfloat16.ty, self.bfloat16.cooperative_matrix]),
+        ];
+        let present = factors.into_iter().filter(|&(_, needs)| all(needs));
+        Ok(present.filter_map(|(factor, _)| best_unit(&kinds, factor, lanes)).collect())
     }
 
     fn shortcoming(&self) -> Option<String> {

@@ -8,6 +8,7 @@ use ash::{ext, khr, vk};
 use gpu_core::Result;
 
 use crate::adapter::Adapter;
+use crate::cooperative::{BFLOAT16_EXTENSION, Bfloat16Features};
 use crate::error::{During, unavailable};
 use crate::instance::Instance;
 use crate::validation::Reporter;
@@ -92,6 +93,7 @@ fn create_device(instance: &Instance, adapter: &Adapter, wanted: Features) -> Re
     let mut float_atomics =
         vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT::default().shader_buffer_float32_atomic_add(true);
     let mut cooperative = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default().cooperative_matrix(true);
+    let mut bfloat16 = Bfloat16Features::new(true);
     let mut statistics =
         vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR::default().pipeline_executable_info(true);
 
@@ -124,6 +126,10 @@ fn create_device(instance: &Instance, adapter: &Adapter, wanted: Features) -> Re
     if wanted.cooperative_matrix {
         extensions.push(khr::cooperative_matrix::NAME.as_ptr());
         info = info.push_next(&mut cooperative);
+    }
+    if wanted.shader_bfloat16_cooperative_matrix {
+        extensions.push(BFLOAT16_EXTENSION.as_ptr());
+        info = info.push_next(&mut bfloat16);
     }
     // SAFETY: the features are among those that the device reported, and all that `info` points to outlives the call.
     unsafe { instance.functions.create_device(adapter.handle, &info.enabled_extension_names(&extensions), None) }

@@ -26,4 +26,6 @@ pub struct Features {
     pub shader_buffer_float32_atomic_add: bool,
     /// `VK_KHR_cooperative_matrix`, with `cooperativeMatrix`, `vulkanMemoryModel` and `vulkanMemoryModelDeviceScope`.
     pub cooperative_matrix: bool,
+    /// `VK_KHR_shader_bfloat16`, with `shaderBFloat16Type` and `shaderBFloat16CooperativeMatrix`.
+    pub shader_bfloat16_cooperative_matrix: bool,
 }

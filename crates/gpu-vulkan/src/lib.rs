@@ -15,6 +15,7 @@ mod commands;
 #[cfg(feature = "testing")]
 mod compiler;
 mod context;
+mod cooperative;
 mod descriptors;
 mod driver;
 mod error;

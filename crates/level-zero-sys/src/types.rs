@@ -191,3 +191,20 @@ impl ze_init_driver_type_desc_t {
     /// With `ZE_STRUCTURE_TYPE_INIT_DRIVER_TYPE_DESC` and `ZE_INIT_DRIVER_TYPE_FLAG_GPU`.
     pub const GPU: Self = Self { stype: 0x0002_0021, pNext: std::ptr::null(), flags: 1 };
 }
+
+/// `ze_device_ip_version_ext_t` of `ze_api.h`, which is also younger than that header.
+#[allow(missing_docs)]
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct ze_device_ip_version_ext_t {
+    pub stype: u32,
+    pub pNext: *const c_void,
+    pub ipVersion: u32,
+}
+
+impl Default for ze_device_ip_version_ext_t {
+    /// With `ZE_STRUCTURE_TYPE_DEVICE_IP_VERSION_EXT`.
+    fn default() -> Self {
+        Self { stype: 0x1000f, pNext: std::ptr::null(), ipVersion: 0 }
+    }
+}

@@ -12,7 +12,7 @@ macro_rules! put {
 }
 pub(super) use put;
 
-/// A kernel's body.
+/// A kernel's body. Its registers and labels are named unlike the IR's, whose code it may hold.
 #[derive(Default)]
 pub(super) struct Code {
     text: RefCell<String>,
@@ -42,7 +42,7 @@ impl Code {
     /// The declarations and instructions, in braces.
     pub fn finish(self) -> String {
         let (count, text) = (self.names.get(), self.text.take());
-        format!("{{\n    .reg .pred %p<{count}>;\n    .reg .b32 %r<{count}>;\n    .reg .b64 %d<{count}>;\n{text}}}\n")
+        format!("{{\n    .reg .pred %q<{count}>;\n    .reg .b32 %w<{count}>;\n    .reg .b64 %l<{count}>;\n{text}}}\n")
     }
 
     fn new_name(&self) -> u32 {
@@ -79,17 +79,17 @@ impl Code {
 
     pub fn when(&self, condition: Reg<'_>, body: impl FnOnce()) {
         let end = self.new_name();
-        put!(self, "@!{condition} bra $L{end}");
+        put!(self, "@!{condition} bra $H{end}");
         body();
-        self.line(format_args!("$L{end}:"));
+        self.line(format_args!("$H{end}:"));
     }
 
     /// Runs `body` once, and again for as long as it gives true.
     pub fn repeat<'c>(&'c self, body: impl FnOnce() -> Reg<'c>) {
         let start = self.new_name();
-        self.line(format_args!("$L{start}:\n    .pragma \"nounroll\";"));
+        self.line(format_args!("$H{start}:\n    .pragma \"nounroll\";"));
         let again = body();
-        put!(self, "@{again} bra $L{start}");
+        put!(self, "@{again} bra $H{start}");
     }
 
     /// A loop over a range that is not empty.
@@ -166,9 +166,9 @@ operators!(BitAnd bitand "and.b", BitXor bitxor "xor.b", Shl shl "shl.b", Shr sh
 impl Display for Reg<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let letter = match self.class {
-            Class::Predicate => 'p',
-            Class::Word => 'r',
-            Class::Long => 'd',
+            Class::Predicate => 'q',
+            Class::Word => 'w',
+            Class::Long => 'l',
         };
         write!(out, "%{letter}{}", self.number)
     }

@@ -1,6 +1,8 @@
-//! Matrix products on tensor cores, whose instructions the IR cannot say. `docs/tensor-cores.md` has the method.
+//! Matrix products by Hopper's `wgmma` and bulk copy engine, which the IR cannot say.
+//! `docs/tensor-cores.md` has the method.
 
 mod code;
+mod epilogue;
 mod matrices;
 mod module;
 mod output;
@@ -9,19 +11,20 @@ mod ring;
 mod schedule;
 mod tile;
 mod variant;
-mod warp;
 mod warpgroup;
 
 use std::sync::Arc;
 
-use gpu_core::Result;
-use gpu_core::internal::{Const, Grid, Launch, Out, Product, RawTensor};
+use gpu_core::internal::{Const, Divisor, Epilogue, Grid, Launch, Out, Product, RawTensor};
+use gpu_core::{DType, Result};
 use gpu_ir::{Value, Var, exit_if, for_range, global_id};
 
+use self::epilogue::Finishing;
 use self::matrices::Matrices;
+#[cfg(feature = "testing")]
 pub use self::module::tensor_core_modules;
 use self::plan::Cut;
-use self::variant::{Engine, Variant};
+use self::variant::Variant;
 use crate::context::Context;
 use crate::discovery::Gpu;
 use crate::program::Program;
@@ -31,53 +34,58 @@ use crate::program::Program;
 /// # Safety
 /// The product is as its docs say, and on this GPU.
 pub(crate) unsafe fn multiply(gpu: &Gpu, context: &Arc<Context>, product: &Product<'_>) -> Result<bool> {
-    let Some((engine, arithmetic)) = plan::choose(gpu, product) else { return Ok(false) };
-    let turns = engine.turns(arithmetic);
+    let Some(arithmetic) = plan::choose(gpu, product) else { return Ok(false) };
+    let (finishing, turns) =
+        (product.epilogue.and_then(|it| Finishing::of(it, product.sizes()[3])), arithmetic.turns());
+    if product.epilogue.is_some()
+        && (finishing.is_none() || ![DType::F32, product.a.dtype()].contains(&product.out.dtype()))
+    {
+        // SAFETY: the caller's conditions are the same.
+        return product.in_two_passes(|plain| unsafe { multiply(gpu, context, plain) });
+    }
     let (a, b) = (Matrices::new(product.a, turns)?, Matrices::new(&product.b.reorder(&[0, 2, 1]), turns)?);
     let (a, b) = (a.aligned()?, b.aligned()?);
 
     let ([batches, m, k, n], units) = (product.sizes(), gpu.info.compute_units as usize);
-    let cut = Cut::best(engine, arithmetic, product.sizes(), units, a.has_whole_sectors() && b.has_whole_sectors());
+    let cut = Cut::best(arithmetic, product.sizes(), units, a.has_whole_sectors() && b.has_whole_sectors());
     let sums = match cut.parts {
         1 => product.out.clone(),
-        parts => product.out.new_uninitialized(arithmetic.accumulator(), &[parts * batches, m, n])?,
+        parts => product.out.new_uninitialized(DType::F32, &[parts * batches, m, n])?,
     };
     let out = Matrices::output(&sums);
     let variant = Variant {
-        engine,
         arithmetic,
         majors: [a.major, b.major],
         columns: cut.columns,
         cluster: cut.cluster,
         output: sums.dtype(),
         aligned_output: out.is_aligned() && (n * sums.dtype().size()).is_multiple_of(16),
-        summed_slices: cut.summed_slices(engine, arithmetic),
+        summed_slices: cut.summed_slices(arithmetic),
     };
 
     let Cut { down, across, steps, part_steps, jobs, cluster, .. } = cut;
-    let groups = match engine {
-        Engine::Warpgroup => jobs.min(units / cluster as usize).max(1) * cluster as usize,
-        _ => jobs,
-    };
+    let groups = jobs.min(units / cluster as usize).max(1) * cluster as usize;
     let sizes = [m, n, k, batches, a.batches() - 1, b.batches() - 1, down, across, steps, part_steps, jobs];
     let mut arguments = describe_operands(context, &variant, [&a, &b, &out])?;
     arguments.push(out.address());
     arguments.extend(sizes.map(|size| size as u64));
-    let compile = || Program::compile(context, variant.source());
+    let (finishing, more_arguments) = finishing.filter(|_| cut.parts == 1).unzip();
+    arguments.extend(more_arguments.into_iter().flatten());
+    let inputs = product.epilogue.filter(|_| cut.parts == 1).map_or(&[][..], Epilogue::inputs);
+    let tensors: Vec<_> = [&a.lines, &b.lines].into_iter().chain(inputs).chain([&sums]).collect();
+    let key = (variant, finishing);
+    let compile = || Program::compile(context, variant.source(key.1.as_ref())?);
     // SAFETY: these are the parameters that `Variant::source` declares. The operands are aligned, and the kernel clips
     // its accesses to their sizes.
-    unsafe { sums.runtime().launch_own(&variant, compile, groups as u32, &[&a.lines, &b.lines, &sums], &arguments) }?;
+    unsafe { sums.runtime().launch_own(&key, compile, groups as u32, &tensors, &arguments) }?;
     if cut.parts > 1 {
-        add_parts(&sums, product.out)?;
+        add_parts(&sums, product)?;
     }
     Ok(true)
 }
 
-/// A kernel's first arguments: three tensor maps, or each operand's address and strides.
+/// A kernel's first arguments: three tensor maps.
 fn describe_operands(context: &Context, variant: &Variant, [a, b, out]: [&Matrices; 3]) -> Result<Vec<u64>> {
-    if variant.engine != Engine::Warpgroup {
-        return Ok([a, b].map(|matrices| [matrices.address(), matrices.strides()[0], matrices.strides()[1]]).concat());
-    }
     let read = |matrices: &Matrices, operand| {
         matrices.tensor_map(context, warpgroup::box_lines(variant, operand), Some(variant.arithmetic))
     };
@@ -88,11 +96,14 @@ fn describe_operands(context: &Context, variant: &Variant, [a, b, out]: [&Matric
 }
 
 /// Adds up the sums over each part of K, in f64 and in order, so that every run gives the same bits.
-fn add_parts(parts: &RawTensor, out: &RawTensor) -> Result<()> {
-    let (runtime, count) = (out.runtime(), parts.len() / out.len());
-    let arguments = (parts, Out(out), out.len(), count, Const(count.next_power_of_two().min(16)));
-    let grid = Grid::covering(runtime, out.len());
-    let launch = Launch::new(runtime, "matmul_add_parts", grid, arguments, |(parts, out, len, count, in_flight)| {
+fn add_parts(parts: &RawTensor, product: &Product<'_>) -> Result<()> {
+    let (out, [batches, m, _, n], plain) = (product.out, product.sizes(), Epilogue::store(product.out.dtype()));
+    let (count, epilogue) = (parts.len() / out.len(), product.epilogue.unwrap_or(&plain).fused(&[batches], 1));
+    let output = (Out(out), epilogue, Divisor(m), Divisor(n));
+    let arguments = (parts, output, out.len(), count, Const(count.next_power_of_two().min(16)));
+    let grid = Grid::covering(out.runtime(), out.len());
+    let launch = Launch::new(out.runtime(), "matmul_add_parts", grid, arguments, |arguments| {
+        let (parts, (out, epilogue, m, n), len, count, in_flight) = arguments;
         let position = global_id();
         exit_if(position.ge(len));
         let total = Var::<f64>::new(0.0);
@@ -103,8 +114,12 @@ fn add_parts(parts: &RawTensor, out: &RawTensor) -> Result<()> {
             };
             total.update(|total| (0..in_flight).fold(total, |total, next| total + term(first + next)));
         });
-        out.store(position, total.get().cast_to(out.ty()));
+        let (line, column) = n.div_rem(position);
+        let (matrix, row) = m.div_rem(line);
+        let epilogue = epilogue.for_matrix(matrix);
+        out.store(position, epilogue.finish(&[total.get().cast_to(parts.ty())], &epilogue.read(row, column, 1))[0]);
     });
-    // SAFETY: both tensors are contiguous, and `parts` is `count` times as long as `out`.
+    // SAFETY: both tensors are contiguous, and `parts` is `count` times as long as `out`, whose shape the
+    // epilogue's inputs have.
     unsafe { launch.run_unchecked() }
 }

@@ -1,88 +1,74 @@
 //! A variant's whole PTX module, and what launching it takes.
 
-use gpu_core::DType;
+use gpu_core::Result;
 
 use super::code::Code;
+use super::epilogue::{Finishing, Piece};
 use super::schedule::SIZES;
-use super::tile::SLICES;
-use super::variant::{Arithmetic, Engine, Major, Variant};
-use super::{warp, warpgroup};
+use super::variant::Variant;
+use super::warpgroup;
 use crate::program::{Signature, Source};
 
 impl Variant {
-    /// Its parameters are the operands, as tensor maps or as addresses, then the output's address and the sizes.
-    pub fn source(&self) -> Source {
-        let code = Code::default();
-        let (operands, threads, shared_bytes) = if self.engine == Engine::Warpgroup {
-            warpgroup::write(&code, self);
-            let maps = warpgroup::MAPS.map(|name| format!(".param .align 64 .b8 {name}[128]"));
-            (maps.to_vec(), warpgroup::threads(self), warpgroup::SHARED_BYTES)
-        } else {
-            warp::write(&code, self);
-            let numbers = warp::OPERANDS.as_flattened().iter().map(|name| format!(".param .u64 {name}"));
-            (numbers.collect(), warp::THREADS, warp::shared_bytes(self))
-        };
-        let sizes = SIZES.map(|name| format!(".param .u32 {name}"));
-        let parameters = [&operands[..], &[".param .u64 out".into()], &sizes].concat().join(",\n    ");
-        let (version, target) = match self.engine {
-            Engine::Warp80 => ("7.0", "sm_80"),
-            Engine::Warp90 => ("7.8", "sm_90"),
-            Engine::Warpgroup => ("8.0", "sm_90a"),
-        };
+    /// Its parameters are three tensor maps, the output's address, the sizes, and those of the epilogue.
+    pub fn source(&self, finishing: Option<&Finishing>) -> Result<Source> {
+        let (code, epilogue) = (Code::default(), finishing.map(|it| it.piece(self.columns)).transpose()?);
+        warpgroup::write(&code, self, epilogue.as_ref());
+        let parameters = [
+            &warpgroup::MAPS.map(|name| format!(".param .align 64 .b8 {name}[128]"))[..],
+            &[".param .u64 out".into()],
+            &SIZES.map(|name| format!(".param .u32 {name}")),
+            &epilogue.as_ref().map(Piece::parameters).unwrap_or_default(),
+        ];
         let cluster = match self.cluster {
             1 => String::new(),
             size => format!(".explicitcluster\n.reqnctapercluster {size}, 1, 1\n"),
         };
-        let (entry, body) = (self.name(), code.finish());
+        let (entry, threads, body) = (self.name(), warpgroup::threads(self), code.finish());
         let ptx = format!(
-            ".version {version}\n.target {target}\n.address_size 64\n\n.extern .shared .align 1024 .b8 tiles[];\n\n\
-             .visible .entry {entry}(\n    {parameters}\n)\n.reqntid {threads}, 1, 1\n.minnctapersm {}\n{cluster}{body}",
-            self.resident_groups(),
+            ".version 8.0\n.target sm_90a\n.address_size 64\n\n.extern .shared .align 1024 .b8 tiles[];\n\n\
+             .visible .entry {entry}(\n    {}\n)\n.reqntid {threads}, 1, 1\n.minnctapersm 1\n{cluster}{body}",
+            parameters.concat().join(",\n    "),
         );
-        let maps = if self.engine == Engine::Warpgroup { operands.len() } else { 0 };
-        let signature = Signature::TensorCores { maps };
-        Source { ptx, entry, signature, workgroup_size: threads, dynamic_shared_bytes: shared_bytes }
-    }
-
-    /// Two workgroups hide each other's barriers, where their registers allow.
-    fn resident_groups(&self) -> u32 {
-        let light = self.columns < 128 && self.arithmetic.size() == 2;
-        if self.engine != Engine::Warpgroup && light { 2 } else { 1 }
+        let signature = Signature::TensorCores { maps: warpgroup::MAPS.len() };
+        Ok(Source { ptx, entry, signature, workgroup_size: threads, dynamic_shared_bytes: warpgroup::SHARED_BYTES })
     }
 
     fn name(&self) -> String {
-        let Self { engine, arithmetic, majors: [a, b], columns, cluster, output, .. } = self;
+        let Self { arithmetic, majors: [a, b], columns, cluster, output, .. } = self;
         let rows = if self.aligned_output { "aligned" } else { "ragged" };
         let tile = format!("{columns}x{cluster}x{}", self.summed_slices);
-        format!("matmul_{engine:?}_{arithmetic:?}_{a:?}_{b:?}_{tile}_{output}_{rows}").to_lowercase()
+        format!("matmul_warpgroup_{arithmetic:?}_{a:?}_{b:?}_{tile}_{output}_{rows}").to_lowercase()
     }
 }
 
-/// The name and PTX of enough tensor-core kernels to have each tile of each engine and type, with the layouts and
-/// outputs taken in turn. They are for an assembler to check.
-pub fn tensor_core_modules() -> Vec<(String, String)> {
-    use Arithmetic::{Bf16, F16, F64, SplitF32, Tf32};
-    let mut variants = Vec::new();
-    for engine in [Engine::Warp80, Engine::Warp90, Engine::Warpgroup] {
-        for arithmetic in [F16, Bf16, Tf32, SplitF32, F64].into_iter().filter(|&arithmetic| engine.does(arithmetic)) {
-            for (&columns, layout) in engine.columns(arithmetic).iter().flat_map(|c| [c, c]).zip((0..4).cycle()) {
-                let major = |bit| if layout & bit != 0 && engine.turns(arithmetic) { Major::Side } else { Major::K };
-                let clustered = engine.clusters(arithmetic, columns) && layout % 2 == 1;
-                let output: DType = if layout == 2 { arithmetic.accumulator() } else { arithmetic.operand() };
-                let (majors, cluster) = ([major(2), major(1)], 1 + u32::from(clustered));
-                let aligned_output = layout % 3 != 0;
-                variants.push(Variant {
-                    engine,
-                    arithmetic,
-                    majors,
-                    columns,
-                    cluster,
-                    output,
-                    aligned_output,
-                    summed_slices: SLICES >> (layout % 2),
-                });
+/// The name and PTX of enough of Hopper's kernels to have each tile of each type, with the layouts, outputs and
+/// epilogues taken in turn. They are for an assembler to check.
+///
+/// # Errors
+/// If an epilogue cannot be built.
+#[cfg(feature = "testing")]
+pub fn tensor_core_modules() -> Result<Vec<(String, String)>> {
+    use super::variant::{Arithmetic, Major};
+    let mut modules = Vec::new();
+    for arithmetic in [Arithmetic::F16, Arithmetic::Bf16, Arithmetic::Tf32, Arithmetic::SplitF32] {
+        for (&columns, layout) in arithmetic.columns().iter().flat_map(|c| [c, c]).zip((0..4).cycle()) {
+            let major = |bit| if layout & bit != 0 && arithmetic.turns() { Major::Side } else { Major::K };
+            let variant = Variant {
+                arithmetic,
+                majors: [major(2), major(1)],
+                columns,
+                cluster: 1 + u32::from(arithmetic.clusters(columns) && layout % 2 == 1),
+                output: if layout == 2 { gpu_core::DType::F32 } else { arithmetic.operand() },
+                aligned_output: layout % 3 != 0,
+                summed_slices: super::tile::SLICES >> (layout % 2),
+            };
+            modules.push((variant.name(), variant.source(None)?.ptx));
+            if layout == 1 && arithmetic != Arithmetic::F16 {
+                let source = variant.source(Some(&Finishing::sample(arithmetic.operand())?))?;
+                modules.push((source.entry + "_epilogue", source.ptx));
             }
         }
     }
-    variants.iter().map(Variant::source).map(|source| (source.entry, source.ptx)).collect()
+    Ok(modules)
 }

@@ -5,51 +5,32 @@ use gpu_core::{DType, Precision};
 
 use super::matrices::Matrices;
 use super::tile::SLICES;
-use super::variant::{Arithmetic, Engine, TILE_ROWS};
+use super::variant::{Arithmetic, TILE_ROWS};
 use crate::discovery::Gpu;
 
 /// Coordinates and job numbers have 32 bits, with room for a tile past the edge.
 const LARGEST_SIZE: usize = 1 << 30;
 
-/// The kernel for a product, if tensor cores are allowed and likely to win.
+/// The kernel's arithmetic, if the GPU has `wgmma` for it and that is likely to win.
 ///
-/// The knob `cuda_matmul_engine` forces one at any size: 1 for sm_80's, and 2 for the best that the GPU has.
-pub(super) fn choose(gpu: &Gpu, product: &Product<'_>) -> Option<(Engine, Arithmetic)> {
+/// The knob `cuda_matmul_wgmma` forces it at any size.
+pub(super) fn choose(gpu: &Gpu, product: &Product<'_>) -> Option<Arithmetic> {
+    if gpu.sm != 90 || gpu.cuda_version < 12_000 {
+        return None;
+    }
     let arithmetic = match (product.a.dtype(), product.precision) {
         (DType::F16, _) => Arithmetic::F16,
         (DType::Bf16, _) => Arithmetic::Bf16,
-        (DType::F64, _) => Arithmetic::F64,
         (DType::F32, Precision::Full) => Arithmetic::SplitF32,
         (DType::F32, Precision::Tf32) => Arithmetic::Tf32,
         _ => return None,
     };
-    let forced = knob("cuda_matmul_engine");
-    let engine = match gpu.sm {
-        ..80 => return None,
-        90.. if forced != Some(1) && arithmetic == Arithmetic::F64 => Engine::Warp90,
-        90 if forced != Some(1) && gpu.cuda_version >= 12_000 => Engine::Warpgroup,
-        _ => Engine::Warp80,
-    };
     let [batches, m, k, n] = product.sizes();
     let most_tiles = batches * m.div_ceil(TILE_ROWS as usize) * n.div_ceil(32);
     let fits = m.max(k).max(n).max(most_tiles) <= LARGEST_SIZE;
-    (fits && (forced.is_some() || wins(gpu.sm, engine, arithmetic, product))).then_some((engine, arithmetic))
-}
-
-/// Whether tensor cores are likely to beat the portable kernel.
-fn wins(sm: u32, engine: Engine, arithmetic: Arithmetic, product: &Product<'_>) -> bool {
-    let [batches, m, k, n] = product.sizes();
-    let fills_tiles = m * n >= 32 * 32 && k >= 16 && (batches * m * n).saturating_mul(k) >= 1 << 18;
-    // Other GPUs' tensor cores have too small a lead over their plain multiply-adds.
-    let has_the_speed = match arithmetic {
-        Arithmetic::SplitF32 => engine == Engine::Warpgroup || sm == 80,
-        Arithmetic::F64 => matches!(sm, 80 | 90 | 100),
-        _ => true,
-    };
-    // An aligned copy of an operand takes as long as multiplying it by a thin one.
     let is_ready = |operand: &RawTensor| Matrices::new(operand, true).is_ok_and(|matrices| matrices.is_aligned());
-    let repays_copies = (n > 48 || is_ready(product.a)) && (m > 48 || is_ready(product.b));
-    fills_tiles && has_the_speed && (arithmetic.size() == 2 || repays_copies)
+    let wins = product.suits_tensor_cores([product.a, product.b].map(is_ready));
+    (fits && (wins || knob("cuda_matmul_wgmma").is_some())).then_some(arithmetic)
 }
 
 /// How a product is cut into jobs.
@@ -67,7 +48,7 @@ pub(super) struct Cut {
 
 impl Cut {
     /// The cut with the least estimated time. The knobs `cuda_matmul_columns`, `_parts` and `_cluster` override it.
-    pub fn best(engine: Engine, arithmetic: Arithmetic, sizes: [usize; 4], units: usize, whole_sectors: bool) -> Self {
+    pub fn best(arithmetic: Arithmetic, sizes: [usize; 4], units: usize, whole_sectors: bool) -> Self {
         let [batches, m, k, n] = sizes;
         let (rows_of_tiles, steps) = (m.div_ceil(TILE_ROWS as usize), k.div_ceil(arithmetic.line() as usize));
         let cut = |columns: u32, parts: usize| {
@@ -75,12 +56,12 @@ impl Cut {
             // A cluster saves reads of L2, which matter once the GPU is full, but an odd row of tiles wastes its twin.
             let pays = batches * rows_of_tiles * across >= units && (rows_of_tiles % 2 == 0 || rows_of_tiles > 40);
             let wanted = knob("cuda_matmul_cluster").map_or(pays, |size| size > 1);
-            let cluster = if wanted && engine.clusters(arithmetic, columns) { 2 } else { 1 };
+            let cluster = if wanted && arithmetic.clusters(columns) { 2 } else { 1 };
             let part_steps = steps.div_ceil(knob("cuda_matmul_parts").unwrap_or(parts).max(1));
             let (down, parts) = (rows_of_tiles.div_ceil(cluster as usize), steps.div_ceil(part_steps));
             Self { columns, cluster, down, across, steps, part_steps, parts, jobs: parts * batches * down * across }
         };
-        let widths = engine.columns(arithmetic);
+        let widths = arithmetic.columns();
         let forced = knob("cuda_matmul_columns").and_then(|wanted| widths.iter().find(|&&c| c as usize == wanted));
         let cuts = forced.map_or(widths, std::slice::from_ref).iter().flat_map(|&columns| {
             let whole = cut(columns, 1);
@@ -88,31 +69,27 @@ impl Cut {
             [whole].into_iter().chain([1, 2, 3].map(|waves| cut(columns, waves * units / tiles)))
         });
         cuts.min_by_key(|cut| cut.cycles(arithmetic, batches * m * n, units, whole_sectors))
-            .expect("every engine has a tile")
+            .expect("every arithmetic has a tile")
     }
 
     /// Many short parts have so little rounding error that the tensor cores' bias would be most of it, so they sum less.
-    pub fn summed_slices(&self, engine: Engine, arithmetic: Arithmetic) -> u32 {
-        match (engine, arithmetic) {
-            (Engine::Warpgroup, Arithmetic::SplitF32) if self.parts >= 6 => SLICES / 2,
-            _ => SLICES,
-        }
+    pub fn summed_slices(&self, arithmetic: Arithmetic) -> u32 {
+        if arithmetic == Arithmetic::SplitF32 && self.parts >= 6 { SLICES / 2 } else { SLICES }
     }
 
     /// A rough time, with an H100's figures.
     fn cycles(&self, arithmetic: Arithmetic, outputs: usize, units: usize, whole_sectors: bool) -> usize {
         const LAUNCH: usize = 5000;
-        const SUMS_PER_CYCLE: usize = 200;
+        let sums_per_cycle = units * 200 / 132;
         let columns = self.columns as usize;
         let lines = TILE_ROWS as usize + columns / self.cluster as usize;
         let step = match arithmetic {
             Arithmetic::SplitF32 => 400 + 10 * columns,
-            Arithmetic::F64 => 400 + 16 * columns,
             // The tensor cores' time, or else that of reading the tiles from L2.
             _ => (256 + 3 * columns).max(if whole_sectors { 80 + 5 * lines / 2 } else { 5 * lines }),
         };
         let waves = (self.jobs * self.cluster as usize).div_ceil(units);
-        let adding_parts = if self.parts > 1 { LAUNCH + self.parts * outputs / SUMS_PER_CYCLE } else { 0 };
+        let adding_parts = if self.parts > 1 { LAUNCH + self.parts * outputs / sums_per_cycle } else { 0 };
         waves * (self.part_steps * step + 500 + 8 * columns) + adding_parts
     }
 }
@@ -128,8 +105,8 @@ mod tests {
         let sides = [1, 17, 128, 129, 1000, 4097, 1 << 20];
         let shapes = sides.iter().flat_map(|&m| sides.iter().flat_map(move |&k| sides.map(|n| [3, m, k, n])));
         for sizes @ [_, m, k, n] in shapes {
-            for (engine, arithmetic) in [(Engine::Warpgroup, Arithmetic::Bf16), (Engine::Warp80, Arithmetic::F64)] {
-                let cut = Cut::best(engine, arithmetic, sizes, H100_UNITS, true);
+            for arithmetic in [Arithmetic::Bf16, Arithmetic::SplitF32] {
+                let cut = Cut::best(arithmetic, sizes, H100_UNITS, true);
                 let just_covers = |count: usize, each: usize, size| (count - 1) * each < size && size <= count * each;
                 assert!(just_covers(cut.down, (TILE_ROWS * cut.cluster) as usize, m), "{sizes:?}: {cut:?}");
                 assert!(just_covers(cut.across, cut.columns as usize, n), "{sizes:?}: {cut:?}");
@@ -140,7 +117,7 @@ mod tests {
 
     #[test]
     fn only_a_product_with_few_tiles_is_cut_along_k() {
-        let parts = |sizes| Cut::best(Engine::Warpgroup, Arithmetic::SplitF32, sizes, H100_UNITS, true).parts;
+        let parts = |sizes| Cut::best(Arithmetic::SplitF32, sizes, H100_UNITS, true).parts;
         assert_eq!(parts([1, 4096, 4096, 4096]), 1);
         assert_eq!(parts([1, 128, 1 << 20, 128]), H100_UNITS);
     }

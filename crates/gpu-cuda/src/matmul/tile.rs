@@ -37,14 +37,11 @@ impl Layout {
         Cursor { layout: self, offset: offset!(self, side, k) }
     }
 
-    /// Where a lane starts to read [fragments](Cursor::fragment) whose side begins at `first`.
+    /// Where a lane starts to read [fragments](Cursor::fragment) of f32 whose side begins at `first`.
     pub fn fragment_cursor<'c>(self, first: Reg<'c>, lane: Reg<'c>) -> Cursor<'c> {
-        match (self.arithmetic.size(), self.major) {
-            // Any order of K will do if A and B agree. This one has no bank conflicts in either layout.
-            (8, _) => self.cursor(first + (lane >> 2), (lane & 1) * 3 + (lane & 2) * 6),
-            (size, Major::K) => self.cursor(first + (lane & 15), (lane >> 4) * (16 / size)),
-            (2, Major::Side) => self.cursor(first + (lane & 8), (lane & 7) + (lane >> 4) * 8),
-            (_, Major::Side) => self.cursor(first + (lane >> 2), lane & 3),
+        match self.major {
+            Major::K => self.cursor(first + (lane & 15), (lane >> 4) * 4),
+            Major::Side => self.cursor(first + (lane >> 2), lane & 3),
         }
     }
 }
@@ -63,26 +60,19 @@ impl<'c> Cursor<'c> {
         format!("[{} + {}]", (self.offset ^ (offset % PERIOD)) + tile, offset - offset % PERIOD)
     }
 
-    pub fn load(self, class: Class, tile: Reg<'c>, side: u32, k: u32) -> Reg<'c> {
-        let instruction = if class == Class::Long { "ld.shared.b64" } else { "ld.shared.b32" };
-        tile.code.compute(class, instruction, self.address(tile, side, k))
+    pub fn load(self, tile: Reg<'c>, side: u32, k: u32) -> Reg<'c> {
+        tile.code.compute(Class::Word, "ld.shared.b32", self.address(tile, side, k))
     }
 
-    /// 16 positions along the side by one slice, as an instruction takes A. The even registers are the first 8 positions
-    /// as it takes B, and the odd ones the rest.
-    pub fn fragment(self, tile: Reg<'c>, side: u32, slice: u32) -> Vec<Reg<'c>> {
-        let Layout { arithmetic, major } = self.layout;
-        let k = slice * arithmetic.line() / SLICES;
-        match (arithmetic.size(), major) {
-            (8, _) => [0, 8].map(|down| self.load(Class::Long, tile, side + down, [0, 1, 4, 5][slice as usize])).into(),
-            (4, Major::Side) => (0..4).map(|i| self.load(Class::Word, tile, side + i % 2 * 8, k + i / 2 * 4)).collect(),
-            _ => {
-                let (fragment, address) = (tile.code.registers(Class::Word, 4), self.address(tile, side, k));
-                let turn = if major == Major::Side { ".trans" } else { "" };
-                put!(tile.code, "ldmatrix.sync.aligned.m8n8.x4{turn}.shared.b16 {}, {address}", vector(&fragment));
-                fragment
-            }
+    /// 16 positions along the side by one slice of f32, as an instruction takes A.
+    pub fn fragment(self, tile: Reg<'c>, slice: u32) -> Vec<Reg<'c>> {
+        let k = slice * self.layout.arithmetic.line() / SLICES;
+        if self.layout.major == Major::Side {
+            return (0..4).map(|i| self.load(tile, i % 2 * 8, k + i / 2 * 4)).collect();
         }
+        let (fragment, address) = (tile.code.registers(Class::Word, 4), self.address(tile, 0, k));
+        put!(tile.code, "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {}, {address}", vector(&fragment));
+        fragment
     }
 }
 

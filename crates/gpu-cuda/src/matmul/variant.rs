@@ -8,17 +8,6 @@ pub(super) const TILE_ROWS: u32 = 128;
 /// The bytes of a line of shared memory. One step of a kernel takes this much of K.
 pub(super) const LINE: u32 = 128;
 
-/// The instructions that multiply.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Engine {
-    /// `mma.sync` as sm_80 has it.
-    Warp80,
-    /// `mma.sync` with sm_90's larger shape for f64.
-    Warp90,
-    /// `wgmma` and the bulk copy engine, which only sm_90 has.
-    Warpgroup,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Arithmetic {
     F16,
@@ -26,7 +15,6 @@ pub(super) enum Arithmetic {
     Tf32,
     /// f32 as three TF32 products of high and low parts.
     SplitF32,
-    F64,
 }
 
 impl Arithmetic {
@@ -35,12 +23,7 @@ impl Arithmetic {
             Self::F16 => DType::F16,
             Self::Bf16 => DType::Bf16,
             Self::Tf32 | Self::SplitF32 => DType::F32,
-            Self::F64 => DType::F64,
         }
-    }
-
-    pub fn accumulator(self) -> DType {
-        if self == Self::F64 { DType::F64 } else { DType::F32 }
     }
 
     /// The bytes of an operand's element.
@@ -59,8 +42,22 @@ impl Arithmetic {
             Self::F16 => "f16",
             Self::Bf16 => "bf16",
             Self::Tf32 | Self::SplitF32 => "tf32",
-            Self::F64 => "f64",
         }
+    }
+
+    /// Whether `wgmma` takes side-major operands of it.
+    pub fn turns(self) -> bool {
+        self != Self::Tf32
+    }
+
+    /// Whether this tile can be one of a cluster of two.
+    pub fn clusters(self, columns: u32) -> bool {
+        self != Self::SplitF32 && columns.is_multiple_of(128)
+    }
+
+    /// The widths of its tiles, widest first.
+    pub fn columns(self) -> &'static [u32] {
+        if self == Self::SplitF32 { &[128, 64, 32] } else { &[256, 192, 128, 64] }
     }
 }
 
@@ -80,7 +77,6 @@ impl Major {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Variant {
-    pub engine: Engine,
     pub arithmetic: Arithmetic,
     pub majors: [Major; 2],
     /// The columns of the output in a tile.
@@ -90,7 +86,7 @@ pub(super) struct Variant {
     pub output: DType,
     /// Whether each row of the output starts at a multiple of 16 bytes.
     pub aligned_output: bool,
-    /// For split f32 on Hopper, the slices of K that the tensor cores sum before an f32 addition takes over.
+    /// For split f32, the slices of K that the tensor cores sum before an f32 addition takes over.
     pub summed_slices: u32,
 }
 
@@ -98,35 +94,5 @@ impl Variant {
     /// The lines of A's and B's tiles.
     pub fn sides(&self) -> [u32; 2] {
         [TILE_ROWS, self.columns]
-    }
-}
-
-impl Engine {
-    pub fn does(self, arithmetic: Arithmetic) -> bool {
-        match self {
-            Self::Warp80 => true,
-            Self::Warp90 => arithmetic == Arithmetic::F64,
-            Self::Warpgroup => arithmetic != Arithmetic::F64,
-        }
-    }
-
-    /// Whether it takes side-major operands.
-    pub fn turns(self, arithmetic: Arithmetic) -> bool {
-        (self, arithmetic) != (Self::Warpgroup, Arithmetic::Tf32)
-    }
-
-    /// Whether this tile can be one of a cluster of two.
-    pub fn clusters(self, arithmetic: Arithmetic, columns: u32) -> bool {
-        self == Self::Warpgroup && arithmetic != Arithmetic::SplitF32 && columns.is_multiple_of(128)
-    }
-
-    /// The widths of its tiles, widest first.
-    pub fn columns(self, arithmetic: Arithmetic) -> &'static [u32] {
-        match (self, arithmetic) {
-            (Self::Warpgroup, Arithmetic::SplitF32) => &[128, 64, 32],
-            (Self::Warpgroup, _) => &[256, 192, 128, 64],
-            (_, Arithmetic::SplitF32) => &[64],
-            _ => &[128, 64],
-        }
     }
 }

@@ -2,6 +2,7 @@
 //! one loads tiles with the bulk copy engine, two multiply 64 rows each with `wgmma`, and for f32 one splits B.
 
 use super::code::{Class, Code, Reg, put, vector};
+use super::epilogue::Piece;
 use super::output::{Destination, STAGING_BYTES};
 use super::ring::{BARRIER_BYTES_PER_STAGE, Event, Ring, arrive};
 use super::schedule::{Job, rank};
@@ -34,20 +35,21 @@ pub(super) fn box_lines(variant: &Variant, operand: usize) -> u32 {
 struct Kernel<'c> {
     code: &'c Code,
     variant: &'c Variant,
+    epilogue: Option<&'c Piece>,
     shared: Reg<'c>,
     ring: Ring<'c>,
     warp: Reg<'c>,
     lane: Reg<'c>,
 }
 
-pub(super) fn write(code: &Code, variant: &Variant) {
+pub(super) fn write(code: &Code, variant: &Variant, epilogue: Option<&Piece>) {
     let (thread, shared) = (code.word("%tid.x"), code.word("tiles"));
     // The shuffle tells the compiler that a warp's lanes agree, so that descriptors stay in uniform registers.
     let warp = code.compute(Class::Word, "shfl.sync.idx.b32", format_args!("{}, 0, 31, -1", thread >> 5));
     let splits = variant.arithmetic == Arithmetic::SplitF32;
     let stage_bytes = A_BYTES + variant.columns * LINE * if splits { 2 } else { 1 };
     let ring = Ring::new(shared, shared + BARRIERS_START, (RING_BYTES / stage_bytes).min(MOST_STAGES), stage_bytes);
-    let kernel = Kernel { code, variant, shared, ring, warp, lane: thread & 31 };
+    let kernel = Kernel { code, variant, epilogue, shared, ring, warp, lane: thread & 31 };
 
     code.when(thread.eq(0), || {
         MAPS.iter().for_each(|name| put!(code, "prefetch.tensormap [{}]", kernel.map(name)));
@@ -63,7 +65,7 @@ pub(super) fn write(code: &Code, variant: &Variant) {
     // The roles share out the registers that the workgroup starts with: 168 a thread, or 128 with four warpgroups.
     let role = |warps: Reg<'_>, change: &str, registers: u32, body: &dyn Fn()| {
         code.when(warps, || {
-            if variant.columns == variant.engine.columns(variant.arithmetic)[0] {
+            if variant.columns == variant.arithmetic.columns()[0] {
                 put!(code, "setmaxnreg.{change}.sync.aligned.u32 {registers}");
             }
             body();
@@ -134,7 +136,7 @@ impl<'c> Kernel<'c> {
                 ring.wait(Event::Loaded);
                 let highs = ring.tiles() + A_BYTES;
                 let read_four = |k: u32| match variant.majors[1] {
-                    Major::Side => (k..k + 4).map(|k| from.load(Class::Word, highs, 0, k)).collect(),
+                    Major::Side => (k..k + 4).map(|k| from.load(highs, 0, k)).collect(),
                     Major::K => {
                         let values = code.registers(Class::Word, 4);
                         put!(code, "ld.shared.v4.b32 {}, {}", vector(&values), from.address(highs, 0, k));
@@ -166,6 +168,7 @@ impl<'c> Kernel<'c> {
         Job::for_each(code, variant, |job| {
             let sums = if splits { self.sum_parts(job) } else { self.sum(job) };
             let to = Destination { matrix: job.matrix, row: job.corner[0] + warp * 16, column: job.corner[1], lane };
+            let sums = self.epilogue.map(|epilogue| epilogue.apply(&to, &sums)).unwrap_or(sums);
             if variant.aligned_output {
                 to.store_in_bulk(variant, &sums, self.shared + RING_BYTES + warp * STAGING_BYTES, self.map(MAPS[2]));
             } else {
@@ -209,7 +212,7 @@ impl<'c> Kernel<'c> {
         job.for_each_step(|_| {
             ring.wait(Event::Loaded);
             let (a_high, a_low): (Vec<_>, Vec<_>) =
-                (0..SLICES).map(|slice| split(&a.fragment(ring.tiles(), 0, slice))).unzip();
+                (0..SLICES).map(|slice| split(&a.fragment(ring.tiles(), slice))).unzip();
             let [b_high, b_low] =
                 [A_BYTES, A_BYTES + variant.columns * LINE].map(|start| descriptors(ring.tiles() + start, Major::K));
             ring.wait(Event::Split);

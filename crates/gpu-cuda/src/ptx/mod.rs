@@ -27,8 +27,7 @@ pub fn emit(kernel: &Kernel, sm: u32) -> Result<String> {
     let (version, target) =
         ptx_dialect(sm).ok_or_else(|| Error::new(ErrorKind::Unsupported, format!("sm_{sm} is older than sm_60")))?;
     let text = format!(".version {version}\n.target sm_{target}\n.address_size 64\n\n");
-    let mut emitter =
-        Emitter { kernel, sm, displacements: Displacements::of(kernel), text, labels: 0, loop_exits: Vec::new() };
+    let mut emitter = Emitter::new(kernel, sm, &[], text);
     emitter.signature();
     emitter.text.push_str("{\n");
     emitter.declare_registers();
@@ -36,6 +35,26 @@ pub fn emit(kernel: &Kernel, sm: u32) -> Result<String> {
     emitter.block(&kernel.body);
     put!(emitter, "ret");
     Ok(emitter.text + "}\n")
+}
+
+/// The kernel's code as a block within another's. Its first arguments are that one's `given` registers, the rest are
+/// among that one's [`parameters`], and its last variables end up in `results`, of 32 bits. It has no arrays.
+pub(crate) fn emit_inline(kernel: &Kernel, sm: u32, given: &[String], results: &[String]) -> String {
+    let mut emitter = Emitter::new(kernel, sm, given, "{\n".into());
+    emitter.declare_registers();
+    emitter.declare_memory();
+    emitter.block(&kernel.body);
+    for (variable, result) in (0..kernel.variables.len() as u32).rev().zip(results.iter().rev()) {
+        put!(emitter, "mov.b32 {result}, {}", emitter.variable(Variable(variable)));
+    }
+    emitter.text + "}"
+}
+
+/// The declarations of its buffers, and of its arguments after so many.
+pub(crate) fn parameters(kernel: &Kernel, skipped: usize) -> Vec<String> {
+    let buffers = (0..kernel.buffers.len()).map(|i| format!(".param .u64 buffer{i}"));
+    let arguments = kernel.arguments.iter().enumerate().skip(skipped);
+    buffers.chain(arguments.map(|(i, &ty)| format!(".param .{} argument{i}", typed(ty)))).collect()
 }
 
 /// The twin of an sm_90 kernel from [`emit`] that a graph may start before the kernel ahead of it has ended. Its first
@@ -59,6 +78,8 @@ pub(crate) fn dynamic_shared_bytes(kernel: &Kernel) -> u32 {
 struct Emitter<'a> {
     kernel: &'a Kernel,
     sm: u32,
+    /// The registers that stand for its first arguments.
+    given: &'a [String],
     displacements: Displacements,
     text: String,
     labels: u32,
@@ -66,15 +87,17 @@ struct Emitter<'a> {
     loop_exits: Vec<u32>,
 }
 
-impl Emitter<'_> {
+impl<'a> Emitter<'a> {
+    fn new(kernel: &'a Kernel, sm: u32, given: &'a [String], text: String) -> Self {
+        Self { kernel, sm, given, displacements: Displacements::of(kernel), text, labels: 0, loop_exits: Vec::new() }
+    }
+
     fn signature(&mut self) {
         let kernel = self.kernel;
         if dynamic_shared_bytes(kernel) > 0 {
             self.text.push_str(".extern .shared .align 16 .b8 dynamic_shared[];\n\n");
         }
-        let buffers = (0..kernel.buffers.len()).map(|i| format!("\n    .param .u64 buffer{i}"));
-        let arguments = (0..).zip(&kernel.arguments).map(|(i, &ty)| format!("\n    .param .{} argument{i}", typed(ty)));
-        let parameters = buffers.chain(arguments).collect::<Vec<_>>().join(",");
+        let parameters = parameters(kernel, 0).iter().map(|line| format!("\n    {line}")).collect::<Vec<_>>().join(",");
         self.text += &format!(".visible .entry {}({parameters}\n)\n", entry_name(kernel));
         self.text += &format!(".reqntid {}, 1, 1\n", kernel.workgroup_size);
         if let Some(groups) = kernel.resident_groups {

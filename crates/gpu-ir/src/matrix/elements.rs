@@ -52,7 +52,7 @@ impl<T: FloatKind> Elements<T> {
 
     /// The lane's columns come in aligned runs of so many neighbours.
     pub fn run(&self) -> u32 {
-        self.engine.layout().columns.run
+        self.engine.run()
     }
 
     /// Visits the row, column and value of each of the lane's elements. No other lane has them.

@@ -122,6 +122,11 @@ impl<T: FloatKind> Engine<T> {
         self.unit.is_some_and(|unit| unit.factor == Factor::Tf32) && self.accuracy != Accuracy::Tf32
     }
 
+    /// A lane's columns come in aligned runs of so many neighbours.
+    pub fn run(self) -> u32 {
+        self.layout().columns.run
+    }
+
     /// The places of a lane's rows, in sums that have so many.
     pub fn own_rows(self, rows: u32) -> Vec<Value<u32>> {
         self.layout().rows.positions(rows)

@@ -4,9 +4,10 @@ use super::engine::{Accuracy, Engine};
 use super::instruction::{Factor, MatrixStep, Role, Slot};
 use super::tile::{Cells, Tile};
 use super::{Any, compute, turned};
+use crate::builder::fail;
 use crate::code::Type;
-use crate::kind::FloatKind;
-use crate::{Value, local_id, subgroup};
+use crate::kind::{Dyn, FloatKind};
+use crate::{Value, Var, local_id, subgroup};
 
 /// The bits of an `f32` that TF32 keeps, and half of the last of them.
 pub(super) const TF32_BITS: u32 = 0xffff_e000;
@@ -52,6 +53,38 @@ impl<T: FloatKind> Lines<T> {
             _ => (own, Vec::new()),
         };
         Self { own, low, ..Self::opaque(engine, size, Vec::new()) }
+    }
+}
+
+/// Carries both factors of a product around a loop, on an engine that is not opaque.
+pub struct FactorsVar<T> {
+    first: [Lines<T>; 2],
+    registers: Vec<Var<Dyn>>,
+}
+
+fn registers<T>(factors: &mut [Lines<T>; 2]) -> impl Iterator<Item = &mut Any> {
+    factors.iter_mut().flat_map(|lines| lines.own.iter_mut().chain(&mut lines.low).flatten())
+}
+
+#[expect(missing_docs, reason = "they are as `Var`'s")]
+impl<T: FloatKind> FactorsVar<T> {
+    pub fn new((Left(left), Right(right)): (Left<T>, Right<T>)) -> Self {
+        if left.engine.is_opaque() {
+            fail("opaque factors cannot be carried around a loop");
+        }
+        let mut first = [left, right];
+        Self { registers: registers(&mut first).map(|value| Var::new(*value)).collect(), first }
+    }
+
+    pub fn get(&self) -> (Left<T>, Right<T>) {
+        let mut factors = self.first.clone();
+        registers(&mut factors).zip(&self.registers).for_each(|(value, register)| *value = register.get());
+        let [left, right] = factors;
+        (Left(left), Right(right))
+    }
+
+    pub fn set(&self, (Left(left), Right(right)): (Left<T>, Right<T>)) {
+        self.registers.iter().zip(registers(&mut [left, right])).for_each(|(register, value)| register.set(*value));
     }
 }
 

@@ -41,6 +41,8 @@ pub use self::elements::Elements;
 #[doc(hidden)]
 pub use self::engine::Accuracy;
 pub use self::engine::Engine;
+#[doc(hidden)]
+pub use self::factors::FactorsVar;
 pub use self::factors::{Left, Right};
 #[doc(hidden)]
 pub use self::fetch::{Fetch, await_fetches};

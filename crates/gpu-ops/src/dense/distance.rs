@@ -8,9 +8,9 @@ use gpu_core::{DType, Precision, Result, require};
 use gpu_ir::{Value, subgroup, when};
 
 use super::block::{Block, Factors, Term, store_width};
-use super::product::{LONGEST_SPAN, add_up, offer};
+use super::product::{LONGEST_SPAN, add_up, on_matrix_units};
 use super::tile::{Plan, Tile};
-use super::{LastStep, sum_type};
+use super::{Epilogue, sum_type};
 use crate::collective::{Team, tree};
 use crate::reduce::{Reducer, Source};
 use crate::types::{FLOATS, require_type};
@@ -56,7 +56,7 @@ pub(super) fn distances(a: &RawTensor, b: &RawTensor, dtype: DType) -> Result<Ra
     let plan = Plan::choose(a.runtime(), sum_type(dtype), [1, n, dims, m], 1);
     if dims <= FEW_DIMS || dims > LONGEST_SPAN || plan.splits > 1 {
         drop(out);
-        return add_up(a, &b.transpose(0, 1)?, Term::SquaredDifference, &LastStep::store(dtype));
+        return add_up(a, &b.transpose(0, 1)?, Term::SquaredDifference, &Epilogue::store(dtype));
     }
     measure(&Points::new(a)?, &Points::new(b)?, plan.tile, Keep::All, &out).map(|()| out)
 }
@@ -104,7 +104,7 @@ pub(super) fn measure(a: &Points, b: &Points, tile: Tile, keep: Keep, out: &RawT
         let shape = [a.rows.shape()[0], b.rows.shape()[0]];
         let room = if in_place { out.clone() } else { out.new_uninitialized(norms.dtype(), &shape)? };
         let precision = if runtime.matmul_precision() == Precision::Fma { Precision::Fma } else { Precision::Full };
-        dots = offer(&a.rows, &columns, &room, precision)?.then_some(room);
+        dots = on_matrix_units(&a.rows, &columns, &room, None, precision)?.then_some(room);
     }
     let dots = dots.as_ref().map(|dots| (dots, Const(store_width(dots))));
     let output = (Out(out), out.strides()[0], Const((keep, if keep == Keep::All { store_width(out) } else { 1 })));

@@ -5,24 +5,25 @@ use gpu_core::internal::{MapRule, RawTensor, Saved, Tracked, map_one};
 
 use super::distance::{FEW_DIMS, pairwise_sq_distance};
 use super::knn::knn;
-use super::{LastStep, Shapes, matmul, matmul_then, split_matrix, sum_type};
+use super::{Epilogue, Shapes, matmul, matmul_then, split_matrix, sum_type};
 use crate::reduce::{Reducer, Source};
 
-/// [`matmul_then`], where a factor or an input of the last step is tracked.
-pub(super) fn tracked_product(a: &RawTensor, b: &RawTensor, last_step: LastStep) -> Result<RawTensor> {
+/// [`matmul_then`], where a factor or an input of the epilogue is tracked.
+pub(super) fn tracked_product(a: &RawTensor, b: &RawTensor, epilogue: Epilogue) -> Result<RawTensor> {
     let (shape, factors) = (Shapes::of(a, b)?.result, [a.detach(), b.detach()]);
-    let product = |step: LastStep| matmul_then(&factors[0], &factors[1], step);
-    let Some((closure, others)) = last_step.parts() else { return Ok(with_product_rule(a, b, product(last_step)?)) };
+    let product = |step: Epilogue| matmul_then(&factors[0], &factors[1], step);
+    let Some(closure) = epilogue.closure() else { return Ok(with_product_rule(a, b, product(epilogue)?)) };
+    let others = epilogue.inputs();
 
-    // The step stays fused unless its derivative reads the sums, for which this stands without holding any.
+    // The epilogue stays fused unless its derivative reads the sums, for which this stands without holding any.
     let unstored = with_product_rule(a, b, a.new_uninitialized(a.dtype(), &[])?.expand(&shape)?);
     others.iter().try_for_each(|input| input.detach().expand(&shape).map(drop))?;
     let inputs: Vec<_> = std::iter::once(&unstored).chain(others).collect();
-    let rule = MapRule::keeping_results(&inputs, closure, &[last_step.dtype])?;
+    let rule = MapRule::keeping_results(&inputs, closure, &[epilogue.dtype])?;
     if rule.reads(0) {
-        return last_step.apply(with_product_rule(a, b, product(LastStep::store(sum_type(a.dtype())))?));
+        return epilogue.apply(with_product_rule(a, b, product(Epilogue::store(sum_type(a.dtype())))?));
     }
-    let fused = product(last_step.clone().viewed(|input| Ok(input.detach()))?)?;
+    let fused = product(epilogue.viewed(|input| Ok(input.detach()))?)?;
     Ok(rule.attach(&inputs, vec![fused]).remove(0))
 }
 
@@ -90,7 +91,7 @@ fn pull(points: &RawTensor, others: &RawTensor, weights: &RawTensor) -> Result<R
     let centred = |points: &RawTensor| map_one(&[points, &middle], sums, |x| x[0] - x[1]);
     let weights = weights.to_dtype(sums)?;
     let totals = Source::from(&weights).reduce(Reducer::Sum, 1)?.unsqueeze(1)?;
-    let step = LastStep::new(sums, &[&centred(points)?, &totals], sums, |sum, x| x[0].fma(x[1], -sum) * 2)?;
+    let step = Epilogue::new(sums, &[&centred(points)?, &totals], sums, |sum, x| x[0].fma(x[1], -sum) * 2)?;
     matmul_then(&weights, &centred(others)?, step)
 }
 

@@ -1,10 +1,11 @@
 //! Matrix products, and the distances that are computed like them.
 
 mod block;
+mod cores;
+mod cores_plan;
 mod distance;
 mod gradient;
 mod knn;
-mod last_step;
 mod panel;
 mod product;
 mod shuffled;
@@ -13,11 +14,10 @@ mod table;
 mod tile;
 mod typed;
 
-use gpu_core::internal::{Any, Dims, RawTensor, broadcast_shapes, common_dtype, map_one};
+use gpu_core::internal::{Any, Dims, Epilogue, RawTensor, broadcast_shapes, common_dtype, map_one};
 use gpu_core::{DType, Result, require};
 
 pub(crate) use self::knn::knn;
-pub(crate) use self::last_step::LastStep;
 pub(crate) use self::table::OPS;
 pub use self::typed::{Distances, Matmul, ProductInputs};
 use crate::reduce::{Reducer, Source};
@@ -25,7 +25,7 @@ use crate::types::{FLOATS, require_type};
 
 /// The product by NumPy's rules.
 pub(crate) fn matmul(a: &RawTensor, b: &RawTensor) -> Result<RawTensor> {
-    matmul_then(a, b, LastStep::store(a.dtype()))
+    matmul_then(a, b, Epilogue::store(a.dtype()))
 }
 
 /// `x * weightᵀ + bias`, over the last dim of `x`.
@@ -36,7 +36,7 @@ pub(crate) fn linear(x: &RawTensor, weight: &RawTensor, bias: Option<&RawTensor>
     let Some(bias) = bias else { return matmul(x, &weight.transpose(0, 1)?) };
     common_dtype(x, &[bias])?;
     require!(**bias.shape() == given[..1], "`bias` has shape {:?}, and must be [{}]", bias.shape(), given[0]);
-    matmul_then(x, &weight.transpose(0, 1)?, LastStep::new(dtype, &[bias], dtype, |sum, bias| sum + bias[0])?)
+    matmul_then(x, &weight.transpose(0, 1)?, Epilogue::new(dtype, &[bias], dtype, |sum, bias| sum + bias[0])?)
 }
 
 /// The inner product of two vectors.
@@ -58,24 +58,24 @@ pub(crate) fn gemm(a: &RawTensor, b: &RawTensor, c: &RawTensor, alpha: f64, beta
     if alpha == 0.0 || k == 0 {
         return map_one(&[&whole_c], dtype, |c| if beta == 0.0 { number(0.0) } else { c[0] * number(beta) });
     }
-    let last_step = match (alpha, beta) {
-        (1.0, 0.0) => LastStep::store(dtype),
-        (_, 0.0) => LastStep::new(dtype, &[], dtype, |sum, _| sum * number(alpha))?,
-        _ => LastStep::new(dtype, &[c], dtype, |sum, c| sum.fma(number(alpha), c[0] * number(beta)))?,
+    let epilogue = match (alpha, beta) {
+        (1.0, 0.0) => Epilogue::store(dtype),
+        (_, 0.0) => Epilogue::new(dtype, &[], dtype, |sum, _| sum * number(alpha))?,
+        _ => Epilogue::new(dtype, &[c], dtype, |sum, c| sum.fma(number(alpha), c[0] * number(beta)))?,
     };
-    matmul_then(a, b, last_step)
+    matmul_then(a, b, epilogue)
 }
 
-/// [`matmul`], with each sum passed through a last step.
-pub(crate) fn matmul_then(a: &RawTensor, b: &RawTensor, last_step: LastStep) -> Result<RawTensor> {
-    if a.is_tracked() || b.is_tracked() || last_step.is_tracked() {
-        return gradient::tracked_product(a, b, last_step);
+/// [`matmul`], with each sum passed through an epilogue.
+pub(crate) fn matmul_then(a: &RawTensor, b: &RawTensor, epilogue: Epilogue) -> Result<RawTensor> {
+    if a.is_tracked() || b.is_tracked() || epilogue.inputs().iter().any(RawTensor::is_tracked) {
+        return gradient::tracked_product(a, b, epilogue);
     }
     let Shapes { batch, m, k, n, result } = Shapes::of(a, b)?;
     let batched = |rows, columns| [&batch[..], &[rows, columns]].concat();
     let b = if b.rank() == 1 { &b.unsqueeze(1)? } else { b };
-    let last_step = last_step.viewed(|input| input.expand(&result)?.reshape(&batched(m, n)))?;
-    product::multiply(&a.expand(&batched(m, k))?, &b.expand(&batched(k, n))?, &last_step)?.reshape(&result)
+    let epilogue = epilogue.viewed(|input| input.expand(&result)?.reshape(&batched(m, n)))?;
+    product::multiply(&a.expand(&batched(m, k))?, &b.expand(&batched(k, n))?, &epilogue)?.reshape(&result)
 }
 
 /// The sizes of a product, in which a vector counts as one row on the left and one column on the right.

@@ -1,11 +1,12 @@
-//! Choosing how a batch of products is computed: by a reduction, by the backend, or by tiles.
+//! Choosing how a batch of products is computed: by a reduction, by the backend, on tensor cores, or by tiles
+//! of plain multiply-adds.
 
 use gpu_core::internal::{Const, Launch, Out, Product, RawTensor, Walk, knob};
 use gpu_core::{DType, MAX_RANK, Precision, Result};
 
 use super::block::{Factors, Term, store_width};
 use super::tile::Plan;
-use super::{LastStep, split_matrix, sum_type};
+use super::{Epilogue, cores, split_matrix, sum_type};
 use crate::reduce::{Reducer, Source};
 
 /// The most terms that are added one after another, which bounds the growth of their rounding errors.
@@ -19,57 +20,65 @@ const TINY: usize = 32;
 /// The most products that one batch is handed to the backend as.
 const MOST_OFFERS: usize = 64;
 
-/// `[.., m, k]` by `[.., k, n]`, with the same batch dims. The last step's inputs have the result's shape.
-pub(super) fn multiply(a: &RawTensor, b: &RawTensor, last_step: &LastStep) -> Result<RawTensor> {
+/// `[.., m, k]` by `[.., k, n]`, with the same batch dims. The epilogue's inputs have the result's shape.
+pub(super) fn multiply(a: &RawTensor, b: &RawTensor, epilogue: &Epilogue) -> Result<RawTensor> {
     let ((batch, [m, _]), (_, [_, n])) = (split_matrix(a.shape()), split_matrix(b.shape()));
     let (shape, sum_type) = ([batch, &[m, n]].concat(), sum_type(a.dtype()));
     if a.is_empty() || b.is_empty() {
-        return last_step.apply(RawTensor::zeros(a.runtime(), sum_type, &shape)?);
+        return epilogue.apply(RawTensor::zeros(a.runtime(), sum_type, &shape)?);
     }
-    let unfinished = if last_step.only_stores() { last_step.dtype } else { sum_type };
+    let fused = epilogue.closure().map(|_| epilogue);
     if knob("matmul_tile").is_none() {
         if (m == 1 || n == 1 || m * n <= TINY) && a.rank() < MAX_RANK {
+            let unfinished = if fused.is_some() { sum_type } else { epilogue.dtype };
             let terms = Source::mapped(&[&a.unsqueeze(-1)?, &b.unsqueeze(-3)?], unfinished, |x| x[0] * x[1])?;
-            return last_step.apply(terms.reduce(Reducer::Sum, -2)?);
+            return epilogue.apply(terms.reduce(Reducer::Sum, -2)?);
         }
-        let sums = a.new_uninitialized(unfinished, &shape)?;
-        if offer(a, b, &sums, a.runtime().matmul_precision())? {
-            return last_step.apply(sums);
+        let out = a.new_uninitialized(epilogue.dtype, &shape)?;
+        if on_matrix_units(a, b, &out, fused, a.runtime().matmul_precision())? {
+            return Ok(out);
         }
     }
-    add_up(a, b, Term::Product, last_step)
+    add_up(a, b, Term::Product, epilogue)
 }
 
 /// The sums of any term, by the portable kernel. No operand is empty.
-pub(super) fn add_up(a: &RawTensor, b: &RawTensor, term: Term, last_step: &LastStep) -> Result<RawTensor> {
+pub(super) fn add_up(a: &RawTensor, b: &RawTensor, term: Term, epilogue: &Epilogue) -> Result<RawTensor> {
     let ((batch, [m, k]), (_, [_, n])) = (split_matrix(a.shape()), split_matrix(b.shape()));
     let (shape, sum_type) = ([batch, &[m, n]].concat(), sum_type(a.dtype()));
     let stretch = knob("matmul_stretch").unwrap_or(affordable_splits(&shape, sum_type) * LONGEST_SPAN);
     if k <= stretch {
-        return by_tiles(a, b, term, last_step);
+        return by_tiles(a, b, term, epilogue);
     }
-    let part = |start: usize, step: &LastStep| {
+    let part = |start: usize, step: &Epilogue| {
         let end = k.min(start + stretch);
         by_tiles(&a.slice(-1, start, end, 1)?, &b.slice(-2, start, end, 1)?, term, step)
     };
-    let sums = (stretch..k).step_by(stretch).try_fold(part(0, &LastStep::store(sum_type))?, |sums, start| {
-        part(start, &LastStep::new(sum_type, &[&sums], sum_type, |sum, earlier| sum + earlier[0])?)
+    let sums = (stretch..k).step_by(stretch).try_fold(part(0, &Epilogue::store(sum_type))?, |sums, start| {
+        part(start, &Epilogue::new(sum_type, &[&sums], sum_type, |sum, earlier| sum + earlier[0])?)
     })?;
-    last_step.apply(sums)
+    epilogue.apply(sums)
 }
 
 fn affordable_splits(shape: &[usize], sum_type: DType) -> usize {
     (PARTIAL_SUM_BYTES / (shape.iter().product::<usize>() * sum_type.size())).max(1)
 }
 
-/// Lets the backend fill a contiguous `out`, and tells whether it did.
-pub(super) fn offer(a: &RawTensor, b: &RawTensor, out: &RawTensor, precision: Precision) -> Result<bool> {
+/// Lets the backend or the tensor cores fill a contiguous `out`, and tells whether they did. The epilogue has a closure.
+pub(super) fn on_matrix_units(
+    a: &RawTensor,
+    b: &RawTensor,
+    out: &RawTensor,
+    epilogue: Option<&Epilogue>,
+    precision: Precision,
+) -> Result<bool> {
     let ((batch, [m, k]), (_, [_, n])) = (split_matrix(a.shape()), split_matrix(b.shape()));
     let batches = Walk::new(batch, [a, b].map(|operand| split_matrix(operand.strides()).0));
     let (count, last) = (batches.count(), batches.shape().len() - 1);
     let evenly_spaced = batches.shape()[last];
     let offers = count / evenly_spaced;
-    if offers > MOST_OFFERS || !std::sync::Arc::ptr_eq(a.runtime(), b.runtime()) {
+    let mut others = std::iter::once(b).chain(epilogue.map_or(&[][..], Epilogue::inputs));
+    if offers > MOST_OFFERS || !others.all(|other| std::sync::Arc::ptr_eq(a.runtime(), other.runtime())) {
         return Ok(false);
     }
     // Matrices of `a` that follow each other and meet the same `b` are one tall matrix.
@@ -85,24 +94,28 @@ pub(super) fn offer(a: &RawTensor, b: &RawTensor, out: &RawTensor, precision: Pr
         Ok::<_, gpu_core::Error>(part)
     };
     for number in 0..offers {
-        let (a, out) = (part(a, number)?.reshape(&[matrices, m, k])?, part(out, number)?.reshape(&[matrices, m, n])?);
-        let product = Product { a: &a, b: &part(b, number)?.slice(0, 0, matrices, 1)?, out: &out, precision };
+        // An input that is not evenly spaced where the factors are is copied.
+        let view = |input: &RawTensor| part(input, number)?.reshape(&[matrices, m, n]);
+        let epilogue = epilogue.map(|epilogue| epilogue.viewed(view)).transpose()?;
+        let (a, out) = (part(a, number)?.reshape(&[matrices, m, k])?, view(out)?);
+        let b = part(b, number)?.slice(0, 0, matrices, 1)?;
+        let product = Product { a: &a, b: &b, out: &out, epilogue: epilogue.as_ref(), precision };
         // SAFETY: the shapes were just made to agree, and the callers' `out` is new and of a type that fits.
-        if !unsafe { product.offer()? } {
+        if !((knob("matmul_cores").is_none() && unsafe { product.offer()? }) || cores::multiply(&product)?) {
             return Ok(false);
         }
     }
     Ok(true)
 }
 
-fn by_tiles(a: &RawTensor, b: &RawTensor, term: Term, last_step: &LastStep) -> Result<RawTensor> {
+fn by_tiles(a: &RawTensor, b: &RawTensor, term: Term, epilogue: &Epilogue) -> Result<RawTensor> {
     let ((batch, [m, k]), (_, [_, n])) = (split_matrix(a.shape()), split_matrix(b.shape()));
     let (count, shape, sum_type) = (batch.iter().product(), [batch, &[m, n]].concat(), sum_type(a.dtype()));
     let least_splits =
         if k > LONGEST_SPAN { k.div_ceil(SHORT_SPAN).min(affordable_splits(&shape, sum_type)) } else { 1 };
     let plan = Plan::choose(a.runtime(), sum_type, [count, m, k, n], least_splits);
     let factors = Factors::new(a, b, plan)?;
-    let run = |step: &LastStep, dtype: DType| {
+    let run = |step: &Epilogue, dtype: DType| {
         let out = a.new_uninitialized(dtype, &[plan.splits, count, m, n])?;
         let width = store_width(&out);
         let arguments = (&factors, Out(&out), step.fused(batch, width), Const((term, width)));
@@ -111,7 +124,10 @@ fn by_tiles(a: &RawTensor, b: &RawTensor, term: Term, last_step: &LastStep) -> R
                 let sums = block.add_up(term);
                 let (step, [m, n]) = (step.for_matrix(block.matrix), block.panels.map(|panel| panel.lines));
                 block.for_each_run(&sums, width, |row, column, run| {
-                    out.store_many((block.layer * m + row) * n + column, &step.finish(row, column, run));
+                    out.store_many(
+                        (block.layer * m + row) * n + column,
+                        &step.finish(run, &step.read(row, column, run.len() as u32)),
+                    );
                 });
             });
         // SAFETY: readers stay within their operands, runs within the result, whose shape the step's inputs have, and
@@ -119,8 +135,8 @@ fn by_tiles(a: &RawTensor, b: &RawTensor, term: Term, last_step: &LastStep) -> R
         unsafe { launch.run_unchecked() }.map(|()| out)
     };
     if plan.splits == 1 {
-        return run(last_step, last_step.dtype)?.reshape(&shape);
+        return run(epilogue, epilogue.dtype)?.reshape(&shape);
     }
-    let partial_sums = run(&LastStep::store(sum_type), sum_type)?;
-    last_step.apply(Source::from(&partial_sums).reduce(Reducer::Sum, 0)?.reshape(&shape)?)
+    let partial_sums = run(&Epilogue::store(sum_type), sum_type)?;
+    epilogue.apply(Source::from(&partial_sums).reduce(Reducer::Sum, 0)?.reshape(&shape)?)
 }

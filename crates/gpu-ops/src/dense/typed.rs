@@ -5,7 +5,7 @@ use gpu_core::{AsTensor, Backend, Element, Float, Result, Tensor, Value};
 
 use super::distance::pairwise_sq_distance;
 use super::knn::knn;
-use super::{LastStep, dot, gemm, linear, matmul, matmul_then};
+use super::{Epilogue, dot, gemm, linear, matmul, matmul_then};
 
 /// Matrix products. A transposed or sliced view is multiplied where it lies, with no copy by the caller.
 ///
@@ -79,7 +79,7 @@ impl<B: Backend, T: Float> Matmul<B, T> for Tensor<B, T> {
         closure: F,
     ) -> Result<Tensor<B, U>> {
         Tensor::from_op("matmul_map", || {
-            let step = LastStep::new(T::DTYPE, &inputs.tensors(), U::DTYPE, |sum, x| inputs.apply(closure, sum, x))?;
+            let step = Epilogue::new(T::DTYPE, &inputs.tensors(), U::DTYPE, |sum, x| inputs.apply(closure, sum, x))?;
             matmul_then(self.raw(), other.as_tensor().raw(), step)
         })
     }

@@ -1,20 +1,11 @@
 //! Each kernel, forced in turn.
 
-use gpu_core::f16;
 use gpu_core::internal::with_knob;
-use gpu_ops::Matmul;
 
 use super::{laid_out, matmul, product, with_each_tile};
 use crate::support::*;
 
-cases![
-    each_tile_with_vectors,
-    each_tile_with_odd_sizes,
-    each_type,
-    split_sums,
-    sums_in_several_launches,
-    cooperative_matrices
-];
+cases![each_tile_with_vectors, each_tile_with_odd_sizes, each_type, split_sums, sums_in_several_launches];
 
 fn check(device: &Device, dtype: DType, [m, k, n]: [usize; 3], layouts: usize) -> Result<()> {
     let mut rng = Rng::with_seed(1);
@@ -49,21 +40,4 @@ fn split_sums(device: &Device) -> Result<()> {
 fn sums_in_several_launches(device: &Device) -> Result<()> {
     let in_stretches = |dtype| with_knob("matmul_stretch", 32, || check(device, dtype, [20, 100, 24], 0));
     with_knob("matmul_tile", 0, || [F32, F16].into_iter().try_for_each(in_stretches))
-}
-
-/// Vulkan's, where the device has them.
-fn cooperative_matrices(device: &Device) -> Result<()> {
-    with_knob("matmul_cooperative", 1, || {
-        for layouts in [0, 3] {
-            [[136, 72, 152], [131, 77, 9]].into_iter().try_for_each(|sizes| check(device, F16, sizes, layouts))?;
-        }
-        let mut rng = Rng::with_seed(2);
-        for (left, right) in [(&[2, 3, 16, 24][..], &[3, 24, 16][..]), (&[13, 21], &[3, 21, 11])] {
-            let (a, b) = (Host::random(&mut rng, F16, left), Host::random(&mut rng, F16, right));
-            let (left, right) = (a.upload(device)?.typed::<f16>()?, b.upload_as_view(device, &mut rng)?.typed()?);
-            let unrounded = left.matmul_map(&right, (), |sum| sum.cast::<f32>())?;
-            expect_close(&Host::read(unrounded.raw())?, &Host { dtype: F32, ..product(&a, &b)? })?;
-        }
-        Ok(())
-    })
 }

@@ -1,4 +1,6 @@
-//! CUDA's tensor-core kernels, each forced in turn. Other backends ignore the knobs, and run a few of the same products.
+//! The product on tensor cores, and Hopper's own kernel, each forced in turn. A device without them ignores the knobs.
+
+mod epilogues;
 
 use gpu_core::Precision;
 use gpu_core::internal::RawTensor;
@@ -6,35 +8,44 @@ use gpu_ops::prelude::Matmul;
 
 use crate::support::*;
 
-pub const FILES: &[&[Case]] = &[CASES];
+pub const FILES: &[&[Case]] = &[CASES, epilogues::CASES];
 
 cases![
-    best_engine_bf16,
-    best_engine_f16,
-    best_engine_f32,
-    best_engine_f64,
-    sm80_engine_bf16,
-    sm80_engine_f16,
-    sm80_engine_f32,
-    sm80_engine_f64,
+    portable_bf16,
+    portable_f16,
+    portable_f32,
+    portable_f64,
+    hopper_bf16,
+    hopper_f16,
+    hopper_f32,
+    tiles_in_several_bands,
     f32_keeps_its_digits_range_and_special_values,
     f32_sums_of_positive_terms_do_not_drift;
-    alone: best_engine_tf32, sm80_engine_tf32,
+    alone: portable_tf32, hopper_tf32, tf32_rounds_to_the_nearest,
 ];
 
-const ENGINE: &str = "cuda_matmul_engine";
+/// The portable kernel, with the tiling of this number.
+const CORES: &str = "matmul_cores";
+const SPLITS: &str = "matmul_cores_parts";
+const WGMMA: &str = "cuda_matmul_wgmma";
 const COLUMNS: &str = "cuda_matmul_columns";
 const CLUSTER: &str = "cuda_matmul_cluster";
 const PARTS: &str = "cuda_matmul_parts";
-
-const SM80: usize = 1;
-const BEST: usize = 2;
 
 /// A's rows repeat with this period, which divides no tile, so that the reference of a tall product is quick.
 const PERIOD: usize = 13;
 
 fn is_cuda(device: &Device) -> bool {
     device.info().backend == "cuda"
+}
+
+fn has_unit(device: &Device, dtype: DType) -> bool {
+    device.info().target.matrix_units.iter().any(|unit| unit.factor.format() == dtype.format())
+}
+
+/// The knobs of each kernel that the device may have.
+fn kernels(device: &Device) -> Vec<[(&'static str, usize); 2]> {
+    [[(CORES, 0), (SPLITS, 1)], [(WGMMA, 1), (PARTS, 1)]].into_iter().take(1 + usize::from(is_cuda(device))).collect()
 }
 
 /// A product of small integers, whose sums are exact in any order. B is common to the batches if `shared`.
@@ -78,28 +89,45 @@ impl Exact {
     }
 }
 
-fn every_variant(device: &Device, engine: usize, dtype: DType) -> Result<()> {
-    if supported(device, &[dtype]).is_empty() {
+/// A software device takes each tiling in one layout, and the other type in the opposite one.
+fn portable(device: &Device, dtype: DType) -> Result<()> {
+    if !has_unit(device, dtype) {
         return Ok(());
     }
+    // More steps than stages, and a part of one.
+    let k = 600 / dtype.size() / 8 * 8;
+    let aligned = Exact::new(device, dtype, if is_fast(device) { [2, 264, 600, 328] } else { [1, 72, k, 136] }, false)?;
+    let ragged = Exact::new(device, dtype, if is_fast(device) { [3, 131, 203, 267] } else { [2, 19, 75, 35] }, true)?;
+    let check = |product: &Exact, layout, knobs: &[(&str, usize)]| {
+        with_knobs(knobs, &|| product.check(device, layout)).with_context(|| format!("layout {layout}, {knobs:?}"))
+    };
+    for tiling in 0..3 {
+        let own = (tiling + 1) ^ if matches!(dtype, Bf16 | F64) { 3 } else { 0 };
+        for layout in (0..4).filter(|&layout| is_fast(device) || layout == own) {
+            check(&aligned, layout, &[(CORES, tiling), (SPLITS, 1)])?;
+        }
+    }
+    check(&ragged, 0, &[(CORES, 2), (SPLITS, 1)])?;
+    check(&ragged, 3, &[(CORES, 2), (SPLITS, 2)])
+}
+
+fn hopper(device: &Device, dtype: DType) -> Result<()> {
     if !is_cuda(device) {
-        return Exact::new(device, dtype, [2, 30, 40, 24], true)?.check(device, engine);
+        return Exact::new(device, dtype, [2, 30, 40, 24], true)?.check(device, 1);
     }
     let aligned = Exact::new(device, dtype, [2, 264, 600, 328], false)?;
     let ragged = Exact::new(device, dtype, [3, 131, 203, 267], true)?;
-    let many_jobs = Exact::new(device, dtype, [1, 36_000, 136, 264], false)?;
+    // Each workgroup takes several, unless a slow checker is watching.
+    let many_jobs = Exact::new(device, dtype, [1, if is_fast(device) { 36_000 } else { 300 }, 136, 264], false)?;
     let tiny = Exact::new(device, dtype, [5, 3, 8, 8], false)?;
     let mut failures = Vec::new();
     let mut check = |name: &str, product: &Exact, layout, knobs: &[(&str, usize)]| {
-        if let Err(error) = with_knobs(&[&[(ENGINE, engine)], knobs].concat(), &|| product.check(device, layout)) {
+        if let Err(error) = with_knobs(&[&[(WGMMA, 1)], knobs].concat(), &|| product.check(device, layout)) {
             failures.push(format!("{name}, layout {layout}, {knobs:?}: {error:#}"));
         }
     };
-    let widths = match (engine, dtype) {
-        (SM80, _) | (_, F64) => &[128, 64][..],
-        _ => &[256, 128, 192, 64, 32],
-    };
-    for &columns in widths {
+    let widths = [256, 128, 192, 64, 32];
+    for columns in widths {
         let plain = [(COLUMNS, columns), (CLUSTER, 1), (PARTS, 1)];
         (0..4).for_each(|layout| check("aligned", &aligned, layout, &plain));
         check("ragged", &ragged, 0, &plain);
@@ -118,38 +146,43 @@ fn every_variant(device: &Device, engine: usize, dtype: DType) -> Result<()> {
 }
 
 macro_rules! variants {
-    ($($name:ident: $engine:ident, $dtype:ident $(, $precision:ident)?;)*) => {$(
+    ($($name:ident: $kernel:ident, $dtype:ident $(, $precision:ident)?;)*) => {$(
         fn $name(device: &Device) -> Result<()> {
             $(device.set_matmul_precision(Precision::$precision);)?
-            every_variant(device, $engine, $dtype)
+            $kernel(device, $dtype)
         }
     )*};
 }
 
 variants! {
-    best_engine_bf16: BEST, Bf16;
-    best_engine_f16: BEST, F16;
-    best_engine_f32: BEST, F32;
-    best_engine_tf32: BEST, F32, Tf32;
-    best_engine_f64: BEST, F64;
-    sm80_engine_bf16: SM80, Bf16;
-    sm80_engine_f16: SM80, F16;
-    sm80_engine_f32: SM80, F32;
-    sm80_engine_tf32: SM80, F32, Tf32;
-    sm80_engine_f64: SM80, F64;
+    portable_bf16: portable, Bf16;
+    portable_f16: portable, F16;
+    portable_f32: portable, F32;
+    portable_tf32: portable, F32, Tf32;
+    portable_f64: portable, F64;
+    hopper_bf16: hopper, Bf16;
+    hopper_f16: hopper, F16;
+    hopper_f32: hopper, F32;
+    hopper_tf32: hopper, F32, Tf32;
 }
 
-/// Holds an f32 product of each engine to a relative error in every element.
+/// The last band is lower than the others.
+fn tiles_in_several_bands(device: &Device) -> Result<()> {
+    let product = Exact::new(device, F16, [1, 17 * 64 + 8, 8, 72], false)?;
+    with_knobs(&[(CORES, 2), (SPLITS, 1)], &|| product.check(device, 3))
+}
+
+/// Holds an f32 product of each kernel to a relative error in every element.
 fn expect_relative(device: &Device, a: &Host, b: &Host, tolerance: f64) -> Result<()> {
     let (k, n) = (b.shape[0], b.shape[1]);
     let (left, right) = (a.upload(device)?.typed::<f32>()?, b.upload(device)?.typed::<f32>()?);
-    for engine in [BEST, SM80] {
-        let got = with_knobs(&[(ENGINE, engine)], &|| left.matmul(&right))?.to_vec()?;
+    for knobs in kernels(device) {
+        let got = with_knobs(&knobs, &|| left.matmul(&right))?.to_vec()?;
         for (at, got) in got.into_iter().map(f64::from).enumerate() {
             let want: f64 = (0..k).map(|i| a.data[at / n * k + i] * b.data[i * n + at % n]).sum();
             let close = want.is_finite() && (got - want).abs() <= tolerance * want.abs();
             let same = got == f64::from(want as f32) || got.is_nan() && want.is_nan();
-            ensure!(close || same, "engine {engine}, element {at}: got {got:e}, want {want:e}");
+            ensure!(close || same, "{knobs:?}, element {at}: got {got:e}, want {want:e}");
         }
     }
     Ok(())
@@ -170,5 +203,13 @@ fn f32_keeps_its_digits_range_and_special_values(device: &Device) -> Result<()> 
 fn f32_sums_of_positive_terms_do_not_drift(device: &Device) -> Result<()> {
     let mut rng = Rng::with_seed(7);
     let [a, b] = [[8, 4096], [4096, 8]].map(|shape| Host::from_fn(F32, &shape, |_| rng.f64()));
-    with_knobs(&[(PARTS, 1)], &|| expect_relative(device, &a, &b, 2e-6))
+    expect_relative(device, &a, &b, 2e-6)
+}
+
+/// Cutting the operands short would lose twice as much, and always the same way.
+fn tf32_rounds_to_the_nearest(device: &Device) -> Result<()> {
+    device.set_matmul_precision(Precision::Tf32);
+    let values = [1.0 + 0.9 / 1024.0, -1.0 - 0.9 / 1024.0, f64::INFINITY, f64::NAN];
+    let a = Host::from_fn(F32, &[8, 8], |at| if at[1] == 0 { values[at[0] % 4] } else { 0.0 });
+    expect_relative(device, &a, &Host::from_fn(F32, &[8, 8], |_| 1.0), 0.2 / 1024.0)
 }
