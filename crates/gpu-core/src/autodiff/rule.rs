@@ -127,6 +127,19 @@ impl Back<'_> {
         self.wanted[input].then(gradient).transpose()
     }
 
+    /// The gradients of an op that had no elements to work on. With `None` the backward pass would end here, and a rank
+    /// without rows would then miss the collectives that the others wait in.
+    pub fn zeros(&self) -> Result<Gradients> {
+        let (grad, open) = (self.grad(), |edge: &Option<Edge>| edge.clone().filter(|edge| edge.origin.is_tracked()));
+        let zeros = |edge: &Edge| {
+            let zero = RawTensor::zeros(grad.runtime(), edge.dtype, &[])?.expand(&edge.shape)?;
+            let inputs = self.step.inputs.iter().map(open).chain([Edge::of(grad)]).collect();
+            Ok(Tracked { op: self.node.op(), inputs, keeps_results: false }.one(zero, |back| back.zeros()))
+        };
+        let edges = self.step.inputs.iter().zip(self.wanted);
+        edges.map(|(edge, &wanted)| edge.as_ref().filter(|_| wanted).map(zeros).transpose()).collect()
+    }
+
     /// One of the results that were [kept](Tracked::keeping_results), tracked as it was when the op gave it.
     pub fn result(&self, position: usize) -> Result<RawTensor> {
         Ok(result_of(self.node, position as u32, self.step.results[position].get()?.clone()))

@@ -27,7 +27,7 @@ pub(super) fn tracked(scatter: Scatter<'_>, x: Option<&RawTensor>, out: RawTenso
     Ok(tracked.one(out, move |back| {
         let places = Places { op, dim, index: at_least_1d(saved_index.get()?)?, shape };
         if places.index.is_empty() {
-            return Ok(vec![Some(back.grad().clone()), None]);
+            return Ok(vec![Some(back.grad().clone()), back.zeros()?.remove(SRC)]);
         }
         let restore = |input: usize| saved[input].as_ref().map(|saved| at_least_1d(saved.get()?)).transpose();
         let src = restore(SRC)?.map(|src| covered("src", &src, &places.index, None)).transpose()?;

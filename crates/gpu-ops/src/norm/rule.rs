@@ -21,7 +21,7 @@ impl Norm {
         Ok(Tracked::new(self.kind.name(), &inputs).one(out, move |back| {
             let (x, weight) = (x.get()?, weight.as_ref().map(Saved::get).transpose()?);
             if x.is_empty() {
-                return Ok(vec![None; back.wanted().len()]);
+                return back.zeros();
             }
             let [by_x, by_weight, by_bias] =
                 if back.is_tracked() { self.tracked(back, x, weight)? } else { self.fused(back, x, weight, &saved)? };

@@ -31,7 +31,7 @@ pub(super) fn tracked(source: &Source, reduction: Reduction) -> Result<RawTensor
         (Vec::from_iter(source.inputs.iter().map(Saved::new)), Source { inputs: Vec::new(), ..precise });
     let rule = move |back: &Back<'_>| {
         if whole.contains(&0) {
-            return Ok(vec![None; saved.len()]);
+            return back.zeros();
         }
         let inputs = saved.iter().map(|input| input.get().cloned()).collect::<Result<_>>()?;
         Rule { source: Source { inputs, ..form.clone() }, reduction, kept, back }.gradients()

@@ -18,7 +18,8 @@ pub(super) fn tracked(
     exclusive: bool,
 ) -> RawTensor {
     let Some(dim) = dim.filter(|_| !x.is_empty()) else {
-        return Tracked::new("scan", &[x]).one(out, move |back| Ok(vec![(!exclusive).then(|| back.grad().clone())]));
+        return Tracked::new("scan", &[x])
+            .one(out, move |back| if exclusive { back.zeros() } else { Ok(vec![Some(back.grad().clone())]) });
     };
     if reducer.is_sum() {
         return x

@@ -54,7 +54,7 @@ impl CrossEntropy {
         let tracked = Tracked::new("cross_entropy", &[logits]);
         if rows == 0 {
             let loss = RawTensor::full(logits.runtime(), logits.dtype(), &[], number(logits, f64::NAN))?;
-            return Ok(tracked.one(loss, |_| Ok(vec![None])));
+            return Ok(tracked.one(loss, |back| back.zeros()));
         }
         require!(classes > 0, "`logits` has shape {:?}, and must have at least one class", logits.shape());
         let (loss, summary) = self.forward(&logits.detach(), labels)?;
