@@ -26,6 +26,7 @@ pub fn described(op: &Op) -> String {
 #[doc = include_str!("../../docs/custom-ops.md")]
 #[doc = include_str!("../../docs/ops/attention.md")]
 #[doc = include_str!("../../docs/ops/messages.md")]
+#[doc = include_str!("../../docs/distributed.md")]
 #[doc = include_str!("../../docs/wgsl.md")]
 #[doc = include_str!("../../docs/runtime.md")]
 struct Manual;

@@ -30,16 +30,26 @@ fn backend_names() -> PossibleValuesParser {
 
 impl BackendFlags {
     pub fn open(&self) -> Result<Device<Auto>> {
-        let Self { backend, device, deterministic, .. } = self;
+        self.open_numbered(self.device)
+    }
+
+    /// The device of this process's local rank.
+    pub fn open_for_rank(&self) -> Result<Device<Auto>> {
+        // Without devices, opening the first says why.
+        self.open_numbered(gpu_dist::local_device(&Auto::backend_devices(&self.backend).unwrap_or_default())?)
+    }
+
+    fn open_numbered(&self, device: usize) -> Result<Device<Auto>> {
+        let Self { backend, deterministic, .. } = self;
         #[cfg(feature = "dump")]
         if let Some(simulated) = self.dump.open() {
             simulated.set_deterministic(*deterministic);
             return Ok(simulated);
         }
-        let opened = if backend.eq_ignore_ascii_case(Auto::NAME) && *device == 0 {
+        let opened = if backend.eq_ignore_ascii_case(Auto::NAME) && device == 0 {
             open_best()?
         } else {
-            Auto::open_backend(backend, *device).with_context(|| format!("cannot open {backend} device {device}"))?
+            Auto::open_backend(backend, device).with_context(|| format!("cannot open {backend} device {device}"))?
         };
         opened.set_deterministic(*deterministic);
         Ok(opened)

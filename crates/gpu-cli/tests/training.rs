@@ -89,6 +89,51 @@ fn both_models_learn_from_sparse_and_dense_features() {
     }
 }
 
+/// Under the `mpiexec` that `cargo xtask` provides. Without it, that row of its report shows the skip.
+#[test]
+fn ranks_train_as_one_process_does() {
+    let Some(mpiexec) = std::env::var_os("GPU_TEST_MPIEXEC") else { return };
+    let rings = Rings::new();
+    let on_ranks = |ranks: usize, line: &str| {
+        let mut command = Command::new(&mpiexec);
+        command.args(["-n", &ranks.to_string(), env!("CARGO_BIN_EXE_gpuops")]).args(line.split(' '));
+        let output = command
+            .args(["--backend", "cpu", "--distributed", "--timeout", "60"])
+            .current_dir(&rings.0)
+            .output()
+            .unwrap();
+        (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    };
+    let predictions = |name| gpu_io::read_npy(rings.0.path().join(name)).unwrap().to_vec::<f32>().unwrap();
+    let assert_like_one = |ranks, line: &str, more: &str| {
+        let one = String::from_utf8(rings.run(&format!("{line} --predictions one.npy")).stdout).unwrap();
+        let (is_success, text) = on_ranks(ranks, &format!("{line} --predictions all.npy{more}"));
+        assert!(is_success && text.matches("test accuracy").count() == 1, "{text}");
+        assert_eq!(text.lines().last(), one.lines().last());
+        let (one, all) = (predictions("one.npy"), predictions("all.npy"));
+        assert!(
+            one.len() == all.len() && one.iter().zip(&all).all(|(a, b)| (a - b).abs() < 1e-4),
+            "{line}: {one:?} {all:?}"
+        );
+    };
+    // Rank 1 has no node to train on, and rank 2 none at all.
+    rings.text("graph.part.3", "", |node| usize::from(node < 5).to_string());
+    assert_like_one(3, "gcn . --dropout 0 --epochs 5", " --partition graph.part.3 --save gcn.safetensors");
+    assert_like_one(2, "gcn . --dropout 0 --epochs 2 --load gcn.safetensors", "");
+    rings.dense_features(&[NODES, 2], |at| (at as f64).sin());
+    assert_like_one(3, "gatv2 . --dropout 0 --epochs 3 --residual --hidden 8 --heads 2", "");
+
+    let saved = || fs::read(rings.0.path().join("gcn.safetensors")).unwrap();
+    let (before, (is_success, text)) = (saved(), on_ranks(2, "sage . --load gcn.safetensors --save gcn.safetensors"));
+    assert!(
+        !is_success && text.contains("rank 0: gcn.safetensors must be") && text.contains("rank 0 has left"),
+        "{text}"
+    );
+    assert_eq!(saved(), before);
+    rings.list("owners.npy", &[2i64; NODES]);
+    assert!(on_ranks(2, "gcn . --partition owners.npy").1.contains("`owners[0]` is 2, out of range for 2 parts"));
+}
+
 #[test]
 fn a_deterministic_training_depends_on_its_seed_alone() {
     let rings = Rings::new();

@@ -3,9 +3,10 @@
 
 use std::ops::Range;
 
+use gpu_io::SparseMatrix;
 use gpu_ops::prelude::*;
 
-use super::dataset::{Dataset, Features, Split};
+use super::source::{Matrix, Rows, Source};
 
 /// Node or word `i` belongs to community `i % COMMUNITIES`.
 const COMMUNITIES: i64 = 6;
@@ -13,11 +14,11 @@ const NODES: usize = 3000;
 const WORDS: usize = 600;
 const EDGES_PER_NODE: usize = 3;
 const WORDS_PER_NODE: usize = 16;
-const TRAIN: Range<usize> = 0..120;
-const TEST: Range<usize> = 2000..NODES;
+const TRAIN: Range<i64> = 0..120;
+const TEST: Range<i64> = 2000..NODES as i64;
 
 /// The same data on every run and backend.
-pub fn generate<B: Backend>(device: &Device<B>) -> Result<Dataset<B>> {
+pub fn generate<B: Backend>(device: &Device<B>) -> Result<Source> {
     let (generator, nodes) = (Generator::new(device, u64::MAX)?, Tensor::<_, i64>::arange(device, NODES)?);
     let labels = map(&nodes, |node| node % COMMUNITIES)?;
     // Each node makes `count` choices out of `options`, and keeps a share of them within its community.
@@ -35,12 +36,16 @@ pub fn generate<B: Backend>(device: &Device<B>) -> Result<Dataset<B>> {
     let (src, dst) = (Tensor::concat(&[&citing, &cited], 0)?, Tensor::concat(&[&cited, &citing], 0)?);
     let (papers, words) = choose(WORDS_PER_NODE, WORDS, 0.25)?;
     let counts = Csr::from_coo(&papers, &words, &Tensor::full(device, words.shape(), 1.0)?, NODES, WORDS)?;
-    Ok(Dataset {
-        graph: Csr::from_edges(&src, &dst, NODES)?,
-        features: Features::Sparse(counts),
-        classes: COMMUNITIES as usize,
-        train: Split::new(&nodes.slice(0, TRAIN)?, &labels)?,
+    let download = |matrix: &Csr<B, f32>| {
+        let entries = SparseMatrix::from_csr(matrix)?;
+        Result::<_>::Ok(Matrix { values: entries.values_as(DType::F32)?.to_vec()?, entries })
+    };
+    Ok(Source {
+        graph: download(&Csr::from_edges(&src, &dst, NODES)?)?,
+        features: Rows::Sparse(download(&counts)?),
+        labels: labels.to_vec()?,
+        train: TRAIN.collect(),
         validation: None,
-        test: Split::new(&nodes.slice(0, TEST)?, &labels)?,
+        test: TEST.collect(),
     })
 }

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use gpu_dist::Communicator;
 use gpu_nn::Mode;
 use gpu_ops::AnyTensor;
 use gpu_ops::prelude::*;
@@ -42,8 +43,9 @@ pub fn train<B: Backend, M: Network<B>>(
     let optimizers = parameters.iter().zip([1.0, 0.1]).filter(|(group, _)| !group.is_empty()).map(adam);
     let optimizers: Vec<_> = optimizers.collect::<Result<_>>()?;
 
-    repeat(&data.graph.device(), recipe.epochs, || {
+    repeat(&data.comm, recipe.epochs, || {
         let (loss, grads) = value_and_grad(model, |model| data.train.cross_entropy(&model.logits(data, Mode::Train)?))?;
+        data.comm.average_gradients(&grads)?;
         optimizers.iter().zip(groups(&grads)).try_for_each(|(adam, grads)| adam.step(&grads))?;
         Ok(loss)
     })
@@ -53,12 +55,13 @@ pub fn train<B: Backend, M: Network<B>>(
 /// Records the first epoch and replays it for the rest, under a progress bar, and gives the time that each took. The
 /// first compiles the kernels, so it counts only if it is alone.
 fn repeat<B: Backend>(
-    device: &Device<B>,
+    comm: &Communicator<B>,
     epochs: u32,
     epoch: impl FnOnce() -> Result<Floats<B>>,
 ) -> anyhow::Result<Duration> {
     let style = ProgressStyle::with_template("{bar:40} epoch {pos}/{len} {msg}")?;
-    let bar = ProgressBar::new(epochs.into()).with_style(style);
+    let bar = if comm.rank() == 0 { ProgressBar::new(epochs.into()).with_style(style) } else { ProgressBar::hidden() };
+    let device = comm.device();
     let (mut start, mut refreshed) = (Instant::now(), Instant::now());
     let (recording, loss) = device.record(epoch)?;
     if epochs > 1 {

@@ -5,10 +5,9 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use gpu_io::{Array, SparseMatrix, TextOptions};
 use gpu_ops::DType;
-use gpu_ops::prelude::*;
 
-use super::dataset::{Dataset, Features, Split};
 use super::parts::{FEATURES, GRAPH, LABELS, Parts, SPLITS};
+use super::source::{Matrix, Rows, Source};
 use super::targets::{self, UNLABELLED};
 use crate::format::Format;
 use crate::inputs::{Dense, Location, ReadFlags, Sparse};
@@ -26,7 +25,8 @@ pub struct DataFlags {
     read: ReadFlags,
 }
 
-pub fn read<B: Backend>(device: &Device<B>, path: &Path, flags: &DataFlags) -> Result<Dataset<B>> {
+/// Only one rank `writes` the ids of a renumbered graph.
+pub fn read(path: &Path, flags: &DataFlags, writes: bool) -> Result<Source> {
     flags.read.check(&Parts::names(), true)?;
     let mut reader = Reader { parts: Parts::list(path)?, flags, names: None };
     let (graph_at, features_at) = (reader.parts.required(GRAPH)?, reader.parts.required(FEATURES)?);
@@ -40,13 +40,13 @@ pub fn read<B: Backend>(device: &Device<B>, path: &Path, flags: &DataFlags) -> R
             let (features, nodes) = reader.features_beside_edges(&features_at, edges.nodes())?;
             let edges =
                 edges.with_nodes(nodes).with_context(|| format!("{features_at} has {nodes} rows: {graph_at}"))?;
-            flags.read.write_names(edges.names())?;
+            flags.read.write_names(edges.names().filter(|_| writes))?;
             (edges.into_matrix()?, Ok(features))
         }
     };
     let nodes = graph.rows();
-    let graph = upload_graph(device, &graph).with_context(|| graph_at.to_string())?;
-    let features = upload_features(device, features?, nodes).with_context(|| features_at.to_string())?;
+    let graph = checked_graph(graph).with_context(|| graph_at.to_string())?;
+    let features = checked_features(features?, nodes).with_context(|| features_at.to_string())?;
 
     let labels_at = reader.parts.required(LABELS)?;
     let labels =
@@ -60,13 +60,13 @@ pub fn read<B: Backend>(device: &Device<B>, path: &Path, flags: &DataFlags) -> R
     let mut splits =
         Splits { reader: &reader, labels: &labels, owners: vec![None; nodes], from_pandas: &from_pandas, doubt: None };
     let [train, validation, test] = SPLITS;
-    Ok(Dataset {
+    Ok(Source {
         graph,
         features,
-        classes: labels.iter().max().map_or(0, |&largest| (largest + 1) as usize),
-        train: splits.read(device, train, &reader.parts.required(train)?)?,
-        validation: reader.parts.optional(validation)?.map(|at| splits.read(device, validation, &at)).transpose()?,
-        test: splits.read(device, test, &reader.parts.required(test)?)?,
+        train: splits.read(train, &reader.parts.required(train)?)?,
+        validation: reader.parts.optional(validation)?.map(|at| splits.read(validation, &at)).transpose()?,
+        test: splits.read(test, &reader.parts.required(test)?)?,
+        labels,
     })
 }
 
@@ -125,7 +125,7 @@ struct Splits<'a> {
 }
 
 impl Splits<'_> {
-    fn read<B: Backend>(&mut self, device: &Device<B>, part: &'static str, location: &Location) -> Result<Split<B>> {
+    fn read(&mut self, part: &'static str, location: &Location) -> Result<Vec<i64>> {
         let nodes = self.labels.len();
         let array = self.reader.list(part, location, nodes)?;
         self.check_first_line(part, location, &array)?;
@@ -142,7 +142,7 @@ impl Splits<'_> {
                 bail!("{location}: node {node} is in both {other} and {part}, and splits must not overlap");
             }
         }
-        Ok(Split::new(&Tensor::new(device, &members)?, &Tensor::new(device, self.labels)?)?)
+        Ok(members)
     }
 
     /// pandas heads a list with `0`. Refuses one that starts so where the rest suggests that this is no node.
@@ -173,16 +173,16 @@ impl Splits<'_> {
     }
 }
 
-fn upload_graph<B: Backend>(device: &Device<B>, matrix: &SparseMatrix) -> Result<Csr<B, f32>> {
+fn checked_graph(matrix: SparseMatrix) -> Result<Matrix> {
     let (rows, cols) = (matrix.rows(), matrix.cols());
     ensure!(rows == cols && rows > 0, "the matrix is {rows} by {cols}, and must be square and not empty");
     if let Some(weight) = matrix.values().iter().find(|weight| **weight < 0.0) {
         bail!("an edge has the weight {weight}, and none may be negative");
     }
-    upload_matrix(device, matrix)
+    finite_matrix(matrix)
 }
 
-fn upload_features<B: Backend>(device: &Device<B>, features: Dense, nodes: usize) -> Result<Features<B>> {
+fn checked_features(features: Dense, nodes: usize) -> Result<Rows> {
     let shape = match &features {
         Dense::Table(column) if column.shape().len() == 1 => vec![column.shape()[0], 1],
         Dense::Typed(array) | Dense::Table(array) => array.shape().into(),
@@ -194,22 +194,19 @@ fn upload_features<B: Backend>(device: &Device<B>, features: Dense, nodes: usize
     );
     ensure!(shape[1] <= MAX_FEATURES, "there are {} features, and the limit is {MAX_FEATURES}", shape[1]);
     Ok(match features {
-        Dense::Typed(array) | Dense::Table(array) => Features::Dense(upload_finite(device, array.reshape(&shape)?)?),
-        Dense::Matrix(matrix) => Features::Sparse(upload_matrix(device, &matrix.entries)?),
+        Dense::Typed(array) | Dense::Table(array) => Rows::Dense(finite(array.reshape(&shape)?)?),
+        Dense::Matrix(matrix) => Rows::Sparse(finite_matrix(matrix.entries)?),
     })
 }
 
-/// In the order of its rows, which is the fastest, as training has no data of its own for the entries.
-fn upload_matrix<B: Backend>(device: &Device<B>, matrix: &SparseMatrix) -> Result<Csr<B, f32>> {
-    let values = upload_finite(device, matrix.values_as(matrix.dtype().unwrap_or(DType::F32))?)?;
-    let (indptr, indices) = (Tensor::new(device, matrix.indptr())?, Tensor::new(device, matrix.indices())?);
-    Ok(Csr::new(&indptr, &indices, Some(&values), matrix.cols())?)
+fn finite_matrix(entries: SparseMatrix) -> Result<Matrix> {
+    Ok(Matrix { values: finite(entries.values_as(entries.dtype().unwrap_or(DType::F32))?)?.to_vec()?, entries })
 }
 
-fn upload_finite<B: Backend>(device: &Device<B>, values: Array) -> Result<Tensor<B, f32>> {
+/// In f32.
+fn finite(values: Array) -> Result<Array> {
     let values = if values.dtype() == DType::F32 { values } else { values.rounded_to(DType::F32)? };
-    let values: Tensor<B, f32> = values.to_tensor(device)?;
-    let is_finite = lazy_map(&values, |value| value.is_finite())?.all(..)?.item()?;
+    let is_finite = values.bytes().as_chunks().0.iter().all(|&bytes| f32::from_le_bytes(bytes).is_finite());
     ensure!(is_finite, "a value is missing, NaN or infinite");
     Ok(values)
 }

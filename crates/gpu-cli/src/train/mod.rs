@@ -7,14 +7,16 @@ mod epochs;
 mod folder;
 mod network;
 mod parts;
+mod ranks;
 mod recipe;
+mod source;
 mod targets;
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
-use gpu_io::Array;
+use gpu_dist::Communicator;
 use gpu_nn::Mode;
 use gpu_ops::prelude::*;
 
@@ -56,30 +58,53 @@ pub struct Arguments {
 
     #[command(flatten)]
     backend: BackendFlags,
+
+    #[command(flatten)]
+    ranks: ranks::RankFlags,
 }
 
 type Floats<B> = Tensor<B, f32>;
 
 pub fn run(kind: Kind, arguments: &Arguments, out: &mut impl Write) -> anyhow::Result<()> {
     let recipe = Recipe::new(kind, &arguments.recipe)?;
-    // A mistake in these must not cost a whole training.
-    require_destination("--save", arguments.save.as_deref(), Format::Safetensors, "safetensors")?;
-    require_destination("--predictions", arguments.predictions.as_deref(), Format::Npy, "npy")?;
+    let comm = arguments.ranks.join(&arguments.backend)?;
+    let out: &mut dyn Write = if comm.rank() == 0 { out } else { &mut io::sink() };
+    let result = run_rank(&comm, &recipe, arguments, out);
+    if comm.ranks() == 1 { result } else { result.map_err(|error| error.context(format!("rank {}", comm.rank()))) }
+}
 
-    let device = arguments.backend.open()?;
-    let mut data = match &arguments.folder {
-        Some(path) => folder::read(&device, path, &arguments.data)?,
+/// Rank 0 alone reads and writes the weights, so the others need not see its files.
+fn run_rank<B: Backend>(
+    comm: &Communicator<B>,
+    recipe: &Recipe,
+    arguments: &Arguments,
+    out: &mut dyn Write,
+) -> anyhow::Result<()> {
+    if comm.rank() == 0 {
+        // A mistake in these must not cost a whole training.
+        require_destination("--save", arguments.save.as_deref(), Format::Safetensors, "safetensors")?;
+        require_destination("--predictions", arguments.predictions.as_deref(), Format::Npy, "npy")?;
+    }
+    let device = comm.device();
+    let source = match &arguments.folder {
+        Some(path) => folder::read(path, &arguments.data, comm.rank() == 0)?,
         None => communities::generate(&device)?,
     };
-    writeln!(out, "{data}\ndevice: {} ({})", device.info().name, device.info().backend)?;
-    data.graph = kind.prepare(&data.graph)?;
+    let partition = arguments.ranks.partition(source.labels.len(), comm.ranks())?;
+    writeln!(out, "{source}\ndevice: {} ({})", device.info().name, device.info().backend)?;
+    let mut data = source.upload(comm, partition)?;
+    if arguments.ranks.distributed {
+        ranks::print_parts(comm, &data.graph, out)?;
+    }
+    data.graph = recipe.kind.prepare(&data.graph)?;
 
-    let random = Generator::new(&device, arguments.seed)?;
+    // Each rank drops other features. All then take rank 0's weights, which are those of a single process.
+    let random = Generator::new(&device, arguments.seed ^ (comm.rank() as u64).reverse_bits())?;
     if recipe.residual {
-        return fit(&Residual::new(&recipe, &data, &random)?, &recipe, &data, arguments, out);
+        return fit(&Residual::new(recipe, &data, &random)?, recipe, &data, arguments, out);
     }
     data.features = data.features.as_shares()?;
-    fit(&Plain::new(&recipe, &data, &random)?, &recipe, &data, arguments, out)
+    fit(&Plain::new(recipe, &data, &random)?, recipe, &data, arguments, out)
 }
 
 fn require_destination(flag: &str, path: Option<&Path>, format: Format, extension: &str) -> anyhow::Result<()> {
@@ -95,24 +120,37 @@ fn fit<B: Backend>(
     recipe: &Recipe,
     data: &Dataset<B>,
     arguments: &Arguments,
-    out: &mut impl Write,
+    out: &mut dyn Write,
 ) -> anyhow::Result<()> {
-    if let Some(path) = &arguments.load {
+    let (comm, is_first) = (&data.comm, data.comm.rank() == 0);
+    if let Some(path) = arguments.load.as_ref().filter(|_| is_first) {
         let hint = || format!("{} must be from a run with this model, options and sizes of data", path.display());
         anyhow::Context::with_context(gpu_nn::load(model, path), hint)?;
     }
+    comm.replicate(model)?;
+    let sent_before = comm.bytes_sent();
     if let Some(time) = epochs::train(model, recipe, data)? {
         writeln!(out, "{} epochs, {:.3} ms per epoch", recipe.epochs, time.as_secs_f64() * 1e3)?;
+        if comm.ranks() > 1 {
+            let sent = ranks::over_ranks(comm, comm.bytes_sent() - sent_before, Reduce::Sum)?;
+            writeln!(out, "{} bytes sent per epoch, by all ranks together", sent / i64::from(recipe.epochs))?;
+        }
     }
 
     let logits = model.logits(data, Mode::Eval)?;
     let loss = data.train.cross_entropy(&logits)?.item()?;
     ensure!(!loss.is_nan(), "the training loss is NaN, so nothing was saved; try a lower --lr, or smaller features");
-    if let Some(path) = &arguments.save {
+    if let Some(path) = arguments.save.as_ref().filter(|_| is_first) {
         gpu_nn::save(model, path)?;
     }
-    if let Some(path) = &arguments.predictions {
-        gpu_io::write_npy(path, &Array::from_tensor(&logits.softmax(1)?)?)?;
+    if let Some(path) = &arguments.predictions
+        && let Some(probabilities) = data.gather(&logits.softmax(1)?)?
+    {
+        gpu_io::write_npy(path, &probabilities)?;
+    }
+    if arguments.ranks.distributed {
+        let peak = ranks::over_ranks(comm, comm.device().memory_usage().peak, Reduce::Max)?;
+        writeln!(out, "at most {:.1} MB of tensors on a rank", peak as f64 / 1e6)?;
     }
     writeln!(out, "training loss {loss}")?;
     if let Some(validation) = &data.validation {
