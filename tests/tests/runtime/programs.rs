@@ -144,7 +144,8 @@ fn a_matrix_and_its_caches(run: &Run<'_>) -> Result<()> {
 }
 
 fn attention(run: &Run<'_>) -> Result<()> {
-    let (graph, h, a) = (run.prepared(graph)?, floats(run, &[4, 1, 2])?, floats(run, &[1, 2])?);
+    // Larger than the blocks that building the graph left in the pool.
+    let (graph, h, a) = (run.prepared(graph)?, floats(run, &[4, 1, 36])?, floats(run, &[1, 36])?);
     run.check(|| graph.gat(&h, &a, &a, 0.2))
 }
 
