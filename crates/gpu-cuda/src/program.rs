@@ -12,22 +12,19 @@ use gpu_ir::code::{Kernel, MAX_ARGUMENTS};
 
 use crate::architecture::MAX_BUFFERS;
 use crate::context::{Context, Memory, Owned, Stream};
-use crate::ptx;
 use crate::status::{check, fetch};
 use crate::sys::{self, CUfunction, CUfunction_attribute, CUjit_option, CUmodule};
+use crate::{matmul, ptx};
 
 const LOG_BYTES: usize = 8 << 10;
-
-/// The 64-bit arguments that carry one tensor map.
-const TENSOR_MAP_WORDS: usize = size_of::<sys::CUtensorMap>() / 8;
 
 /// How a launch's buffers and arguments become a kernel's parameters.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Signature {
     /// Each buffer's address, and then each argument.
     Portable,
-    /// The arguments alone, of which the first make up so many tensor maps.
-    TensorCores { maps: usize },
+    /// What [`matmul::parameters`] makes of them.
+    TensorCores,
 }
 
 /// A module of one kernel.
@@ -94,19 +91,19 @@ impl Program {
     }
 
     #[inline]
-    pub fn with_parameters<R>(
+    pub fn with_parameters(
         &self,
         buffers: &[Binding<'_, Memory>],
         arguments: &[u64],
-        call: impl FnOnce(Parameters) -> R,
-    ) -> R {
-        let (buffers, (maps, scalars)) = match self.source.signature {
-            Signature::Portable => (buffers, arguments.split_at(0)),
-            Signature::TensorCores { maps } => (&[][..], arguments.split_at(maps * TENSOR_MAP_WORDS)),
-        };
-        let addresses = buffers.iter().map(|buffer| ptr::from_ref(buffer.memory.handle()));
-        let maps = maps.chunks(TENSOR_MAP_WORDS).map(<[u64]>::as_ptr);
-        Parameters::with(addresses.chain(maps).chain(scalars.iter().map(ptr::from_ref)), call)
+        call: impl FnOnce(Parameters) -> Result<()>,
+    ) -> Result<()> {
+        let addresses = buffers.iter().map(|buffer| buffer.memory.handle());
+        if self.source.signature == Signature::Portable {
+            return Parameters::with(addresses.chain(arguments).map(ptr::from_ref), call);
+        }
+        let starts: Vec<_> = addresses.copied().collect();
+        let (maps, scalars) = matmul::parameters(self.function.module.context(), &starts, arguments)?;
+        Parameters::with(maps.iter().map(|map| map.opaque.as_ptr()).chain(scalars.iter().map(ptr::from_ref)), call)
     }
 }
 

@@ -16,7 +16,8 @@ impl Runtime {
     ///
     /// # Safety
     /// `P` is the driver's `Program`, and the rest is as [`Driver::launch`](crate::backend::Driver::launch) needs it.
-    /// The tensors are on this device, and are all that the program touches.
+    /// The tensors are on this device, and are all that the program touches. It finds them by their bindings alone,
+    /// with no address among the arguments, since a recording moves its temporaries.
     pub unsafe fn launch_own<K: Hash + 'static, P: Send + Sync + 'static>(
         &self,
         key: &K,

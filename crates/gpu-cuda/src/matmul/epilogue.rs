@@ -11,7 +11,6 @@ use super::code::{Class, Reg};
 use super::output::Destination;
 use super::schedule::size;
 use crate::architecture::target;
-use crate::interop::address_of;
 use crate::ptx;
 
 /// Past these, the kernel would be slow to compile or have too many parameters.
@@ -35,8 +34,9 @@ impl Finishing {
     pub fn of(epilogue: &Epilogue, n: usize) -> Option<(Self, Vec<u64>)> {
         let (closure, inputs, width) = (epilogue.closure()?, epilogue.inputs(), 2 - n as u32 % 2);
         let strides = inputs.iter().flat_map(|input| input.strides().iter().map(|&stride| stride as u64));
+        let offsets = inputs.iter().map(|input| input.byte_offset() as u64);
         let captured = closure.captured().iter().map(|&(_, bits)| bits);
-        let arguments: Vec<_> = inputs.iter().map(address_of).chain(strides).chain(captured).collect();
+        let arguments: Vec<_> = offsets.chain(strides).chain(captured).collect();
         let inputs = inputs.iter().map(|input| (input.dtype(), Reading::of(input, width))).collect();
         (closure.weight() <= MOST_WEIGHT && arguments.len() <= MOST_ARGUMENTS)
             .then(|| (Self { closure: closure.clone(), inputs, width }, arguments))

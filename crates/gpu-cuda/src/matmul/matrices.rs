@@ -3,11 +3,8 @@
 use gpu_core::Result;
 use gpu_core::internal::RawTensor;
 
+use super::parameters::Map;
 use super::variant::{Arithmetic, LINE, Major};
-use crate::context::Context;
-use crate::interop::address_of;
-use crate::status::fetch;
-use crate::sys::{self, CUtensorMap, CUtensorMapDataType as Element};
 
 /// `[batch, lines, elements]`, each line contiguous. A batch that repeats one matrix is cut to that one.
 pub(super) struct Matrices {
@@ -33,8 +30,8 @@ impl Matrices {
 
     /// Whether every line is contiguous and starts at a multiple of 16 bytes.
     pub fn is_aligned(&self) -> bool {
-        let starts = self.strides().into_iter().chain([self.address()]);
-        self.lines.strides()[2] == 1 && starts.into_iter().all(|bytes| bytes > 0 && bytes.is_multiple_of(16))
+        let are_aligned = self.strides().into_iter().all(|bytes| bytes > 0 && bytes.is_multiple_of(16));
+        self.lines.strides()[2] == 1 && are_aligned && self.offset().is_multiple_of(16)
     }
 
     /// Whether the lines are a multiple of 32 bytes apart. Others take almost twice as long to read.
@@ -58,8 +55,9 @@ impl Matrices {
         self.lines.shape()[0]
     }
 
-    pub fn address(&self) -> u64 {
-        address_of(&self.lines)
+    /// The bytes into their buffer, which starts at a multiple of 16.
+    pub fn offset(&self) -> u64 {
+        self.lines.byte_offset() as u64
     }
 
     /// The bytes from line to line and from batch to batch. Where there is only one, any multiple of 16 will do.
@@ -70,36 +68,16 @@ impl Matrices {
         })
     }
 
-    /// Describes aligned matrices to the bulk copy engine, which moves boxes of 128 bytes by `box_lines`, swizzled.
-    /// It reads zeros past the edges and writes nothing there. For TF32, it rounds what it reads.
-    pub fn tensor_map(&self, context: &Context, box_lines: u32, read_for: Option<Arithmetic>) -> Result<CUtensorMap> {
-        let size = self.lines.dtype().size() as u32;
-        let element = match (read_for, size) {
-            (Some(Arithmetic::Tf32), _) => Element::CU_TENSOR_MAP_DATA_TYPE_TFLOAT32,
-            (_, 2) => Element::CU_TENSOR_MAP_DATA_TYPE_UINT16,
-            _ => Element::CU_TENSOR_MAP_DATA_TYPE_UINT32,
-        };
-        let (sizes, strides) = ([2, 1, 0].map(|dim| self.lines.shape()[dim] as u64), self.strides());
-        let (box_sizes, steps) = ([LINE / size, box_lines, 1], [1; 3]);
-        let _entered = context.enter()?;
-        // SAFETY: each array has the length that a rank of 3 needs, and the driver writes the map.
-        unsafe {
-            fetch("describe a matrix to the copy engine", |map| {
-                sys::cuTensorMapEncodeTiled(
-                    map,
-                    element,
-                    3,
-                    std::ptr::without_provenance_mut(self.address() as usize),
-                    sizes.as_ptr(),
-                    strides.as_ptr(),
-                    box_sizes.as_ptr(),
-                    steps.as_ptr(),
-                    sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
-                    sys::CUtensorMapSwizzle::CU_TENSOR_MAP_SWIZZLE_128B,
-                    sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                    sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-                )
-            })
+    /// Of aligned matrices in the launch's buffer at this position.
+    pub fn map(&self, buffer: usize, box_lines: u32, read_for: Option<Arithmetic>) -> Map {
+        Map {
+            buffer: buffer as u64,
+            offset: self.offset(),
+            element_bytes: self.lines.dtype().size() as u64,
+            rounds: matches!(read_for, Some(Arithmetic::Tf32)),
+            box_lines: box_lines.into(),
+            sizes: [2, 1, 0].map(|dim| self.lines.shape()[dim] as u64),
+            strides: self.strides(),
         }
     }
 }

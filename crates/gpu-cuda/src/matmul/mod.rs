@@ -6,6 +6,7 @@ mod epilogue;
 mod matrices;
 mod module;
 mod output;
+mod parameters;
 mod plan;
 mod ring;
 mod schedule;
@@ -23,6 +24,8 @@ use self::epilogue::Finishing;
 use self::matrices::Matrices;
 #[cfg(feature = "testing")]
 pub use self::module::tensor_core_modules;
+use self::parameters::Map;
+pub(crate) use self::parameters::parameters;
 use self::plan::Cut;
 use self::variant::Variant;
 use crate::context::Context;
@@ -66,16 +69,16 @@ pub(crate) unsafe fn multiply(gpu: &Gpu, context: &Arc<Context>, product: &Produ
     let Cut { down, across, steps, part_steps, jobs, cluster, .. } = cut;
     let groups = jobs.min(units / cluster as usize).max(1) * cluster as usize;
     let sizes = [m, n, k, batches, a.batches() - 1, b.batches() - 1, down, across, steps, part_steps, jobs];
-    let mut arguments = describe_operands(context, &variant, [&a, &b, &out])?;
-    arguments.push(out.address());
+    let inputs = product.epilogue.filter(|_| cut.parts == 1).map_or(&[][..], Epilogue::inputs);
+    let mut arguments = maps(&variant, [&a, &b, &out], 2 + inputs.len()).map(Map::words).concat();
+    arguments.push(out.offset());
     arguments.extend(sizes.map(|size| size as u64));
     let (finishing, more_arguments) = finishing.filter(|_| cut.parts == 1).unzip();
     arguments.extend(more_arguments.into_iter().flatten());
-    let inputs = product.epilogue.filter(|_| cut.parts == 1).map_or(&[][..], Epilogue::inputs);
     let tensors: Vec<_> = [&a.lines, &b.lines].into_iter().chain(inputs).chain([&sums]).collect();
     let key = (variant, finishing);
     let compile = || Program::compile(context, variant.source(key.1.as_ref())?);
-    // SAFETY: these are the parameters that `Variant::source` declares. The operands are aligned, and the kernel clips
+    // SAFETY: `parameters` makes of these what `Variant::source` declares. The operands are aligned, and the kernel clips
     // its accesses to their sizes.
     unsafe { sums.runtime().launch_own(&key, compile, groups as u32, &tensors, &arguments) }?;
     if cut.parts > 1 {
@@ -84,15 +87,13 @@ pub(crate) unsafe fn multiply(gpu: &Gpu, context: &Arc<Context>, product: &Produ
     Ok(true)
 }
 
-/// A kernel's first arguments: three tensor maps.
-fn describe_operands(context: &Context, variant: &Variant, [a, b, out]: [&Matrices; 3]) -> Result<Vec<u64>> {
+/// A kernel's first arguments. The operands are its first two buffers.
+fn maps(variant: &Variant, [a, b, out]: [&Matrices; 3], out_buffer: usize) -> [Map; 3] {
     let read = |matrices: &Matrices, operand| {
-        matrices.tensor_map(context, warpgroup::box_lines(variant, operand), Some(variant.arithmetic))
+        matrices.map(operand, warpgroup::box_lines(variant, operand), Some(variant.arithmetic))
     };
-    let (a, b) = (read(a, 0)?, read(b, 1)?);
     // A kernel that stores from registers ignores its third map.
-    let out = if variant.aligned_output { out.tensor_map(context, 16, None)? } else { a };
-    Ok([a.opaque, b.opaque, out.opaque].concat())
+    [read(a, 0), read(b, 1), if variant.aligned_output { out.map(out_buffer, 16, None) } else { read(a, 0) }]
 }
 
 /// Adds up the sums over each part of K, in f64 and in order, so that every run gives the same bits.

@@ -30,7 +30,7 @@ impl Variant {
              .visible .entry {entry}(\n    {}\n)\n.reqntid {threads}, 1, 1\n.minnctapersm 1\n{cluster}{body}",
             parameters.concat().join(",\n    "),
         );
-        let signature = Signature::TensorCores { maps: warpgroup::MAPS.len() };
+        let signature = Signature::TensorCores;
         Ok(Source { ptx, entry, signature, workgroup_size: threads, dynamic_shared_bytes: warpgroup::SHARED_BYTES })
     }
 
