@@ -68,7 +68,7 @@ pub mod internal {
     pub use crate::map::{MapRule, RawOperand, map_one, map_raw, map_raw_into, map_traced, trace};
     pub use crate::product::Product;
     pub use crate::raw::{Dims, Placement, RawTensor, broadcast_shapes, common_dtype, resolve_dim};
-    pub use crate::recording::{Again, fusible_reduction};
+    pub use crate::recording::{Again, fusible_product, fusible_reduction};
     pub use crate::runtime::{Runtime, forbid, lock, unrecorded};
     pub use crate::staging::{STAGE_BYTES, in_parallel, share_of};
     pub use crate::streamed::{Mark, Streamed};

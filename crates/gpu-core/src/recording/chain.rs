@@ -6,6 +6,7 @@ use std::ops::Range;
 use gpu_ir::code::MAX_ARGUMENTS;
 use gpu_ir::internal::{Fragment, Type};
 
+use super::timeline::Timeline;
 use super::view::View;
 use crate::internal::Any;
 use crate::raw::{Dims, RawTensor};
@@ -22,15 +23,6 @@ pub(super) struct Limits {
     pub operands: usize,
     /// Of [`Fragment::weight`], which bounds the time to compile it.
     pub weight: usize,
-}
-
-/// What a chain must know of the recording's blocks, at the place where it will run.
-pub(super) trait Blocks {
-    /// Whether a tensor has the block, or a later launch uses it.
-    fn is_needed(&self, block: usize) -> bool;
-
-    /// The same for blocks that may share memory.
-    fn memory_of(&self, block: usize) -> usize;
 }
 
 #[derive(Clone)]
@@ -97,6 +89,15 @@ impl Chain {
         self.links.len() > 1
     }
 
+    pub(super) fn is_within(&self, limits: Limits) -> bool {
+        self.loads.len() + self.stores.len() <= limits.operands && self.weight <= limits.weight
+    }
+
+    /// All the blocks that its links write, stored or not.
+    pub fn written(&self) -> impl Iterator<Item = usize> {
+        self.links.iter().flat_map(|link| &link.outputs).map(|&(block, _)| block)
+    }
+
     /// The launches that it stands for, in an order that gives its results.
     pub fn launches(&self) -> impl Iterator<Item = usize> {
         self.links.iter().flat_map(|link| link.launches.clone())
@@ -104,12 +105,12 @@ impl Chain {
 
     /// Takes over the links of a chain that stores some of what this one loads, if one kernel can do both. Nothing
     /// between the two may depend on the earlier one. A chain without stores gains none.
-    pub(super) fn absorb(&mut self, earlier: &mut Self, blocks: &dyn Blocks, limits: Limits) -> Option<()> {
+    pub(super) fn absorb(&mut self, earlier: &mut Self, timeline: &Timeline, limits: Limits) -> Option<()> {
         let (written, read) = (earlier.stores.iter())
             .find_map(|store| Some((store, self.loads.iter().find(|load| load.block == store.block)?)))?;
         let may_store = written.is_aligned_with(read) && !self.stores.is_empty();
         let may_repeat = earlier.weight <= CHEAP_WEIGHT || read.len() <= written.len().max(FEW_ELEMENTS);
-        if !may_repeat || (!may_store && earlier.stores.iter().any(|store| blocks.is_needed(store.block))) {
+        if !may_repeat || (!may_store && earlier.stores.iter().any(|store| timeline.is_needed(store.block))) {
             return None;
         }
         let moved = written.follow(read, earlier.loads.iter().chain(&earlier.stores))?;
@@ -121,11 +122,8 @@ impl Chain {
 
         let (mut loads, mut stores) = (their_loads.to_vec(), Vec::new());
         add_new(&mut loads, self.loads.iter().filter(|load| !is_written(load)).cloned());
-        add_new(&mut stores, self.stores.iter().chain(their_stores).filter(|it| blocks.is_needed(it.block)).cloned());
-        let races = |store: &View| {
-            let memory = blocks.memory_of(store.block);
-            loads.iter().chain(&stores).any(|other| blocks.memory_of(other.block) == memory && other != store)
-        };
+        add_new(&mut stores, self.stores.iter().chain(their_stores).filter(|it| timeline.is_needed(it.block)).cloned());
+        let races = |store: &View| loads.iter().chain(&stores).any(|it| timeline.may_overlap(it, store) && it != store);
         let (weight, numbers) = (self.weight + earlier.weight, self.numbers + earlier.numbers);
         let operands = loads.len() + stores.len();
         // Each operand has a start and strides, and each dim a divisor in three parts.
@@ -160,7 +158,7 @@ impl Chain {
     /// The closure from an element of each load to one of each store, or with no stores to the last link's results.
     pub fn closure(&self) -> Result<Fragment> {
         let body = |loaded: &[Any]| {
-            let zero = Any::number(Type::U32, 0) | Any::number(Type::U32, 0);
+            let zero = opaque_zero();
             let (mut written, mut results) = (HashMap::<_, (Any, DType)>::new(), Vec::new());
             for Link { closure, inputs, outputs, .. } in &self.links {
                 let value = |input: &Input| match input {
@@ -176,9 +174,14 @@ impl Chain {
     }
 }
 
-/// What a load would give after a store. A float passes through its bits and an argument that is 0, so that no driver
+/// A 0 that is computed from arguments of the closure being traced.
+pub(super) fn opaque_zero() -> Any {
+    Any::number(Type::U32, 0) | Any::number(Type::U32, 0)
+}
+
+/// What a load would give after a store. A float passes through its bits and an [`opaque_zero`], so that no driver
 /// simplifies across the two closures, which could change a rounding, a zero's sign or a NaN.
-fn as_if_stored(value: Any, dtype: DType, zero: Any) -> Any {
+pub(super) fn as_if_stored(value: Any, dtype: DType, zero: Any) -> Any {
     let value = value.cast_to(dtype.register());
     if !dtype.is_float() {
         return value;

@@ -1,85 +1,48 @@
-//! Joining a recording's launches. A chain moves forward to the first launch that depends on it, and if that is
-//! elementwise or a reduction, the two become one. What no tensor has and no later launch uses is then never stored.
+//! Joining a recording's launches. A chain is put off until the first step that depends on it, and if that is
+//! elementwise or a reduction, the two become one. What no tensor has and no later step uses is then never stored. Last,
+//! a chain that takes a product's result becomes its epilogue.
 
+use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::chain::{Blocks, Chain, Limits};
-use super::recipe::{Recipe, launches_of};
+use super::chain::{Chain, Limits};
+use super::recipe::{Recipe, Reduction, Stage};
 use super::schedule::Task;
+use super::timeline::{Kind, Timeline, Touch, touches};
 use crate::Result;
 use crate::runtime::{Captured, Noted, Runtime, Use};
 
-/// Each operand takes registers for all the elements in flight, which a reduction has four times as many of.
+/// Each operand takes registers for all the elements in flight, which reductions and products have many more of.
 const MAP_LIMITS: Limits = Limits { operands: 12, weight: 256 };
 const REDUCTION_LIMITS: Limits = Limits { operands: 4, weight: 96 };
-/// Temporaries of so many bytes in all may be kept for longer, to save a launch.
-const SPARE_BYTES: usize = 256 << 10;
 
-/// One call that a closure made.
+/// One call that a closure made, or what has become of it.
+#[derive(Default)]
 pub(super) enum Step {
+    #[default]
+    Gone,
     Plain(Range<usize>),
     Described(Range<usize>, Recipe),
+    Replaced(Vec<Noted>),
     /// Work of the host's, which no launch moves past.
     Cut(Vec<Use>),
 }
 
-/// What has become of a step.
-enum Fate {
-    Gone,
-    Kept(Range<usize>),
-    Chain(Chain),
-    Replaced(Vec<Noted>),
-    Cut(Vec<Use>),
+impl Step {
+    fn kind(&self) -> Kind {
+        match self {
+            Self::Gone | Self::Described(_, Recipe::Map(_)) => Kind::Elementwise,
+            Self::Cut(_) => Kind::Cut,
+            _ => Kind::Other,
+        }
+    }
 }
 
 struct Fusion<'a> {
-    runtime: &'a Arc<Runtime>,
     launches: &'a [Noted],
-    blocks: &'a mut Vec<Captured>,
-    /// One for each step so far, so its length is the position of the step in hand.
-    fates: Vec<Fate>,
-    timeline: Timeline,
-    last_cut: usize,
-    /// The last step that is not elementwise.
-    last_other: usize,
-}
-
-/// When each block is used, in positions of steps.
-struct Timeline {
-    now: usize,
-    /// For ever, if a tensor has it.
-    last_use: Vec<Option<usize>>,
-    /// One block that stands for all that may share its memory.
-    memory: Vec<usize>,
-    /// Up to now, by that block.
-    last_touch: Vec<usize>,
-    last_write: Vec<Option<usize>>,
-}
-
-impl Blocks for Timeline {
-    fn is_needed(&self, block: usize) -> bool {
-        self.last_use[block] > Some(self.now)
-    }
-
-    fn memory_of(&self, block: usize) -> usize {
-        self.memory[block]
-    }
-}
-
-impl Timeline {
-    fn touch(&mut self, block: usize, writes: bool) {
-        self.last_touch[self.memory[block]] = self.now;
-        if writes {
-            self.last_write[self.memory[block]] = Some(self.now);
-        }
-    }
-
-    /// Whether nothing since has depended on the chain at this position.
-    fn can_delay(&self, chain: &Chain, position: usize) -> bool {
-        chain.stores.iter().all(|store| self.last_touch[self.memory[store.block]] == position)
-            && chain.loads.iter().all(|load| self.last_write[self.memory[load.block]] <= Some(position))
-    }
+    stage: Stage<'a>,
+    steps: Vec<Step>,
 }
 
 /// The work of a replay, in order. Temporaries that it needs beyond the closure's are added to `blocks`.
@@ -89,145 +52,135 @@ pub(super) fn fuse(
     blocks: &mut Vec<Captured>,
     steps: Vec<Step>,
 ) -> Result<Vec<Task>> {
-    let (steps, last_use) = without_idle_steps(steps, launches, blocks);
-    let (last_touch, last_write) = (vec![0; blocks.len()], vec![None; blocks.len()]);
-    let timeline = Timeline { now: 0, last_use, memory: Captured::memories(blocks), last_touch, last_write };
-    let mut fusion = Fusion { runtime, launches, blocks, fates: Vec::new(), timeline, last_cut: 0, last_other: 0 };
-    steps.into_iter().try_for_each(|step| fusion.add(step))?;
-    fusion.finish()
-}
-
-impl Step {
-    fn uses<'a>(&'a self, launches: &'a [Noted]) -> Vec<&'a Use> {
-        match self {
-            Self::Plain(range) | Self::Described(range, _) => {
-                launches[range.clone()].iter().flat_map(|launch| &launch.buffers).collect()
-            }
-            Self::Cut(uses) => uses.iter().collect(),
+    let mut fusion = Fusion { launches, stage: Stage { runtime, blocks }, steps };
+    fusion.drop_idle_steps();
+    fusion.pass(Fusion::gather_chains)?;
+    fusion.pass(Fusion::finish_product)?;
+    let mut tasks = Vec::new();
+    for step in mem::take(&mut fusion.steps) {
+        match step {
+            Step::Cut(uses) => tasks.push(Task::Cut(uses)),
+            step => tasks.extend(fusion.launches_of(step)?.into_iter().map(Task::Launch)),
         }
     }
-}
-
-/// Drops the steps whose results go unused, and tells the last step that uses each block.
-fn without_idle_steps(
-    steps: Vec<Step>,
-    launches: &[Noted],
-    blocks: &[Captured],
-) -> (Vec<Option<Step>>, Vec<Option<usize>>) {
-    let mut last_use: Vec<_> = blocks.iter().map(|it| it.block.is_some().then_some(usize::MAX)).collect();
-    let mut steps: Vec<_> = steps.into_iter().map(Some).collect();
-    for (position, step) in steps.iter_mut().enumerate().rev() {
-        step.take_if(|step| {
-            let (Step::Plain(range) | Step::Described(range, _)) = &*step else { return false };
-            let is_used = |used: &Use| used.access.is_write() && last_use[used.block].is_some();
-            // A wait reports a bad index even if its result was dropped.
-            launches[range.clone()].iter().all(|launch| launch.check.is_none() && !launch.buffers.iter().any(is_used))
-        });
-        for used in step.iter().flat_map(|step| step.uses(launches)) {
-            last_use[used.block].get_or_insert(position);
-        }
-    }
-    (steps, last_use)
+    Ok(tasks)
 }
 
 impl Fusion<'_> {
-    fn add(&mut self, step: Option<Step>) -> Result<()> {
-        let (now, uses) = (self.fates.len(), step.iter().flat_map(|step| step.uses(self.launches)));
-        let mut touched: Vec<_> = uses.map(|used| (used.block, used.access.is_write())).collect();
-        self.timeline.now = now;
-        let fate = match step {
-            None => Fate::Gone,
-            Some(Step::Plain(range)) => Fate::Kept(range),
-            Some(Step::Cut(uses)) => {
-                self.last_cut = now;
-                Fate::Cut(uses)
+    /// A chain that cannot be launched as one falls back on its links' own launches, so theirs count.
+    fn touches(&self, step: &Step) -> Vec<Touch> {
+        let uses = |position: usize| &self.launches[position].buffers;
+        match step {
+            Step::Gone => Vec::new(),
+            Step::Described(_, Recipe::Map(chain)) if chain.is_fused() => {
+                let loads = chain.loads.iter().map(|load| (load.block, false));
+                loads.chain(chain.written().map(|block| (block, true))).collect()
             }
-            Some(Step::Described(_, Recipe::Map(mut chain))) => {
-                self.gather(&mut chain, MAP_LIMITS, &mut touched);
-                Fate::Chain(chain)
-            }
-            Some(Step::Described(range, Recipe::Reduction { mut elements, outputs, again })) => {
-                let taken = self.gather(&mut elements, REDUCTION_LIMITS, &mut touched);
-                if taken.is_empty() {
-                    Fate::Kept(range)
-                } else {
-                    let operands = (&*elements.loads, &elements.closure()?, &*outputs);
-                    let fused = launches_of(self.runtime, self.blocks, operands, &*again)?;
-                    Fate::Replaced(fused.map_or_else(|| self.apart(taken, range), Ok)?)
-                }
-            }
-        };
-        touched.into_iter().for_each(|(block, writes)| self.timeline.touch(block, writes));
-        if !matches!(fate, Fate::Chain(_) | Fate::Gone) {
-            self.last_other = now;
+            Step::Plain(range) | Step::Described(range, _) => touches(range.clone().flat_map(uses)),
+            Step::Replaced(launches) => touches(launches.iter().flat_map(|launch| &launch.buffers)),
+            Step::Cut(uses) => touches(uses),
         }
-        self.fates.push(fate);
+    }
+
+    /// Drops the steps whose results go unused, but for those that check indices: a wait still reports a bad one.
+    fn drop_idle_steps(&mut self) {
+        let mut is_used: Vec<_> = self.stage.blocks.iter().map(|it| it.block.is_some()).collect();
+        for position in (0..self.steps.len()).rev() {
+            let touches = self.touches(&self.steps[position]);
+            if let Step::Plain(range) | Step::Described(range, _) = &self.steps[position]
+                && self.launches[range.clone()].iter().all(|launch| launch.check.is_none())
+                && !touches.iter().any(|&(block, writes)| writes && is_used[block])
+            {
+                self.steps[position] = Step::Gone;
+            } else {
+                touches.into_iter().for_each(|(block, _)| is_used[block] = true);
+            }
+        }
+    }
+
+    /// Lets `improve` replace each step in turn, and take earlier ones into it.
+    fn pass(&mut self, improve: fn(&mut Self, Step, &Timeline) -> Result<Step>) -> Result<()> {
+        let mut timeline = Timeline::new(self.stage.blocks);
+        self.steps.iter().enumerate().for_each(|(position, step)| timeline.foresee(position, &self.touches(step)));
+        let known = self.stage.blocks.len();
+        for position in 0..self.steps.len() {
+            let step = mem::take(&mut self.steps[position]);
+            let step = improve(self, step, &timeline)?;
+            // Newer blocks are the scratch of one step.
+            let touches: Vec<_> = self.touches(&step).into_iter().filter(|&(block, _)| block < known).collect();
+            timeline.advance(step.kind(), &touches);
+            self.steps[position] = step;
+        }
         Ok(())
     }
 
+    fn gather_chains(&mut self, step: Step, timeline: &Timeline) -> Result<Step> {
+        Ok(match step {
+            Step::Described(range, Recipe::Map(mut chain)) => {
+                self.gather(&mut chain, MAP_LIMITS, timeline);
+                Step::Described(range, Recipe::Map(chain))
+            }
+            Step::Described(range, Recipe::Reduction(reduction)) => {
+                let Reduction { mut elements, outputs, again } = *reduction;
+                let taken = self.gather(&mut elements, REDUCTION_LIMITS, timeline);
+                if taken.is_empty() {
+                    return Ok(Step::Plain(range));
+                }
+                if let Some(launches) = self.stage.launch(&elements, &outputs, &*again)? {
+                    return Ok(Step::Replaced(launches));
+                }
+                taken.into_iter().for_each(|(position, step)| self.steps[position] = step);
+                Step::Plain(range)
+            }
+            step => step,
+        })
+    }
+
     /// Adds to a chain the earlier ones that it can take. For a reduction, which may yet decline, it gives their copies.
-    fn gather(&mut self, chain: &mut Chain, limits: Limits, touched: &mut Vec<(usize, bool)>) -> Vec<Chain> {
-        let limits = Limits { operands: limits.operands.min(self.runtime.target().max_buffers as usize), ..limits };
-        let Self { timeline, fates, blocks, .. } = self;
-        let writers = chain.loads.iter().filter_map(|load| timeline.last_write[timeline.memory[load.block]]);
+    fn gather(&mut self, chain: &mut Chain, limits: Limits, timeline: &Timeline) -> Vec<(usize, Step)> {
+        let operands = limits.operands.min(self.stage.runtime.target().max_buffers as usize);
         let mut taken = Vec::new();
-        for position in writers.filter(|&position| position >= self.last_cut).collect::<Vec<_>>() {
-            let Fate::Chain(earlier) = &mut fates[position] else { continue };
-            // While other ops allocate, a chain that waits keeps its inputs alive in place of its results.
-            let waiting = earlier.loads.iter().filter(|load| timeline.last_use[load.block] < Some(timeline.now));
-            let kept: usize = waiting.map(|load| blocks[load.block].bytes).sum();
-            let spared: usize = earlier.stores.iter().map(|store| blocks[store.block].bytes).sum();
-            let costs_memory = self.last_other > position && kept > spared.max(SPARE_BYTES);
-            if costs_memory || !timeline.can_delay(earlier, position) {
+        for position in chain.loads.iter().filter_map(|load| timeline.writer_of(load)).collect::<Vec<_>>() {
+            let Step::Described(range, Recipe::Map(earlier)) = &mut self.steps[position] else { continue };
+            if !timeline.can_put_off(position, &earlier.loads, &earlier.stores) {
                 continue;
             }
-            let copy = chain.stores.is_empty().then(|| earlier.clone());
-            if chain.absorb(earlier, timeline, limits).is_some() {
-                fates[position] = Fate::Gone;
-                taken.extend(copy);
+            let copy = chain.stores.is_empty().then(|| Step::Described(range.clone(), Recipe::Map(earlier.clone())));
+            if chain.absorb(earlier, timeline, Limits { operands, ..limits }).is_some() {
+                self.steps[position] = Step::Gone;
+                taken.extend(copy.map(|copy| (position, copy)));
             }
         }
-        touched.extend(chain.loads.iter().map(|load| (load.block, false)));
-        touched.extend(chain.stores.iter().map(|store| (store.block, true)));
         taken
     }
 
-    /// The chains that a reduction has declined, and then its own launches.
-    fn apart(&mut self, chains: Vec<Chain>, reduction: Range<usize>) -> Result<Vec<Noted>> {
-        let mut launches = Vec::new();
-        for chain in &chains {
-            launches.extend(self.launches_of_chain(chain)?);
+    fn finish_product(&mut self, step: Step, timeline: &Timeline) -> Result<Step> {
+        let Step::Described(_, Recipe::Map(chain)) = &step else { return Ok(step) };
+        for position in chain.loads.iter().rev().filter_map(|load| timeline.writer_of(load)) {
+            if let Step::Described(range, Recipe::Product(product)) = &self.steps[position]
+                && product.can_wait(position, timeline)
+                && let Some(launches) = product.finished_by(chain, timeline, &mut self.stage)?
+                // A backend may give an epilogue a pass of its own, over wider sums.
+                && launches.len() <= range.len()
+            {
+                self.steps[position] = Step::Gone;
+                return Ok(Step::Replaced(launches));
+            }
         }
-        launches.extend_from_slice(&self.launches[reduction]);
-        Ok(launches)
+        Ok(step)
     }
 
-    fn launches_of_chain(&mut self, chain: &Chain) -> Result<Vec<Noted>> {
-        let mut fused = None;
-        if chain.is_fused() {
-            let operands = (&*chain.loads, &chain.closure()?, &*chain.stores);
-            fused = launches_of(self.runtime, self.blocks, operands, &|inputs, closure, outputs| {
-                crate::map::launch(outputs, inputs, closure, None).map(|()| true)
-            })?;
-        }
-        Ok(fused.unwrap_or_else(|| chain.launches().map(|position| self.launches[position].clone()).collect()))
-    }
-
-    fn finish(mut self) -> Result<Vec<Task>> {
-        let mut tasks = Vec::new();
-        for fate in std::mem::take(&mut self.fates) {
-            let launches = match fate {
-                Fate::Gone => continue,
-                Fate::Kept(range) => self.launches[range].to_vec(),
-                Fate::Chain(chain) => self.launches_of_chain(&chain)?,
-                Fate::Replaced(launches) => launches,
-                Fate::Cut(uses) => {
-                    tasks.push(Task::Cut(uses));
-                    continue;
-                }
-            };
-            tasks.extend(launches.into_iter().map(Task::Launch));
-        }
-        Ok(tasks)
+    fn launches_of(&mut self, step: Step) -> Result<Vec<Noted>> {
+        Ok(match step {
+            Step::Gone | Step::Cut(_) => Vec::new(),
+            Step::Described(_, Recipe::Map(chain)) if chain.is_fused() => {
+                let fused = self.stage.launch(&chain, &chain.stores, &|inputs, closure, outputs| {
+                    crate::map::launch(outputs, inputs, closure, None).map(|()| true)
+                })?;
+                fused.unwrap_or_else(|| chain.launches().map(|position| self.launches[position].clone()).collect())
+            }
+            Step::Plain(range) | Step::Described(range, _) => self.launches[range].to_vec(),
+            Step::Replaced(launches) => launches,
+        })
     }
 }

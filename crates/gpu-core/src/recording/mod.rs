@@ -4,8 +4,10 @@ mod chain;
 mod faults;
 mod fusion;
 mod memory;
+mod product;
 mod recipe;
 mod schedule;
+mod timeline;
 mod view;
 
 use std::fmt;
@@ -15,6 +17,7 @@ use std::sync::{Arc, Mutex};
 use self::faults::{Flow, Histories, Records};
 use self::fusion::{Step, fuse};
 use self::memory::Memory;
+pub use self::product::fusible_product;
 pub use self::recipe::{Again, fusible_reduction};
 pub(crate) use self::recipe::{Recipe, fusible_map};
 use self::schedule::{Scheduled, schedule};
@@ -34,7 +37,7 @@ impl<B: Backend> Device<B> {
     /// those that `body` made. Random generators and optimizers advance, since their state is on the device. All that
     /// the host knew is fixed: shapes, numbers, uploaded data, and the branches that it took.
     ///
-    /// In a replay, elementwise ops are fused with each other and with the reduction that follows, and give the same bits.
+    /// In a replay, elementwise ops are fused with each other, with the reduction after them and the product before, and give the same bits.
     /// A temporary that nothing holds when `body` returns is stored only if it must be, in memory that others share.
     ///
     /// ```

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use gpu_ir::internal::Fragment;
 
 use super::chain::Chain;
+use super::product::Product;
 use super::view::View;
 use crate::raw::RawTensor;
 use crate::runtime::{Block, Buffer, Capture, Captured, Noted, Runtime, describe, rehearse};
@@ -17,12 +18,15 @@ pub type Again = dyn Fn(&[&RawTensor], &Fragment, &[&RawTensor]) -> Result<bool>
 
 pub(crate) enum Recipe {
     Map(Chain),
-    /// A chain that stores nothing, and the op that takes its results.
-    Reduction {
-        elements: Chain,
-        outputs: Vec<View>,
-        again: Box<Again>,
-    },
+    Reduction(Box<Reduction>),
+    Product(Box<Product>),
+}
+
+pub(crate) struct Reduction {
+    /// A chain that stores nothing.
+    pub elements: Chain,
+    pub outputs: Vec<View>,
+    pub again: Box<Again>,
 }
 
 /// Runs the `launch` of an elementwise closure, whose inputs broadcast to its outputs.
@@ -33,7 +37,7 @@ pub(crate) fn fusible_map(
     closure: &Fragment,
     launch: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
-    describe(launch, |launches| Some(Recipe::Map(Chain::new(outputs, inputs, closure.clone(), launches)?)))
+    describe(launch, |(), launches| Some(Recipe::Map(Chain::new(outputs, inputs, closure.clone(), launches)?)))
 }
 
 /// Runs the `launch` of a reduction over its one input's elements, or over a closure's results for inputs of one shape.
@@ -44,43 +48,65 @@ pub fn fusible_reduction(
     again: impl FnOnce() -> Box<Again>,
     launch: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
-    describe(launch, |launches| {
+    describe(launch, |(), launches| {
         let closure = closure.cloned().or_else(|| crate::map::trace(inputs, |x| [x[0]]).ok())?;
         let outputs = outputs.iter().map(|output| View::of(output)).collect::<Option<_>>()?;
-        Some(Recipe::Reduction { elements: Chain::new(&[], inputs, closure, launches)?, outputs, again: again() })
+        let elements = Chain::new(&[], inputs, closure, launches)?;
+        Some(Recipe::Reduction(Box::new(Reduction { elements, outputs, again: again() })))
     })
 }
 
-/// The launches that `again` would queue, or `None` if it declines or they are past a limit of the device. Their own
-/// temporaries are added to `blocks`.
-pub(super) fn launches_of(
-    runtime: &Arc<Runtime>,
-    blocks: &mut Vec<Captured>,
-    (inputs, closure, outputs): (&[View], &Fragment, &[View]),
-    again: &Again,
-) -> Result<Option<Vec<Noted>>> {
-    let mut buffers = HashMap::new();
-    let mut stand_in = |view: &View| {
-        let bytes = blocks[view.block].bytes;
-        let new = || Arc::new(Buffer { block: Block::stand_in(), bytes, runtime: runtime.clone() });
-        view.over(buffers.entry(view.block).or_insert_with(new))
-    };
-    let [inputs, outputs] = [inputs, outputs].map(|views| views.iter().map(&mut stand_in).collect::<Vec<_>>());
-    let (Capture { mut launches, blocks: used, .. }, outcome) =
-        rehearse(runtime, || again(&Vec::from_iter(&inputs), closure, &Vec::from_iter(&outputs)));
-    match outcome {
-        Ok(true) => {}
-        Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error),
-        _ => return Ok(None),
+/// Where ops are planned again, on tensors without memory.
+pub(super) struct Stage<'a> {
+    pub runtime: &'a Arc<Runtime>,
+    /// The recording's, to which the ops' own temporaries are added.
+    pub blocks: &'a mut Vec<Captured>,
+}
+
+impl Stage<'_> {
+    /// The launches of an op that takes a chain's loads and closure.
+    pub fn launch(&mut self, chain: &Chain, outputs: &[View], again: &Again) -> Result<Option<Vec<Noted>>> {
+        let closure = chain.closure()?;
+        self.rehearse(&chain.loads, outputs, |inputs, outputs| Ok(again(inputs, &closure, outputs)?.then(Vec::new)))
     }
-    let place = |used: Captured| {
-        let is_its = |buffer: &Buffer| used.block.as_ref().is_some_and(|block| Arc::ptr_eq(block, &buffer.block));
-        buffers.iter().find(|(_, buffer)| is_its(buffer)).map(|(&position, _)| position).unwrap_or_else(|| {
-            blocks.push(used);
-            blocks.len() - 1
-        })
-    };
-    let positions: Vec<_> = used.into_iter().map(place).collect();
-    launches.iter_mut().flat_map(|launch| &mut launch.buffers).for_each(|used| used.block = positions[used.block]);
-    Ok(Some(launches))
+
+    /// The launches that `op` would queue, or `None` if it declines or they are past a limit of the device. It is given
+    /// the inputs and outputs, and gives any tensors that it made in place of the outputs.
+    pub fn rehearse(
+        &mut self,
+        inputs: &[View],
+        outputs: &[View],
+        op: impl FnOnce(&[&RawTensor], &[&RawTensor]) -> Result<Option<Vec<RawTensor>>>,
+    ) -> Result<Option<Vec<Noted>>> {
+        let (views, mut buffers) = (inputs.iter().chain(outputs), HashMap::new());
+        let stand_in = |view: &View| {
+            let (bytes, runtime) = (self.blocks[view.block].bytes, self.runtime.clone());
+            view.over(
+                buffers
+                    .entry(view.block)
+                    .or_insert_with(|| Arc::new(Buffer { block: Block::stand_in(), bytes, runtime })),
+            )
+        };
+        let tensors: Vec<_> = views.clone().map(stand_in).collect();
+        let (given, written) = tensors.split_at(inputs.len());
+        let (Capture { mut launches, blocks: used, .. }, outcome) =
+            rehearse(self.runtime, || op(&Vec::from_iter(given), &Vec::from_iter(written)));
+        let made = match outcome {
+            Ok(Some(made)) => made,
+            Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error),
+            _ => return Ok(None),
+        };
+        let known: Vec<_> = views.zip(&tensors).chain(outputs.iter().zip(&made)).collect();
+        let place = |used: Captured| {
+            let is_its =
+                |tensor: &RawTensor| used.block.as_ref().is_some_and(|it| Arc::ptr_eq(it, &tensor.buffer().block));
+            known.iter().find(|(_, tensor)| is_its(tensor)).map(|(view, _)| view.block).unwrap_or_else(|| {
+                self.blocks.push(used);
+                self.blocks.len() - 1
+            })
+        };
+        let positions: Vec<_> = used.into_iter().map(place).collect();
+        launches.iter_mut().flat_map(|launch| &mut launch.buffers).for_each(|used| used.block = positions[used.block]);
+        Ok(Some(launches))
+    }
 }

@@ -39,7 +39,7 @@ impl View {
         self.shape.iter().product()
     }
 
-    fn is_contiguous(&self) -> bool {
+    pub fn is_contiguous(&self) -> bool {
         let mut dims = self.shape.iter().zip(self.strides.iter().zip(self.shape.contiguous_strides().to_vec()));
         dims.all(|(&size, (&stride, dense))| size == 1 || stride == dense)
     }

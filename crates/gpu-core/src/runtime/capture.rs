@@ -70,7 +70,7 @@ impl Captured {
         self.block.as_ref().map_or_else(|| runtime.capacity_for(self.bytes), |block| Ok(block.capacity))
     }
 
-    fn is_shared(&self) -> bool {
+    pub fn is_shared(&self) -> bool {
         self.block.as_ref().is_some_and(|block| block.place.get().is_some())
     }
 
@@ -170,26 +170,29 @@ fn run_in<R>(fresh: Capture, body: impl FnOnce() -> R) -> (Capture, R) {
     (capture, result)
 }
 
-/// Runs `launch`. If this thread records, `recipe` then tells what the launches in the range compute, in place of any
-/// recipes for parts of them.
+/// Runs `launch`. If this thread records, `recipe` then tells what the launches in the range compute. That replaces
+/// the recipes for parts of them, unless the last launch has one, with which what follows can be fused as it is.
 #[inline]
-pub(crate) fn describe(
-    launch: impl FnOnce() -> Result<()>,
-    recipe: impl FnOnce(Range<usize>) -> Option<Recipe>,
-) -> Result<()> {
-    let count = || with_current(|capture| capture.launches.len());
-    let first = count();
-    launch()?;
-    // There are none for an empty tensor, or while they are held back.
-    if let Some(range) = first.and_then(|first| Some(first..count()?)).filter(|range| !range.is_empty())
-        && let Some(recipe) = recipe(range.clone())
+pub(crate) fn describe<R>(
+    launch: impl FnOnce() -> Result<R>,
+    recipe: impl FnOnce(&R, Range<usize>) -> Option<Recipe>,
+) -> Result<R> {
+    let Some(first) = with_current(|capture| capture.launches.len()) else { return launch() };
+    let result = launch()?;
+    let undescribed = |capture: &mut Capture| {
+        let end = capture.launches.len();
+        // There are no launches for an empty tensor, or while they are held back.
+        (first < end && capture.recipes.last().is_none_or(|(last, _)| last.end < end)).then_some(first..end)
+    };
+    if let Some(range) = with_current(undescribed).flatten()
+        && let Some(recipe) = recipe(&result, range.clone())
     {
         with_current(|capture| {
-            capture.recipes.truncate(capture.recipes.partition_point(|(earlier, _)| earlier.start < range.start));
+            capture.recipes.truncate(capture.recipes.partition_point(|(earlier, _)| earlier.start < first));
             capture.recipes.push((range, recipe));
         });
     }
-    Ok(())
+    Ok(result)
 }
 
 /// Where a block is among those of the recording in progress.

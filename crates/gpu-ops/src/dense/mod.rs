@@ -14,7 +14,7 @@ mod table;
 mod tile;
 mod typed;
 
-use gpu_core::internal::{Any, Dims, Epilogue, RawTensor, broadcast_shapes, common_dtype, map_one};
+use gpu_core::internal::{Any, Dims, Epilogue, RawTensor, broadcast_shapes, common_dtype, fusible_product, map_one};
 use gpu_core::{DType, Result, require};
 
 pub(crate) use self::knn::knn;
@@ -75,7 +75,8 @@ pub(crate) fn matmul_then(a: &RawTensor, b: &RawTensor, epilogue: Epilogue) -> R
     let batched = |rows, columns| [&batch[..], &[rows, columns]].concat();
     let b = if b.rank() == 1 { &b.unsqueeze(1)? } else { b };
     let epilogue = epilogue.viewed(|input| input.expand(&result)?.reshape(&batched(m, n)))?;
-    product::multiply(&a.expand(&batched(m, k))?, &b.expand(&batched(k, n))?, &epilogue)?.reshape(&result)
+    fusible_product(&a.expand(&batched(m, k))?, &b.expand(&batched(k, n))?, &epilogue, product::multiply)?
+        .reshape(&result)
 }
 
 /// The sizes of a product, in which a vector counts as one row on the left and one column on the right.

@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_char};
 use std::sync::LazyLock;
 
+use gpu_core::kernel::{Output, Workgroups, launch, local_id};
 use gpu_core::{ErrorKind, Recording, Result, map_into};
 use gpu_levelzero::LevelZero;
 use libloading::Library;
@@ -109,11 +110,14 @@ fn the_device_may_be_lost_at_any_call() {
 /// A total of 0, and a recording that adds 1 to it so many times.
 fn counter(launches: usize) -> (Device, Tensor, Recording) {
     let device = Device::open(0).unwrap();
-    let [total, one] = [0, 1].map(|value| Tensor::from_slice(&device, &[2], &[value; 2]).unwrap());
-    // Updates through different views do not fuse.
-    let views = [total.clone(), total.slice(0, ..1).unwrap()].map(|view| (one.slice(0, ..view.len()).unwrap(), view));
-    let count = || views.iter().cycle().take(launches).try_for_each(|(one, total)| add(total, one));
-    let (recording, ()) = device.record(count).unwrap();
+    let total = Tensor::from_slice(&device, &[2], &[0; 2]).unwrap();
+    // A recording would fuse elementwise ops.
+    let count = |_| {
+        launch(&device, "count", Workgroups::new(1, 2), Output(&total), |total| {
+            total.store(local_id(), total.load(local_id()) + 1)
+        })
+    };
+    let (recording, ()) = device.record(|| (0..launches).try_for_each(count)).unwrap();
     total.copy_from_slice(&[0; 2]).unwrap();
     (device, total, recording)
 }

@@ -1,7 +1,7 @@
 use std::thread;
 
-use gpu_core::{Backend, ErrorKind, f16, map_into};
-use gpu_ops::prelude::{Csr, Generator, Matmul, Optimizer, Sgd};
+use gpu_core::{Backend, ErrorKind, Float, bf16, f16, map_into};
+use gpu_ops::prelude::{Arithmetic, Csr, Generator, Matmul, Optimizer, Sgd};
 
 use crate::support::*;
 
@@ -11,6 +11,7 @@ cases![
     an_upload_is_repeated,
     random_state_and_step_counts_advance,
     products_are_recorded,
+    a_product_takes_the_chain_after_it,
     a_matrix_fills_its_caches_outside_the_recording,
     only_its_own_thread_is_recorded,
     refuses_what_a_replay_cannot_repeat;
@@ -83,6 +84,34 @@ fn products_are_recorded(device: &Device) -> Result<()> {
         ensure!(product.to_vec()?.iter().all(|&sum| sum == side as f32));
     }
     Ok(())
+}
+
+/// Two layers, so that the second product reads a temporary that the replay has moved.
+fn layers_keep_their_bits<T: Float>(device: &Device, fuses: bool) -> Result<()> {
+    let (rows, width) = if is_fast(device) { (4096, 256) } else { (36, 64) };
+    let mut rng = Rng::with_seed(1);
+    let mut random =
+        |shape: &[usize]| anyhow::Ok(Host::random(&mut rng, T::DTYPE, shape).upload(device)?.typed::<T>()?);
+    let (x, weight, bias) = (random(&[2, rows, width])?, random(&[width, width])?, random(&[width])?);
+    let layers = || {
+        let mut out = (x.linear(&weight, Some(&bias))?.relu()? * &bias)?.matmul(&weight)?;
+        out += &x;
+        Ok(out)
+    };
+    let bare = device.record(|| x.linear(&weight, Some(&bias))?.matmul(&weight)).map(|(bare, _)| bare.launches())?;
+    let (recording, out) = device.record(layers)?;
+    x.copy_from(&random(x.shape())?)?;
+    let want = layers()?;
+    recording.replay()?;
+    ensure!(out.raw().to_bytes()? == want.raw().to_bytes()?, "the bits of {} differ", T::DTYPE);
+    ensure!(!fuses || recording.launches() == bare, "{recording:?}, and the products alone take {bare}");
+    Ok(())
+}
+
+fn a_product_takes_the_chain_after_it(device: &Device) -> Result<()> {
+    with_knobs(&[("matmul_tile", 0)], &|| layers_keep_their_bits::<f32>(device, true))?;
+    // The host's own product takes no epilogue.
+    layers_keep_their_bits::<bf16>(device, device.info().backend != "cpu")
 }
 
 fn a_matrix_fills_its_caches_outside_the_recording(device: &Device) -> Result<()> {
