@@ -1,5 +1,7 @@
 //! The one op that a backend may take over, where it has a faster way than the IR can say.
 
+use gpu_ir::matrix::Accuracy;
+
 use crate::Result;
 use crate::epilogue::Epilogue;
 use crate::map::map_raw_into;
@@ -16,6 +18,18 @@ pub enum Precision {
     Fma,
     /// Lets tensor cores cut the operands to TF32, which keeps about three decimal digits.
     Tf32,
+}
+
+impl Precision {
+    /// What a matrix engine may then give up.
+    #[doc(hidden)]
+    pub fn accuracy(self) -> Accuracy {
+        match self {
+            Self::Full => Accuracy::Full,
+            Self::Fma => Accuracy::Fma,
+            Self::Tf32 => Accuracy::Tf32,
+        }
+    }
 }
 
 /// `out = epilogue(a * b)` for each matrix of a batch, none of them empty.

@@ -136,15 +136,15 @@ fn expect_sums(got: &Host, want: &Host, steps: f64) -> Result<()> {
     expect_close(&Host { data: got.data.iter().zip(&want.data).map(nearer).collect(), ..got.clone() }, want)
 }
 
-/// Every profile runs this one, so it meets each vendor's fragments.
+/// CI runs this one with each vendor's fragments. A device without any runs it in f16.
 fn on_the_matrix_unit(device: &Device) -> Result<()> {
     let units = &device.info().target.matrix_units;
     let has_unit = |dtype: &DType| units.iter().any(|unit| unit.factor.format() == dtype.format());
-    FLOATS
-        .iter()
-        .copied()
-        .filter(has_unit)
-        .try_for_each(|dtype| Call::new(dtype, [2, 1], [37, 41], [16, 16]).causal().check(device))
+    for dtype in [F32, F64, Bf16].into_iter().filter(has_unit).chain([F16]) {
+        Call::new(dtype, [2, 1], [37, 70], [32, 16]).causal().check(device)?;
+    }
+    let mask = Host::random(&mut Rng::with_seed(0), Bool, &[1, 1, 70, 19]);
+    Call::new(F16, [1, 1], [70, 19], [5, 9]).masked(mask).check_result(device)
 }
 
 fn in_every_type(device: &Device) -> Result<()> {
@@ -169,9 +169,9 @@ fn with_tall_blocks(device: &Device) -> Result<()> {
     let widths: &[_] = if is_fast(device) { &[32, 64, 80, 128, 256] } else { &[32] };
     for (dtype, &width) in [F32, Bf16].into_iter().flat_map(|dtype| widths.iter().map(move |width| (dtype, width))) {
         let call = Call::new(dtype, [1, 1], [250, 250], [width; 2]);
-        let call = if dtype == F32 { vec![call] } else { vec![call.clone(), call.causal()] };
-        let call = if is_fast(device) { &call[..] } else { &call[call.len() - 1..] };
-        with_knobs(&[("attention_tall", 1)], &|| call.iter().try_for_each(|call| call.check(device)))?;
+        for causal in [false, true].into_iter().filter(|&causal| is_fast(device) || causal == (dtype == Bf16)) {
+            with_knobs(&[("attention_tall", 1)], &|| Call { causal, ..call.clone() }.check(device))?;
+        }
     }
     Ok(())
 }
@@ -179,9 +179,8 @@ fn with_tall_blocks(device: &Device) -> Result<()> {
 /// Rows that are too wide for the registers, and then for workgroup memory.
 fn in_slices_and_pieces(device: &Device) -> Result<()> {
     Call::new(F32, [1, 1], [18, 35], [256, 200]).check(device)?;
-    let dtype = if is_fast(device) { F16 } else { F32 };
     with_knobs(&[("attention_memory", 16 << 10)], &|| {
-        Call::new(dtype, [2, 1], [35, 18], [250, 40]).causal().check(device)
+        Call::new(F16, [2, 1], [35, 18], [250, 40]).causal().check(device)
     })?;
     Call::new(F32, [1, 1], [2, 3], [1100, 8]).check_result(device)
 }

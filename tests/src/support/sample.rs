@@ -13,7 +13,6 @@ pub const ALWAYS: &[&str] = &[
     "ir::memory",
     "ir::numbers",
     "ir::subgroups",
-    "attention::on_the_matrix_unit",
     // The kernels that may not spill registers.
     "dense::tiles::each_tile_with_vectors",
     "sparse::products::multiplies_in_every_type",

@@ -1,9 +1,11 @@
 //! The sizes of a kernel's blocks, from what a device's registers and workgroup memory hold.
 
+use std::iter::successors;
+
 use gpu_core::internal::{RawTensor, knob};
-use gpu_core::{Error, ErrorKind, Precision, Result};
+use gpu_core::{Error, ErrorKind, Result};
 use gpu_ir::internal::Dyn;
-use gpu_ir::matrix::{Accuracy, Engine};
+use gpu_ir::matrix::Engine;
 
 use super::problem::Problem;
 
@@ -73,52 +75,39 @@ impl Plan {
     /// The best that fits, and into how many slices it cuts the result's columns.
     pub fn new(problem: &Problem, pass: Pass) -> Result<(Self, usize)> {
         let (q, target) = (&problem.q, problem.q.runtime().target());
-        let engine = engine_for(q);
-        let widths = [&problem.k, &problem.v].map(|x| x.shape()[3]);
-        let widest = pass.summed().iter().map(|&position| widths[position]).max().unwrap_or(0);
-        let in_grains = |width: usize| width.min(WIDEST_WHOLE_ROW).next_multiple_of(GRAIN as usize) as u32;
-
+        let engine = Engine::of(target, q.dtype().format(), q.runtime().matmul_precision().accuracy());
         let packs = engine.is_native() && !engine.is_opaque() && q.dtype().size() == 2 && problem.masks.is_empty();
         // The rest is for factors, which take more room unless they are packed, and for addresses.
         let registers = (target.registers * if packs { 76 } else { 51 } / 100).max(48);
-        let most_subgroups = (128 / engine.lanes()).max(4).min(target.max_workgroup_size / engine.lanes()).min(64);
         let memory = knob("attention_memory").map_or(target.workgroup_memory, |bytes| bytes as u32);
-        // Where a workgroup could have all of a compute unit's memory, two should fit.
-        let roomy = if memory > 64 << 10 { memory / 2 - 1024 } else { memory };
-        let whole: &[_] = if target.async_copies { &[Staging::Ahead, Staging::InTurn] } else { &[Staging::InTurn] };
-        let tries = [(roomy, most_subgroups, 32, whole), (memory, most_subgroups / 2, GRAIN, whole)];
-        let tries = tries.into_iter().filter(|_| widths.iter().all(|&width| width <= WIDEST_WHOLE_ROW));
-        let tries = tries.chain([(memory, 1, GRAIN, &[Staging::InPieces][..])]);
+        let widths = [&problem.k, &problem.v].map(|x| x.shape()[3]);
+        let widest = pass.summed().iter().map(|&position| widths[position]).max().unwrap_or(0);
+        let choices = choices(problem, pass, engine, memory);
 
-        let shapes = block_shapes(problem, pass, engine, most_subgroups);
-        let fewest_slices = widest.div_ceil(WIDEST_WHOLE_ROW);
-        for slices in std::iter::successors(Some(fewest_slices), |&slices| (slices < widest).then_some(2 * slices)) {
-            let slice =
-                [0, 1].map(|i| if pass.summed().contains(&i) { in_grains(widths[i].div_ceil(slices)) } else { 0 });
-            let may_spill = widest.div_ceil(slices) <= NARROWEST_SLICE;
-            for (bytes, fewest_subgroups, least_block, stagings) in tries.clone() {
-                let halved = std::iter::successors(Some(most_subgroups), |&count| Some(count / 2));
-                for subgroups in halved.take_while(|&count| count >= fewest_subgroups.max(1)) {
-                    let sized = shapes.iter().filter(|&&(_, block)| block >= least_block);
-                    for (&(rows, block), &staging) in
-                        sized.flat_map(|shape| stagings.iter().map(move |way| (shape, way)))
-                    {
-                        let (terms, staged) = if staging == Staging::InPieces {
-                            ([0; 2], slice)
-                        } else {
-                            let terms = widths.map(in_grains);
-                            (terms, [0, 1].map(|i| terms[i].max(slice[i] * slices as u32)))
-                        };
-                        let plan = Self { engine, pass, subgroups, rows, block, terms, slice, staged, staging };
-                        let is_least = Some(&(rows, block)) == shapes.last();
-                        if (plan.registers(q) <= registers || may_spill && is_least) && plan.bytes(q) <= bytes {
-                            return Ok((plan, slices));
-                        }
-                    }
-                }
-            }
+        let doubled = |&slices: &usize| (slices < widest).then_some(2 * slices);
+        let best = successors(Some(widest.div_ceil(WIDEST_WHOLE_ROW)), doubled).find_map(|slices| {
+            let fits = |(plan, bytes): &(Self, u32)| {
+                let is_least = (plan.rows, plan.block) == (engine.shape()[0], GRAIN);
+                let may_spill = is_least && widest.div_ceil(slices) <= NARROWEST_SLICE;
+                (may_spill || plan.registers(q) <= registers) && plan.bytes(q) <= *bytes
+            };
+            let mut sized = choices.iter().map(|&(plan, bytes)| (plan.for_widths(widths, slices), bytes));
+            sized.find(fits).map(|(plan, _)| (plan, slices))
+        });
+        best.ok_or_else(|| {
+            Error::new(ErrorKind::Unsupported, format!("no block fits {memory} bytes of workgroup memory"))
+        })
+    }
+
+    fn for_widths(self, widths: [usize; 2], slices: usize) -> Self {
+        let in_grains = |width: usize| width.next_multiple_of(GRAIN as usize) as u32;
+        let slice =
+            [0, 1].map(|i| if self.pass.summed().contains(&i) { in_grains(widths[i].div_ceil(slices)) } else { 0 });
+        if self.staging == Staging::InPieces {
+            return Self { slice, staged: slice, ..self };
         }
-        Err(Error::new(ErrorKind::Unsupported, format!("no block fits {memory} bytes of workgroup memory")))
+        let terms = widths.map(in_grains);
+        Self { terms, slice, staged: [0, 1].map(|i| terms[i].max(slice[i] * slices as u32)), ..self }
     }
 
     pub fn workgroup_size(&self) -> u32 {
@@ -154,13 +143,31 @@ impl Plan {
     }
 }
 
-fn engine_for(x: &RawTensor) -> Engine<Dyn> {
-    let accuracy = match x.runtime().matmul_precision() {
-        Precision::Fma => Accuracy::Fma,
-        Precision::Tf32 => Accuracy::Tf32,
-        _ => Accuracy::Full,
+/// Plans without their widths, the best first, each with the workgroup memory that it may take.
+fn choices(problem: &Problem, pass: Pass, engine: Engine<Dyn>, memory: u32) -> Vec<(Plan, u32)> {
+    let target = problem.q.runtime().target();
+    let most = (128 / engine.lanes()).clamp(4, 64).min(target.max_workgroup_size / engine.lanes());
+    let shapes = block_shapes(problem, pass, engine, most);
+    let mut choices = Vec::new();
+    let mut offer = |bytes, fewest_subgroups: u32, least_block, stagings: &[Staging]| {
+        for subgroups in successors(Some(most), |&count| (count > fewest_subgroups.max(1)).then_some(count / 2)) {
+            for &(rows, block) in shapes.iter().filter(|&&(_, block)| block >= least_block) {
+                let [terms, slice, staged] = [[0; 2]; 3];
+                let plan = |staging| Plan { engine, pass, subgroups, rows, block, terms, slice, staged, staging };
+                choices.extend(stagings.iter().map(|&staging| (plan(staging), bytes)));
+            }
+        }
     };
-    Engine::of(x.runtime().target(), x.dtype().format(), accuracy)
+    if problem.k.shape()[3].max(problem.v.shape()[3]) <= WIDEST_WHOLE_ROW {
+        let whole: &[_] = if target.async_copies { &[Staging::Ahead, Staging::InTurn] } else { &[Staging::InTurn] };
+        // Where a workgroup could have all of a compute unit's memory, two should fit.
+        if memory > 64 << 10 {
+            offer(memory / 2 - 1024, most, 2 * GRAIN, whole);
+        }
+        offer(memory, most / 2, GRAIN, whole);
+    }
+    offer(memory, 1, GRAIN, &[Staging::InPieces]);
+    choices
 }
 
 /// A subgroup's rows and a block's, the best first. More rows use each factor more often once it is in registers.
@@ -173,12 +180,13 @@ fn block_shapes(problem: &Problem, pass: Pass, engine: Engine<Dyn>, subgroups: u
     let is_tall = knob("attention_tall").map_or(is_large, |wanted| wanted != 0);
     let longest = match others {
         // Without a matrix unit, each term is instructions of its own.
+        _ if !engine.is_native() && own.runtime().target().registers <= 64 => GRAIN,
         _ if !engine.is_native() => 32,
         ..=32 => 32,
         _ if problem.causal || others.next_multiple_of(128) > others + others / 16 => 64,
         _ => 128,
     };
-    let blocks = [128, 64, 32].into_iter().filter(|&block| block <= longest);
+    let blocks = [128, 64, 32, GRAIN].into_iter().filter(|&block| (longest.min(32)..=longest).contains(&block));
     let rows = [2 * least, least].into_iter().skip(usize::from(!is_tall));
     rows.flat_map(|rows| blocks.clone().map(move |block| (rows, block))).chain([(least, GRAIN)]).collect()
 }

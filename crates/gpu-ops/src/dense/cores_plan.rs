@@ -1,22 +1,17 @@
 //! Whether a product goes to the tensor cores, and how it is cut into tiles for them.
 
 use gpu_core::internal::{Product, knob};
-use gpu_core::{DType, DeviceKind, Precision, Target};
+use gpu_core::{DType, DeviceKind, Target};
 use gpu_ir::internal::Dyn;
-use gpu_ir::matrix::{Accuracy, Engine};
+use gpu_ir::matrix::Engine;
 
 /// Tensor cores may cut their sums towards zero, which over more terms would show in `f16`.
 const LONGEST_SPAN: usize = 1 << 16;
 
 /// The engine, if it has tensor cores that are likely to win. The knob `matmul_cores` forces them at any size.
 pub(super) fn engine_for(product: &Product<'_>, aligned: [bool; 2]) -> Option<Engine<Dyn>> {
-    let accuracy = match product.precision {
-        Precision::Full => Accuracy::Full,
-        Precision::Tf32 => Accuracy::Tf32,
-        _ => Accuracy::Fma,
-    };
     let info = product.out.runtime().info();
-    let engine = Engine::of(&info.target, product.a.dtype().format(), accuracy);
+    let engine = Engine::of(&info.target, product.a.dtype().format(), product.precision.accuracy());
     let wins = info.kind != DeviceKind::Software && product.suits_tensor_cores(aligned);
     (engine.is_native() && (wins || knob("matmul_cores").is_some())).then_some(engine)
 }
