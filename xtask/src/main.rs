@@ -6,6 +6,7 @@ mod kernels;
 mod platforms;
 mod release;
 mod report;
+mod share;
 mod suite;
 mod tools;
 mod vendors;

@@ -11,6 +11,7 @@ use rayon::prelude::*;
 
 use crate::kernels;
 use crate::report::{Absence, Outcome, Report};
+use crate::share::{Share, conformance};
 use crate::tools::{self, Tools, Variables, with_variables};
 use crate::vendors::Gpu;
 use crate::workspace::Workspace;
@@ -21,16 +22,6 @@ pub enum Backend {
     Cuda,
     Vulkan,
     Levelzero,
-}
-
-/// How much of the suite a profile runs.
-#[derive(Clone, Copy)]
-pub enum Share {
-    Whole,
-    /// One of so many parts of the cases, with the essential ones, and with fewer types.
-    Part(u32, u32),
-    /// The cases whose names hold any of these words.
-    Only(&'static str),
 }
 
 // What costs is the number of kernels that are compiled: about 0.05 s each on lavapipe, and 0.15 s on Level Zero.
@@ -61,26 +52,11 @@ const PTX: [(&str, Share, &str, usize); 2] =
 
 const MATRIX_CASES: Share = Share::Only("ir::matrices,tensor_cores::,dense::,attention::");
 const FEW_MATRIX_CASES: Share =
-    Share::Only("ir::matrices::sums,tensor_cores::portable_f16,epilogues::a_bias,attention::");
+    Share::Only("ir::matrices::sums,tensor_cores::portable_f16,epilogues::a_bias,attention::on_the_matrix_unit");
 /// The profiles of each vendor's matrix units, with the GPU that their kernels are compiled for.
 const PTX_MATRICES: [(&str, &str); 2] = [("ptx-sm75", "sm_75"), ("ptx-sm80", "sm_80")];
 const VULKAN_MATRICES: [&str; 3] = ["matrices-nvidia", "matrices-amd", "matrices-intel"];
 const XMX: [(&str, &str); 2] = [("xmx-dg2", "dg2"), ("xmx-pvc", "pvc")];
-
-impl Share {
-    pub fn run(self, suite: impl FnOnce(&[&Path]) -> Result<Outcome>) -> Result<Outcome> {
-        let (part, parts) = match self {
-            Self::Whole => return suite(&[]),
-            Self::Only(words) => {
-                let outcome = suite(&[format!("--only={words}").as_ref()])?;
-                return Ok(Outcome { note: outcome.note.or(Some(format!("only {words}"))), ..outcome });
-            }
-            Self::Part(part, parts) => (part, parts),
-        };
-        let outcome = suite(&[format!("--sample={parts}").as_ref(), format!("--part={part}").as_ref()])?;
-        Ok(Outcome { note: outcome.note.or(Some("a sample, with fewer types".into())), ..outcome })
-    }
-}
 
 pub struct Suite<'a> {
     pub workspace: &'a Workspace,
@@ -259,10 +235,4 @@ fn in_shards(workspace: &Workspace, profile: &str, variables: &Variables, flags:
         conformance(workspace, profile, variables, &[flags, &[shard.as_ref(), shards.as_ref()]].concat())
     };
     (0..shards).into_par_iter().map(run).try_reduce(Outcome::default, |a, b| Ok(a.and(b)))
-}
-
-pub fn conformance(workspace: &Workspace, profile: &str, variables: &Variables, flags: &[&Path]) -> Result<Outcome> {
-    let program = workspace.target.join(format!("debug/conformance{EXE_SUFFIX}"));
-    let arguments = [&["--backend", profile, "--quiet"].map(Path::new), flags].concat();
-    Outcome::of_tests(&with_variables(cmd(program, arguments).dir(&workspace.root), variables))
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 
 use crate::report::Report;
-use crate::suite::{Share, conformance};
+use crate::share::{Share, conformance};
 use crate::tools::{Tools, Variables};
 use crate::workspace::Workspace;
 

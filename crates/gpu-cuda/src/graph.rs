@@ -2,6 +2,7 @@
 //!
 //! A graph is built node by node. Capturing a stream would take in other threads' work, or be spoilt by their waits.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::{mem, ptr};
 
@@ -10,8 +11,7 @@ use gpu_core::internal::{Dispatch, knob};
 
 use crate::context::{Context, Memory, Owned, Stream};
 use crate::discovery::Gpu;
-use crate::program::{Function, KernelNode, Program};
-use crate::queue::Held;
+use crate::program::{Function, KernelNode, Parameters, Program};
 use crate::status::{check, fetch};
 use crate::sys::{self, CUgraph, CUgraphEdgeData, CUgraphExec, CUgraphNode};
 
@@ -153,5 +153,19 @@ impl Nodes {
             let instantiate = |out| sys::cuGraphInstantiate_v2(out, graph, ptr::null_mut(), ptr::null_mut(), 0);
             context.create(ACTION, instantiate, sys::cuGraphExecDestroy).map(Graph)
         }
+    }
+}
+
+/// A launch that is not yet on the stream.
+pub(crate) struct Held {
+    pub function: Arc<Function>,
+    pub groups: u32,
+    /// Where its parameters are among all the held launches' words.
+    pub words: Range<usize>,
+}
+
+impl Held {
+    pub fn with_parameters<R>(&self, words: &[u64], call: impl FnOnce(Parameters) -> R) -> R {
+        Parameters::with(words[self.words.clone()].iter().map(ptr::from_ref), call)
     }
 }

@@ -6,8 +6,6 @@
 //!
 //! Other code on the stream can see only memory that is lent or borrowed, so a launch on such memory is never held back.
 
-use std::ops::Range;
-use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -16,8 +14,8 @@ use gpu_core::{Error, ErrorKind, Result};
 
 use crate::context::{Context, Memory, Stream};
 use crate::discovery::Gpu;
-use crate::graph::Template;
-use crate::program::{Function, Parameters, Program, Signature};
+use crate::graph::{Held, Template};
+use crate::program::{Function, Program, Signature};
 
 /// The short launches in a row that make a burst.
 const BURST: usize = 32;
@@ -89,20 +87,6 @@ fn is_short(program: &Program, buffers: &[Binding<'_, Memory>]) -> bool {
         && program.source.dynamic_shared_bytes == 0
         && program.has_run.load(Relaxed)
         && buffers.iter().map(|buffer| buffer.bytes).sum::<usize>() <= SHORT_BYTES
-}
-
-/// A launch that is not yet on the stream.
-pub(crate) struct Held {
-    pub function: Arc<Function>,
-    pub groups: u32,
-    /// Where its parameters are among all the held launches' words.
-    words: Range<usize>,
-}
-
-impl Held {
-    pub fn with_parameters<R>(&self, words: &[u64], call: impl FnOnce(Parameters) -> R) -> R {
-        Parameters::with(words[self.words.clone()].iter().map(ptr::from_ref), call)
-    }
 }
 
 #[derive(Default)]

@@ -20,6 +20,7 @@ mod descriptors;
 mod driver;
 mod error;
 mod features;
+mod handles;
 mod instance;
 mod interop;
 mod memory;
@@ -45,7 +46,8 @@ use crate::context::Context;
 use crate::driver::VulkanDriver;
 use crate::error::unavailable;
 pub use crate::features::Features;
-pub use crate::interop::{BufferOffset, Handles};
+pub use crate::handles::Handles;
+pub use crate::interop::BufferOffset;
 
 /// GPUs with a Vulkan 1.2 driver, and software drivers after them.
 #[derive(Clone, Copy, Debug)]

@@ -4,33 +4,9 @@ use gpu_nn::{GatConv, Gatv2Conv, GcnConv, Mode, Nodes, SageConv, TransformerConv
 use gpu_ops::Visitor;
 use gpu_ops::prelude::*;
 
-use super::Floats;
 use super::dataset::Features;
 use super::recipe::Recipe;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
-    Gcn,
-    Sage,
-    Gat,
-    Gatv2,
-    Transformer,
-}
-
-impl Kind {
-    pub fn attends(self) -> bool {
-        !matches!(self, Self::Gcn | Self::Sage)
-    }
-
-    /// The graph that its layers take, derived once for all of them.
-    pub fn prepare<B: Backend>(self, graph: &Csr<B, f32>) -> Result<Csr<B, f32>> {
-        match self {
-            Self::Gcn => graph.gcn_normalize(),
-            Self::Gat | Self::Gatv2 => graph.with_unit_loops(),
-            Self::Sage | Self::Transformer => Ok(graph.clone()),
-        }
-    }
-}
+use super::{Floats, Kind};
 
 pub enum Conv<B: Backend> {
     Gcn(Box<GcnConv<B>>),

@@ -5,6 +5,7 @@ mod conv;
 mod dataset;
 mod epochs;
 mod folder;
+mod kind;
 mod network;
 mod parts;
 mod ranks;
@@ -20,8 +21,8 @@ use gpu_dist::Communicator;
 use gpu_nn::Mode;
 use gpu_ops::prelude::*;
 
-pub use self::conv::Kind;
 use self::dataset::Dataset;
+pub use self::kind::Kind;
 use self::network::{Network, Plain, Residual};
 use self::recipe::Recipe;
 use crate::backend::BackendFlags;

@@ -6,8 +6,8 @@ use gpu_core::internal::{CheckIndices, Const, Grid, IndexChecker, Launch, Out, R
 use gpu_ir::{Value, Var, for_range, when};
 
 use super::guard::Guard;
+use super::job::{Job, copy_if_given, tensor_of};
 use super::runs::{Run, Runs, batch, dividing_width};
-use super::scatter::{Job, copy_if_given, tensor_of};
 use super::stage::Stage;
 use super::sums::{add_or_set_aside, add_together, is_huge, keep_residual, with_residual};
 use super::update::Update;

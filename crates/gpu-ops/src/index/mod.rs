@@ -3,6 +3,7 @@
 mod atomic;
 mod gather;
 mod guard;
+mod job;
 mod repeat;
 mod rule;
 mod runs;

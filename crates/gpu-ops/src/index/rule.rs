@@ -5,7 +5,7 @@ use gpu_core::internal::{Any, Back, Dims, RawOperand, RawTensor, Saved, Tracked,
 use gpu_core::{DType, Result};
 
 use super::gather::{gather, read};
-use super::scatter::tensor_of;
+use super::job::tensor_of;
 use super::shapes::{at_least_1d, covered, spread};
 use super::{Scatter, Update};
 use crate::Reduce::{Max, Mean, Min, Prod, Sum};

@@ -1,17 +1,15 @@
 //! Writing values to the elements that indices name: the checks, and the choice between atomics and sorting.
 
-use gpu_core::internal::{Any, RawOperand, RawTensor, common_dtype, knob};
+use gpu_core::internal::{RawOperand, RawTensor, common_dtype, knob};
 use gpu_core::{DType, Result, require};
 
 use super::gather::report_bad;
+use super::job::{Job, copy_if_given, tensor_of};
 use super::shapes::{at_least_1d, covered, spread};
 use super::update::Update;
 use super::{atomic, rule, sorted};
 use crate::Reduce;
 use crate::types::{INDICES, require_type};
-
-/// The most values that may meet in one element, one after another, before rounding and contention matter.
-const LONGEST_CHAIN: usize = 1 << 13;
 
 /// The bytes in a row from which sorting rows costs less than atomics on their elements.
 const WIDE_ROW: usize = 64;
@@ -31,18 +29,6 @@ pub(crate) struct Scatter<'a> {
     pub index: &'a RawTensor,
     pub src: RawOperand<'a>,
     pub update: Update,
-}
-
-/// A checked scatter with at least one index. `src` has the shape of `index`, and so has a destination but along `dim`.
-#[derive(Clone, Copy)]
-pub(super) struct Job<'a> {
-    pub op: &'static str,
-    pub dim: usize,
-    pub index: &'a RawTensor,
-    pub src: RawOperand<'a>,
-    pub update: Update,
-    /// Whether the destination is known to hold zeros.
-    pub onto_zeros: bool,
 }
 
 impl Scatter<'_> {
@@ -154,16 +140,6 @@ impl Job<'_> {
     fn sorts(self, out: &RawTensor) -> bool {
         self.must_sort(out) || knob("index_sorted").map_or_else(|| self.is_better_sorted(out), |wanted| wanted != 0)
     }
-
-    /// Whether very many values could meet in one element.
-    pub fn has_long_chains(self) -> bool {
-        self.index.shape()[self.dim] > LONGEST_CHAIN
-    }
-
-    /// The same indices, with one number in place of `src`.
-    pub fn with_number(self, number: Any, update: Update) -> Self {
-        Self { src: RawOperand::Number(number), update, ..self }
-    }
 }
 
 /// Row `i` of `src` goes to row `index[i]` of a new tensor of `segments` rows. A row that none goes to is 0.
@@ -194,15 +170,4 @@ pub(crate) fn index_add(x: &RawTensor, dim: isize, index: &RawTensor, src: &RawT
         report_bad("index_add", index, whole.shape()[along], &out)?;
     }
     Ok(out)
-}
-
-pub(super) fn tensor_of(operand: RawOperand<'_>) -> Option<&RawTensor> {
-    match operand {
-        RawOperand::Tensor(tensor) => Some(tensor),
-        RawOperand::Number(_) => None,
-    }
-}
-
-pub(super) fn copy_if_given(from: Option<&RawTensor>, into: &RawTensor) -> Result<()> {
-    from.map_or(Ok(()), |from| into.copy_from(from))
 }

@@ -12,8 +12,8 @@ use gpu_core::internal::{
 use gpu_ir::{Value, Var, branch, exit_if, for_range, global_id, when};
 
 use super::guard::Guard;
+use super::job::Job;
 use super::runs::{Run, Runs, aligned_width, batch, full_width};
-use super::scatter::Job;
 use super::update::Update;
 use crate::collective::{State, StateVar};
 use crate::lines::transposed;

@@ -8,7 +8,7 @@ use gpu_ir::internal::Fragment;
 use gpu_ir::{Value, for_range, global_id, subgroup, when};
 
 use super::fold::Fold;
-use super::schedule::Piece;
+use super::piece::Piece;
 use super::stage::{Plan, Stage};
 use super::terms::Terms;
 use crate::collective::{State, StateVar, Team, tree};

@@ -27,6 +27,7 @@ mod messages;
 mod operand;
 mod passing;
 mod pattern;
+mod piece;
 mod quick_schedule;
 mod rows;
 mod rule;

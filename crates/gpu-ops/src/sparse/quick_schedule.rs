@@ -10,7 +10,7 @@ use gpu_core::internal::{Grid, Launch, Out, RawTensor};
 use gpu_ir::{Array, Value, global_id, when};
 
 use super::ids::{self, MAX_SIZE};
-use super::schedule::{Level, Piece, UNUSED, WHOLE};
+use super::piece::{Level, Piece, UNUSED, WHOLE};
 
 /// The levels for rows of at most `longest` entries, with pieces of `length` entries and then `later_length` slots.
 pub(super) fn levels(

@@ -6,7 +6,7 @@ use gpu_ir::internal::hint_resident_groups;
 use gpu_ir::{Array, Value, global_id};
 
 use super::fold::{Fold, Partial};
-use super::schedule::Piece;
+use super::piece::Piece;
 use super::stage::{Folder, Plan, Stage};
 use super::terms::Terms;
 

@@ -6,17 +6,13 @@
 use gpu_core::DType::U32;
 use gpu_core::Result;
 use gpu_core::internal::{Grid, Launch, Out, RawTensor, forbid, knob, map_one};
-use gpu_ir::{Array, Value, exit_if, global_id};
+use gpu_ir::{exit_if, global_id};
 
 use super::ids::{self, COUNTS_PADDED_TO};
+use super::piece::{Level, Piece, WHOLE};
 use super::quick_schedule;
 use super::tiles::Tiles;
 use crate::scan::cumsum;
-
-/// The slot of a piece that is all of its row.
-pub(super) const WHOLE: u32 = u32::MAX;
-/// The slot of an empty piece that only fills a place in a list.
-pub(super) const UNUSED: u32 = u32::MAX - 1;
 
 /// With fewer entries than this a launch lasts as long as its longest piece, so pieces are short.
 const MANY_ENTRIES: usize = 1 << 21;
@@ -49,42 +45,6 @@ pub(super) struct Schedule {
     pub levels: Vec<Level>,
     /// Unless it is quick.
     pub tiles: Option<Tiles>,
-}
-
-#[derive(Debug)]
-pub(super) struct Level {
-    /// The four fields of each [`Piece`].
-    pub pieces: RawTensor,
-    /// The number of partial results that it leaves.
-    pub slots: usize,
-}
-
-/// The entries `start..end`, all of one row.
-#[derive(Clone, Copy)]
-pub(super) struct Piece {
-    pub start: Value<u32>,
-    pub end: Value<u32>,
-    pub row: Value<u32>,
-    pub slot: Value<u32>,
-}
-
-impl Piece {
-    pub fn load(pieces: Array<u32>, number: Value<usize>) -> Self {
-        let fields = pieces.load_many(number * 4, 4);
-        Self { start: fields[0], end: fields[1], row: fields[2], slot: fields[3] }
-    }
-
-    pub fn store(self, pieces: Array<u32>, number: Value<usize>) {
-        pieces.store_many(number * 4, &[self.start, self.end, self.row, self.slot]);
-    }
-
-    pub fn is_whole_row(self) -> Value<bool> {
-        self.slot.eq(WHOLE)
-    }
-
-    pub fn is_used(self) -> Value<bool> {
-        self.slot.ne(UNUSED)
-    }
 }
 
 impl Schedule {

@@ -5,7 +5,7 @@ use gpu_core::internal::{AnyArray, Argument, Binder, Const, Out, RawTensor, Trac
 use gpu_ir::{Array, Value, branch, for_range, when};
 
 use super::fold::{Fold, Partial, combine_sums, sums_to_means};
-use super::schedule::Piece;
+use super::piece::Piece;
 use crate::collective::{State, StateVar, Team, tree};
 
 /// What is compiled in.

@@ -9,7 +9,7 @@ use gpu_core::internal::{AnyArray, Const, Grid, Launch, Out, RawTensor, map_one}
 use gpu_ir::{Array, Value, barrier, for_range, global_id, group_id, local_id, when, workgroup_size};
 
 use super::ids;
-use super::schedule::Piece;
+use super::piece::Piece;
 use super::stage::{Folder, Plan, Stage};
 use super::terms::{TermReader, Terms};
 
