@@ -9,7 +9,7 @@ use anyhow::Result;
 use gpu_auto::Auto;
 
 pub use crate::inputs::Bench;
-pub use crate::workloads::{ProductShape, SweepCase, all};
+pub use crate::workloads::{ProductShape, SweepCase, all, minilm};
 
 type Tensor<T> = gpu_core::Tensor<Auto, T>;
 

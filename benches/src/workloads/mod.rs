@@ -20,6 +20,7 @@ mod sort;
 mod sparse;
 mod sweep;
 
+pub use self::models::minilm;
 pub use self::shapes::ProductShape;
 pub use self::sweep::SweepCase;
 use crate::Workload;

@@ -1,20 +1,25 @@
-//! Loads, stores and atomics, each checked against the bounds of its buffer or array.
+//! Where an access goes, checked against the bounds of its buffer or array.
 //!
 //! Other workgroups may be using a written buffer at the same time, so every access to one is a relaxed atomic. A
 //! kernel's race then gives an unspecified value and nothing worse.
 
+use std::fmt;
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
-use std::{array, fmt};
 
-use bytemuck::{Pod, Zeroable, cast};
-use gpu_ir::code::{Atomic, Unit};
+use bytemuck::Pod;
+use fearless_simd::prelude::*;
+use gpu_ir::code::Unit;
 
-use crate::POISON;
-use crate::arithmetic::typed;
-use crate::machine::{Fault, Machine, Operation, Outcome, vectorised};
-use crate::mask::{BLOCK, Mask, ones};
-use crate::registers::{Registers, Slot, truth};
+use crate::machine::{Fault, Machine};
+use crate::mask::BLOCK;
+use crate::registers::{Registers, Slot};
+use crate::streams::prefetch;
+use crate::vectors::{Vector, lane_numbers};
+
+/// A smaller buffer is likely in the cache.
+const WORTH_PREFETCHING: u64 = 256 << 10;
 
 /// Memory that a kernel may touch.
 #[derive(Clone, Copy)]
@@ -82,13 +87,13 @@ impl Access {
 
     /// Whether other threads may be writing to it.
     #[inline(always)]
-    fn is_contended(&self) -> bool {
+    pub fn is_contended(&self) -> bool {
         matches!(self.space, Space::Buffer { written: true, .. })
     }
 }
 
 /// What memory holds, and how it moves to and from a register.
-trait Element: Pod {
+pub trait Element: Pod {
     type Register: Pod;
 
     fn widen(self) -> Self::Register;
@@ -147,18 +152,20 @@ elements! {
 }
 
 /// An access in one machine, to vectors of `N` elements.
-struct Window<'a, E, const N: usize> {
+pub struct Window<'a, E, const N: usize> {
     access: Access,
     registers: Registers<'a>,
     start: *mut E,
     len: u64,
     /// Elements from one lane's copy to the next: zero unless the array is private.
     lane_stride: usize,
+    /// The indices below this that are multiples of `N` are valid in every lane, and have 32 bits.
+    plain_limit: u32,
 }
 
 impl<'a, E, const N: usize> Window<'a, E, N> {
     #[inline(always)]
-    fn new(access: &Access, machine: &Machine<'a>) -> Self {
+    pub fn new(access: &Access, machine: &Machine<'a>) -> Self {
         let array = |offset, bytes| Region { start: machine.arrays.start.wrapping_add(offset), bytes };
         let (region, lane_bytes) = match access.space {
             Space::Buffer { buffer, .. } => (machine.buffers[buffer as usize], 0),
@@ -166,7 +173,16 @@ impl<'a, E, const N: usize> Window<'a, E, N> {
             Space::Private { offset, bytes, .. } => (array(offset, bytes), bytes),
         };
         let (len, lane_stride) = ((region.bytes / size_of::<E>()) as u64, lane_bytes / size_of::<E>());
-        Self { access: *access, registers: machine.registers, start: region.start.cast(), len, lane_stride }
+        let is_plain = !access.wide_index && lane_stride == 0;
+        let plain_limit = if is_plain { len.min(u32::MAX.into()) as u32 / N as u32 * N as u32 } else { 0 };
+        Self {
+            access: *access,
+            registers: machine.registers,
+            start: region.start.cast(),
+            len,
+            lane_stride,
+            plain_limit,
+        }
     }
 
     /// The number of elements that whole vectors cover.
@@ -177,7 +193,7 @@ impl<'a, E, const N: usize> Window<'a, E, N> {
 
     /// Where an active lane's vector is.
     #[inline(always)]
-    fn address(&self, lane: usize) -> Result<*mut E, Fault> {
+    pub fn address(&self, lane: usize) -> Result<*mut E, Fault> {
         let index = self.access.index(self.registers, lane);
         if index >= self.limit() || !index.is_multiple_of(N as u64) {
             return Err(stray(self.access.space, lane, index, N, self.len));
@@ -185,203 +201,90 @@ impl<'a, E, const N: usize> Window<'a, E, N> {
         Ok(self.start.wrapping_add(lane * self.lane_stride + index as usize))
     }
 
-    /// How the lanes' vectors lie, if it is quick to tell that all are valid.
+    /// How the vectors lie in some blocks whose lanes are all active.
     #[inline(always)]
-    fn survey(&self, active: &Mask) -> Option<Pattern> {
-        if self.access.wide_index || self.lane_stride != 0 {
-            return None;
+    pub fn survey<S: Simd>(&self, simd: S, blocks: Range<usize>) -> Pattern {
+        let [mut gaps, mut unlike, mut bits, mut highest] = [Vector::splat(simd, 0); 4];
+        let steps = lane_numbers(simd) * N as u32;
+        for block in blocks {
+            let (indices, first) = (self.registers.vector(simd, self.access.index, block), self.index(block, 0));
+            gaps |= (indices - steps) ^ first;
+            unlike |= indices ^ first;
+            bits |= indices;
+            highest = highest.max(indices);
         }
-        survey(self.registers, active, self.access.index, self.limit().min(u32::MAX.into()) as u32, N as u32)
+        // A run of indices that wraps around has one of the last `N` numbers, which is past any limit.
+        if highest.simd_ge(self.plain_limit).any_true() || (bits & (N as u32 - 1)).simd_ne(0).any_true() {
+            Pattern::Unchecked
+        } else if gaps.simd_eq(0).all_true() {
+            Pattern::Consecutive
+        } else if unlike.simd_eq(0).all_true() {
+            Pattern::Same
+        } else {
+            Pattern::Scattered
+        }
     }
 
-    /// Where the vectors of a block's lanes are. After a survey, those of active lanes are valid.
+    /// Whether the vectors of a surveyed block follow each other.
     #[inline(always)]
-    fn addresses(&self, block: usize) -> impl Fn(usize) -> *mut E {
-        let (start, indices) = (self.start, self.registers.cells::<u32>(self.access.index, block));
-        move |lane| start.wrapping_add(indices[lane % BLOCK].get() as usize)
+    pub fn is_consecutive<S: Simd>(&self, simd: S, block: usize) -> bool {
+        let expected = lane_numbers(simd) * N as u32 + self.index(block, 0);
+        self.registers.vector(simd, self.access.index, block).simd_eq(expected).all_true()
     }
-}
 
-/// How the indices run within every block whose lanes are all active.
-#[derive(Clone, Copy)]
-enum Pattern {
-    Same,
-    Consecutive,
-    Scattered,
-}
+    /// Each lane's distance from the first, if a block's worth of valid elements from there has them all.
+    #[inline(always)]
+    pub fn nearby<S: Simd>(&self, simd: S, block: usize) -> Option<Vector<S>> {
+        let first = self.index(block, 0);
+        let distances = self.registers.vector(simd, self.access.index, block) - first;
+        (distances.simd_lt(BLOCK as u32).all_true() && self.plain_limit - first >= BLOCK as u32).then_some(distances)
+    }
 
-vectorised! {
-    /// `None` unless each active lane's index is below `limit` and a multiple of `count`.
-    fn survey<'a>(registers: Registers<'a>, active: &Mask, index: Slot, limit: u32, count: u32) -> Option<Pattern> {
-        let [mut strays, mut unlike, mut gaps] = [[0; BLOCK]; 3];
-        for (block, lanes) in active.blocks() {
-            let (indices, first) = (registers.block::<u32>(index, block), registers.lane::<u32>(index, block * BLOCK));
-            let whole = truth(lanes == u16::MAX);
-            for lane in 0..BLOCK {
-                let is_active = truth(u32::from(lanes) & 1 << lane != 0);
-                strays[lane] |= is_active & (truth(indices[lane] >= limit) | indices[lane] & (count - 1));
-                unlike[lane] |= whole & (indices[lane] ^ first);
-                gaps[lane] |= whole & (indices[lane].saturating_sub(first) ^ (lane as u32 * count));
+    /// Where a lane of a block has its vector, which is valid if a survey has checked it.
+    #[inline(always)]
+    pub fn surveyed(&self, block: usize, lane: usize) -> *mut E {
+        self.start.wrapping_add(self.index(block, lane) as usize)
+    }
+
+    /// Once surveyed blocks have been moved, fetches what the next access to the buffer is likely to need.
+    #[inline(always)]
+    pub fn fetch_next(&self, machine: &Machine<'_>, blocks: Range<usize>, pattern: Pattern) {
+        let Space::Buffer { buffer, .. } = self.access.space else { return };
+        if self.len * (size_of::<E>() as u64) < WORTH_PREFETCHING
+            || matches!(pattern, Pattern::Same | Pattern::Unchecked)
+        {
+            return;
+        }
+        let (address, bytes) = (|block| self.surveyed(block, 0).addr(), size_of::<[[E; N]; BLOCK]>());
+        let (cell, ends) = (&machine.streams[buffer as usize], [address(blocks.start), address(blocks.end - 1)]);
+        let mut stream = cell.get();
+        if let Some(stride) = stream.advance(machine.group, ends) {
+            for block in blocks {
+                prefetch(address(block).wrapping_add(stride), bytes);
             }
         }
-        match [strays, unlike, gaps].map(|lanes| lanes == [0; BLOCK]) {
-            [false, ..] => None,
-            [_, true, _] => Some(Pattern::Same),
-            [_, _, true] => Some(Pattern::Consecutive),
-            _ => Some(Pattern::Scattered),
-        }
+        cell.set(stream);
     }
+
+    #[inline(always)]
+    fn index(&self, block: usize, lane: usize) -> u32 {
+        // SAFETY: it is a cell. Volatile keeps the compiler from picking it out of a vector, which is slower.
+        unsafe { self.registers.cells::<u32>(self.access.index, block)[lane % BLOCK].as_ptr().read_volatile() }
+    }
+}
+
+/// How the vectors lie within each block of a survey.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pattern {
+    Consecutive,
+    Same,
+    Scattered,
+    /// They may not all be valid: each lane has to ask [`Window::address`].
+    Unchecked,
 }
 
 #[cold]
 fn stray(space: Space, lane: usize, index: u64, count: usize, len: u64) -> Fault {
     let what = if index.is_multiple_of(count as u64) { "out of bounds" } else { "misaligned" };
     Fault::new(format_args!("invocation {lane} is {what}: it accesses {count} at index {index} of {len} in {space}"))
-}
-
-/// Binds `$run`, for the access's element and vector length, to its slots.
-macro_rules! bind {
-    ($run:ident, $access:ident, $slots:ident) => {
-        match ($access.unit.bytes(), $slots) {
-            (1, _) => bind!($run::<u8, 1>, $access, $slots),
-            (2, _) => bind!($run::<u16, 1>, $access, $slots),
-            (4, [_]) => bind!($run::<u32, 1>, $access, $slots),
-            (4, [_, _]) => bind!($run::<u32, 2>, $access, $slots),
-            (4, _) => bind!($run::<u32, 4>, $access, $slots),
-            (_, [_]) => bind!($run::<u64, 1>, $access, $slots),
-            (_, _) => bind!($run::<u64, 2>, $access, $slots),
-        }
-    };
-    ($run:expr, $access:ident, $slots:ident) => {{
-        let slots = array::from_fn(|part| $slots[part]);
-        Box::new(move |machine| $run(machine, &$access, slots))
-    }};
-}
-
-pub fn load(access: Access, results: &[Slot]) -> Operation {
-    bind!(gather, access, results)
-}
-
-pub fn store(access: Access, values: &[Slot]) -> Operation {
-    bind!(scatter, access, values)
-}
-
-vectorised! {
-    fn gather<E: Element, const N: usize>(machine: &Machine<'_>, access: &Access, results: [Slot; N]) -> Outcome {
-        let (window, registers) = (Window::<E, N>::new(access, machine), machine.registers);
-        // SAFETY: it is given only addresses that the window has checked.
-        let read = |at: *mut E, part: usize| unsafe { E::load(at.add(part)) }.widen();
-        if results[0].is_uniform() {
-            let at = window.address(machine.active.lanes().next().unwrap_or(0))?;
-            (0..N).for_each(|part| registers.set_uniform(results[part], read(at, part)));
-            return Ok(());
-        }
-        let Some(pattern) = window.survey(&machine.active) else {
-            return machine.active.lanes().try_for_each(|lane| {
-                let at = window.address(lane)?;
-                (0..N).for_each(|part| registers.set_lane(results[part], lane, read(at, part)));
-                Ok(())
-            });
-        };
-        let contended = access.is_contended();
-        for (block, lanes) in machine.active.blocks() {
-            let (at, outs) = (&window.addresses(block), results.map(|slot| registers.cells(slot, block)));
-            let read_lane = move |lane: usize| {
-                let at = at(lane);
-                (0..N).for_each(|part| outs[part][lane % BLOCK].set(read(at, part)));
-            };
-            match pattern {
-                _ if lanes != u16::MAX => ones(lanes.into()).for_each(read_lane),
-                Pattern::Same => {
-                    (0..N).for_each(|part| registers.set_block(results[part], block, [read(at(0), part); BLOCK]));
-                }
-                Pattern::Consecutive if !contended => {
-                    // SAFETY: these are the vectors that the window has checked, and no other thread writes to them.
-                    let vectors = unsafe { at(0).cast::<[[E; N]; BLOCK]>().read() };
-                    for part in 0..N {
-                        let mut values = [E::Register::zeroed(); BLOCK];
-                        for lane in 0..BLOCK {
-                            values[lane] = vectors[lane][part].widen();
-                        }
-                        registers.set_block(results[part], block, values);
-                    }
-                }
-                _ => (0..BLOCK).for_each(read_lane),
-            }
-        }
-        Ok(())
-    }
-}
-
-fn scatter<E: Element, const N: usize>(machine: &Machine<'_>, access: &Access, values: [Slot; N]) -> Outcome {
-    let (window, registers) = (Window::<E, N>::new(access, machine), machine.registers);
-    let surveyed = window.survey(&machine.active).is_some();
-    for (block, lanes) in machine.active.blocks() {
-        let values = values.map(|slot| registers.cells(slot, block));
-        let write = |at: *mut E, lane: usize| {
-            // SAFETY: it is given only addresses that the window has checked.
-            (0..N).for_each(|part| unsafe { E::narrow(values[part][lane % BLOCK].get()).store(at.add(part)) });
-        };
-        if surveyed && lanes == u16::MAX {
-            let at = window.addresses(block);
-            (0..BLOCK).for_each(|lane| write(at(lane), lane));
-        } else {
-            ones(lanes.into()).try_for_each(|lane| window.address(block * BLOCK + lane).map(|at| write(at, lane)))?;
-        }
-    }
-    Ok(())
-}
-
-/// `slots` are the result, the value, and what a compare-exchange expects.
-pub fn atomic(access: Access, op: Atomic, slots: [Slot; 3]) -> Operation {
-    let ty = access.unit.register();
-    macro_rules! updating {
-        ($class:ident, $change:expr) => {
-            typed!($class T in ty => match size_of::<T>() {
-                4 => update::<u32, T>(access, op, slots, $change),
-                _ => update::<u64, T>(access, op, slots, $change),
-            })
-        };
-    }
-    match op {
-        Atomic::Load => load(access, &slots[..1]),
-        Atomic::Store | Atomic::Exchange => updating!(bits, |_, value, _| value),
-        Atomic::CompareExchange(_) => updating!(bits, |old, value, expected| if old == expected { value } else { old }),
-        Atomic::Add if ty.is_float() => updating!(float, |old, value, _| old + value),
-        Atomic::Add => updating!(bits, |old, value, _| old.wrapping_add(value)),
-        Atomic::Min => updating!(integer, |old, value, _| old.min(value)),
-        Atomic::Max => updating!(integer, |old, value, _| old.max(value)),
-        Atomic::And => updating!(bits, |old, value, _| old & value),
-        Atomic::Or => updating!(bits, |old, value, _| old | value),
-        Atomic::Xor => updating!(bits, |old, value, _| old ^ value),
-    }
-}
-
-/// Replaces each active lane's element, in lane order. `E` holds the bits of a `T`.
-fn update<E: Element, T: Pod>(
-    access: Access,
-    op: Atomic,
-    [result, value, expected]: [Slot; 3],
-    change: impl Fn(T, T, T) -> T + Send + Sync + 'static,
-) -> Operation {
-    Box::new(move |machine| {
-        let (window, registers) = (Window::<E, 1>::new(&access, machine), machine.registers);
-        let poison: E = bytemuck::pod_read_unaligned(&POISON.to_ne_bytes()[..size_of::<E>()]);
-        machine.active.lanes().try_for_each(|lane| {
-            let at = window.address(lane)?;
-            let change = |old: E| cast(change(cast(old), registers.lane(value, lane), registers.lane(expected, lane)));
-            // SAFETY: the window has checked the address.
-            let old = unsafe {
-                if access.is_contended() {
-                    E::update(at, change)
-                } else {
-                    let old = E::load(at);
-                    change(old).store(at);
-                    old
-                }
-            };
-            registers.set_lane(result, lane, if op == Atomic::Store { poison } else { old });
-            Ok(())
-        })
-    })
 }

@@ -1,9 +1,13 @@
 //! What the compiler learns of a kernel: which values are needed, which are the same in all lanes, how long each
 //! lives, and which can share a variable's storage.
 
+use std::collections::HashMap;
 use std::{iter, mem};
 
-use gpu_ir::code::{Atomic, Expression, Instruction, Kernel, Memory, Operand, Register, Type, Variable};
+use gpu_ir::code::{Atomic, Expression, Instruction, Memory, Operand, Register, Type, Variable};
+
+use crate::order::Order;
+use crate::products::{Half, halves};
 
 /// An instruction in the flattened kernel, where those nested in it come right after it.
 pub struct Node<'a> {
@@ -37,16 +41,18 @@ pub struct Analysis<'a> {
     pub nodes: Vec<Node<'a>>,
     /// The registers, then the variables.
     pub values: Vec<Value>,
+    pub halves: HashMap<Register, Half>,
     first_variable: usize,
 }
 
 impl<'a> Analysis<'a> {
-    pub fn of(kernel: &'a Kernel) -> Self {
+    pub fn of(order @ Order { kernel, .. }: Order<'a>) -> Self {
         let value =
             |(home, &ty)| Value { ty, varying: false, escapes: false, dies: 0, home, born: None, needed: false };
         let values = kernel.registers.iter().chain(&kernel.variables).enumerate().map(value).collect();
-        let mut analysis = Self { nodes: Vec::new(), values, first_variable: kernel.registers.len() };
-        analysis.flatten(&kernel.body, None);
+        let mut analysis =
+            Self { nodes: Vec::new(), values, halves: halves(kernel), first_variable: kernel.registers.len() };
+        analysis.flatten(order, &kernel.body, None);
         while analysis.spread_need() {}
         analysis.find_lifetimes();
         while analysis.spread_variation() {}
@@ -57,6 +63,11 @@ impl<'a> Analysis<'a> {
 
     pub fn variable(&self, variable: Variable) -> usize {
         self.first_variable + variable.0 as usize
+    }
+
+    /// Whether a value is kept in a variable's storage.
+    pub fn is_in_variable(&self, value: usize) -> bool {
+        self.values[value].home >= self.first_variable
     }
 
     pub fn is_dead(&self, position: usize) -> bool {
@@ -72,17 +83,17 @@ impl<'a> Analysis<'a> {
         self.entered_since_birth(position, self.variable(variable)).any(|outer| self.nodes[outer].divergent)
     }
 
-    fn flatten(&mut self, block: &'a [Instruction], parent: Option<usize>) {
-        for instruction in block {
+    fn flatten(&mut self, order: Order<'a>, block: &'a [Instruction], parent: Option<usize>) {
+        for instruction in order.of(block) {
             let position = self.nodes.len();
             self.nodes.push(Node { instruction, otherwise: 0, end: 0, parent, divergent: false });
             match instruction {
                 Instruction::If { then, otherwise, .. } => {
-                    self.flatten(then, Some(position));
+                    self.flatten(order, then, Some(position));
                     self.nodes[position].otherwise = self.nodes.len();
-                    self.flatten(otherwise, Some(position));
+                    self.flatten(order, otherwise, Some(position));
                 }
-                Instruction::Loop(body) => self.flatten(body, Some(position)),
+                Instruction::Loop(body) => self.flatten(order, body, Some(position)),
                 _ => {}
             }
             self.nodes[position].end = self.nodes.len();
@@ -112,19 +123,13 @@ impl<'a> Analysis<'a> {
     }
 
     fn reads(&self, position: usize) -> Vec<usize> {
-        let operands = match *self.nodes[position].instruction {
-            Instruction::Let(_, Expression::Get(variable)) => return vec![self.variable(variable)],
-            Instruction::Let(_, ref expression) => operands(expression),
-            Instruction::Set(_, value) | Instruction::If { condition: value, .. } => vec![value],
-            Instruction::Load { from, .. } => vec![from.index],
-            Instruction::Store { ref values, to, .. } => [&values[..], &[to.index]].concat(),
-            Instruction::Atomic { op: Atomic::CompareExchange(old), at, value, .. } => vec![at.index, value, old],
-            Instruction::Atomic { at, value, .. } => vec![at.index, value],
-            Instruction::Barrier(_) | Instruction::Loop(_) | Instruction::Break | Instruction::Return => vec![],
-            Instruction::Matrix(_) => unreachable!("matrix steps have been expanded"),
-        };
-        let register = |operand| if let Operand::Register(register) = operand { Some(id(register)) } else { None };
-        operands.into_iter().filter_map(register).collect()
+        match *self.nodes[position].instruction {
+            Instruction::Let(_, Expression::Get(variable)) => vec![self.variable(variable)],
+            Instruction::Let(result, _) if self.halves.contains_key(&result) => {
+                registers_among(self.halves[&result].factors.into()).into_iter().map(id).collect()
+            }
+            ref instruction => registers_read(instruction).into_iter().map(id).collect(),
+        }
     }
 
     fn writes(&self, position: usize) -> Vec<usize> {
@@ -256,6 +261,25 @@ fn raise(flag: &mut bool) -> bool {
 pub fn crosses_lanes(expression: &Expression) -> bool {
     use Expression::{Ballot, Shuffle, SubgroupReduce, SubgroupScan};
     matches!(expression, Shuffle(..) | Ballot { .. } | SubgroupReduce(..) | SubgroupScan(_))
+}
+
+/// What an instruction reads itself, apart from those nested in it.
+pub fn registers_read(instruction: &Instruction) -> Vec<Register> {
+    registers_among(match *instruction {
+        Instruction::Let(_, ref expression) => operands(expression),
+        Instruction::Set(_, value) | Instruction::If { condition: value, .. } => vec![value],
+        Instruction::Load { from, .. } => vec![from.index],
+        Instruction::Store { ref values, to, .. } => [&values[..], &[to.index]].concat(),
+        Instruction::Atomic { op: Atomic::CompareExchange(old), at, value, .. } => vec![at.index, value, old],
+        Instruction::Atomic { at, value, .. } => vec![at.index, value],
+        Instruction::Barrier(_) | Instruction::Loop(_) | Instruction::Break | Instruction::Return => vec![],
+        Instruction::Matrix(_) => unreachable!("matrix steps have been expanded"),
+    })
+}
+
+fn registers_among(operands: Vec<Operand>) -> Vec<Register> {
+    let register = |operand| if let Operand::Register(register) = operand { Some(register) } else { None };
+    operands.into_iter().filter_map(register).collect()
 }
 
 pub fn operands(expression: &Expression) -> Vec<Operand> {

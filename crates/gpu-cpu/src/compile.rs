@@ -2,20 +2,28 @@
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
+use std::mem;
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 
+use fearless_simd::Level;
 use gpu_core::{Error, ErrorKind};
 use gpu_ir::Target;
-use gpu_ir::code::{Atomic, Barrier, Expression, Instruction, Kernel, Memory, Operand, Place, Register, Type};
+use gpu_ir::code::{
+    Atomic, Barrier, Binary, Expression, Instruction, Kernel, Memory, Operand, Place, Register, Type, Unary,
+};
 
-use crate::access::{self, Access, Space};
+use crate::access::{Access, Space};
 use crate::analysis::{Analysis, crosses_lanes, id, operands};
+use crate::arithmetic::Output;
+use crate::chain::{Chain, Chains, Kind, Link, Op, Use};
 use crate::machine::{Operation, Step};
 use crate::mask::Mask;
+use crate::order::Order;
+use crate::products::Half;
 use crate::races::{self, Touch};
 use crate::registers::{Layout, Shape, Slot, truth};
-use crate::{arithmetic, subgroup};
+use crate::{arithmetic, atomic, loose, moves, subgroup};
 
 /// A value that holds throughout a launch.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -27,6 +35,7 @@ pub enum Input {
 pub struct Program {
     name: String,
     pub body: Box<[Step]>,
+    pub chains: Chains,
     pub everyone: Mask,
     pub subgroup_size: usize,
     pub inputs: Vec<(Input, Slot)>,
@@ -37,6 +46,7 @@ pub struct Program {
     /// The workgroup arrays, then every lane's private ones.
     pub array_bytes: usize,
     pub strict: bool,
+    pub level: Level,
     /// How long a workgroup took when it last ran: never zero.
     pub nanos_per_group: AtomicU64,
 }
@@ -48,8 +58,8 @@ impl Program {
 }
 
 /// Compiles a valid kernel. A strict program has extra steps that check it as it runs.
-pub fn compile(kernel: &Kernel, target: &Target, strict: bool) -> Program {
-    let analysis = Analysis::of(kernel);
+pub fn compile(kernel: &Kernel, target: &Target, strict: bool, level: Level) -> Program {
+    let analysis = Analysis::of(Order { kernel, moves_loads: !strict });
     let lanes = kernel.workgroup_size as usize;
     let mut layout = Layout::new(lanes);
     let mut compiler = Compiler {
@@ -57,10 +67,12 @@ pub fn compile(kernel: &Kernel, target: &Target, strict: bool) -> Program {
         analysis: &analysis,
         strict,
         target,
+        level,
         subgroup_size: kernel.subgroup_size.unwrap_or(target.subgroup_size) as usize,
         everyone: Mask::first(lanes),
         local_id: layout.push(Shape::new(Type::U32, false)),
         group_id: layout.push(Shape::new(Type::U32, true)),
+        activity: layout.push(Shape::new(Type::Bool, false)),
         // A slot that is reused earlier in a loop would not carry these into the next round.
         slots: (analysis.values.iter())
             .map(|value| value.escapes.then(|| layout.push(Shape::new(value.ty, !value.varying))))
@@ -69,10 +81,17 @@ pub fn compile(kernel: &Kernel, target: &Target, strict: bool) -> Program {
         inputs: HashMap::new(),
         free: HashMap::new(),
         deaths: BinaryHeap::new(),
+        retired: Vec::new(),
+        steps: Vec::new(),
+        uniform_links: Vec::new(),
+        links: Vec::new(),
+        chains: Vec::new(),
+        knows_activity: false,
     };
     Program {
         name: kernel.name.clone(),
         body: compiler.block(0..analysis.nodes.len()),
+        chains: Chains::new(&compiler.chains, level),
         everyone: compiler.everyone,
         subgroup_size: compiler.subgroup_size,
         local_id: compiler.local_id,
@@ -82,6 +101,7 @@ pub fn compile(kernel: &Kernel, target: &Target, strict: bool) -> Program {
         array_bytes: compiler.private_offset(kernel.private_arrays.len()),
         inputs: compiler.inputs.into_iter().collect(),
         strict,
+        level,
         nanos_per_group: AtomicU64::new(u64::MAX),
     }
 }
@@ -91,6 +111,7 @@ struct Compiler<'a> {
     analysis: &'a Analysis<'a>,
     strict: bool,
     target: &'a Target,
+    level: Level,
     subgroup_size: usize,
     everyone: Mask,
     local_id: Slot,
@@ -103,49 +124,64 @@ struct Compiler<'a> {
     free: HashMap<Shape, Vec<Slot>>,
     /// When each value that holds a reusable slot gives it up.
     deaths: BinaryHeap<Reverse<(usize, usize)>>,
+    /// The uniform values that have died, and that `links` may still read.
+    retired: Vec<usize>,
+    /// The block so far is these steps, then the uniform links, and then the others. So a uniform value is computed
+    /// ahead of its place, and breaks no chain.
+    steps: Vec<Step>,
+    uniform_links: Vec<Link>,
+    links: Vec<Link>,
+    chains: Vec<Chain>,
+    /// Whether each lane is active, and whether that is up to date.
+    activity: Slot,
+    knows_activity: bool,
 }
 
 impl Compiler<'_> {
     fn block(&mut self, positions: Range<usize>) -> Box<[Step]> {
-        let mut steps = Vec::new();
+        self.end_chains();
+        let outer = mem::take(&mut self.steps);
+        self.knows_activity = false;
         let mut position = positions.start;
         while position < positions.end {
             if !self.analysis.is_dead(position) {
                 self.free_slots(position);
-                if self.strict {
-                    steps.extend(self.check(self.analysis.nodes[position].instruction).map(Step::Run));
+                if self.strict
+                    && let Some(check) = self.check(self.analysis.nodes[position].instruction)
+                {
+                    self.push(Step::Run(check));
                 }
-                steps.extend(self.step(position));
+                self.instruction(position);
             }
             position = self.analysis.nodes[position].end;
         }
-        steps.into()
+        self.end_chains();
+        self.knows_activity = false;
+        mem::replace(&mut self.steps, outer).into()
     }
 
-    fn step(&mut self, position: usize) -> Option<Step> {
+    fn instruction(&mut self, position: usize) {
         let node = &self.analysis.nodes[position];
-        Some(match *node.instruction {
-            Instruction::Let(result, ref expression) => Step::Run(self.expression(result, expression)?),
+        let step = match *node.instruction {
+            Instruction::Let(result, ref expression) => return self.expression(position, result, expression),
             Instruction::Set(variable, value) => {
-                let (from, to) = (self.operand(value), self.slot(self.analysis.variable(variable)));
-                let ty = self.kernel.type_of(value);
-                let partial = self.analysis.is_partial_set(position, variable);
-                Step::Run(if partial { arithmetic::copy_active(ty, to, from) } else { arithmetic::copy(ty, to, from)? })
+                let (from, to) = (self.source(position, value), self.analysis.variable(variable));
+                return self.copy(from, to, self.analysis.is_partial_set(position, variable));
             }
             Instruction::Load { ref results, from, .. } => {
                 let results: Vec<_> = results.iter().map(|&result| self.slot(id(result))).collect();
-                Step::Run(access::load(self.access(from), &results))
+                Step::Run(moves::load(self.level, self.access(from), &results))
             }
             Instruction::Store { ref values, to, .. } => {
                 let values: Vec<_> = values.iter().map(|&value| self.operand(value)).collect();
-                Step::Run(access::store(self.access(to), &values))
+                Step::Run(moves::store(self.level, self.access(to), &values))
             }
             Instruction::Atomic { result, op, at, value } => {
                 let expected = if let Atomic::CompareExchange(expected) = op { expected } else { value };
                 let slots = [self.slot(id(result)), self.operand(value), self.operand(expected)];
-                Step::Run(access::atomic(self.access(at), op, slots))
+                Step::Run(atomic::operation(self.level, self.access(at), op, slots))
             }
-            Instruction::Barrier(_) => return None,
+            Instruction::Barrier(_) => return,
             Instruction::Matrix(_) => unreachable!("matrix steps have been expanded"),
             Instruction::If { condition, .. } => Step::If {
                 condition: self.operand(condition),
@@ -155,41 +191,149 @@ impl Compiler<'_> {
             Instruction::Loop(_) => Step::Loop(self.block(position + 1..node.end)),
             Instruction::Break => Step::Break,
             Instruction::Return => Step::Return,
-        })
+        };
+        self.push(step);
     }
 
-    /// What computes a register, unless its value is already in some slot.
-    fn expression(&mut self, result: Register, expression: &Expression) -> Option<Operation> {
-        let ty = self.kernel.registers[id(result)];
-        self.slots[id(result)] = match *expression {
+    fn expression(&mut self, position: usize, result: Register, expression: &Expression) {
+        if let Some(&Half { is_high, factors }) = self.analysis.halves.get(&result) {
+            let op = if is_high { Op::MulHigh } else { Op::Binary(Binary::Mul, Kind::Unsigned) };
+            let sources = factors.map(|factor| self.source(position, factor));
+            return self.link(op, sources.into(), id(result));
+        }
+        let (result, ty) = (id(result), self.kernel.registers[id(result)]);
+        self.slots[result] = match *expression {
             Expression::Argument(position) => Some(self.input(Input::Argument(ty, position))),
             Expression::LocalId => Some(self.local_id),
             Expression::GroupId => Some(self.group_id),
             _ => None,
         };
-        let out = self.slot(id(result));
+        let out = Output { slot: self.slot(result), level: self.level };
         let operands = operands(expression);
-        let from = operands.first().map_or(ty, |&first| self.kernel.type_of(first));
-        let x: Vec<_> = operands.into_iter().map(|operand| self.operand(operand)).collect();
-        if let Some(loose) = crate::loose::operation(self.target, expression, from, out, &x) {
-            return Some(loose);
+        let typical = operands.get(usize::from(matches!(expression, Expression::Select(..))));
+        let from = typical.map_or(ty, |&operand| self.kernel.type_of(operand));
+        let sources: Vec<_> = operands.into_iter().map(|operand| self.source(position, operand)).collect();
+        let x: Vec<_> = sources.iter().map(|source| source.slot).collect();
+        if let Some(loose) = loose::operation(self.target, expression, from, out, &x) {
+            return self.compute(result, loose);
+        }
+        if let Some(op) = Op::of(expression, from, self.target.fused_fma) {
+            return self.link(op, sources, result);
+        }
+        if let Expression::Unary(op, _) = *expression
+            && let Some((op, mask)) = as_bitwise(op).filter(|_| from.bytes() < 8)
+        {
+            let mask = self.source(position, Operand::Constant(Type::U32, mask.into()));
+            return self.link(Op::Binary(op, Kind::Unsigned), vec![sources[0], mask], result);
         }
         let width = self.subgroup_size;
-        Some(match *expression {
-            Expression::Argument(_) | Expression::LocalId | Expression::GroupId => return None,
-            Expression::Get(variable) => arithmetic::copy(ty, out, self.slot(self.analysis.variable(variable)))?,
-            Expression::Bitcast(_) => arithmetic::copy(ty, out, x[0])?,
+        let operation = match *expression {
+            Expression::Argument(_) | Expression::LocalId | Expression::GroupId => return,
+            Expression::Get(variable) => {
+                let slot = self.slot(self.analysis.variable(variable));
+                return self.copy(Use::new(slot, false), result, false);
+            }
+            Expression::Bitcast(_) => return self.copy(sources[0], result, false),
             Expression::Unary(op, _) => arithmetic::unary(op, from, out, x[0]),
             Expression::Binary(op, ..) => arithmetic::binary(op, ty, out, x[0], x[1]),
             Expression::Compare(op, ..) => arithmetic::compare(op, from, out, x[0], x[1]),
             Expression::Fma(..) => arithmetic::fma(self.target.fused_fma, ty, out, [x[0], x[1], x[2]]),
-            Expression::Select(..) => arithmetic::select(ty, out, [x[0], x[1], x[2]]),
+            Expression::Select(..) => arithmetic::select(out, [x[0], x[1], x[2]]),
             Expression::Convert(_) => arithmetic::convert(from, ty, out, x[0]),
-            Expression::Shuffle(mode, ..) => subgroup::shuffle(mode, width, self.strict, [out, x[0], x[1]]),
+            Expression::Shuffle(mode, _, selector) => {
+                match Op::swap(mode, selector, width) {
+                    Some(_) if x[0].is_uniform() => self.link(Op::Copy, vec![sources[0]], result),
+                    Some(op) => self.link(op, vec![sources[0]], result),
+                    None => self.compute(result, subgroup::shuffle(mode, width, out, x[0], x[1])),
+                }
+                if !self.strict {
+                    return;
+                }
+                subgroup::spoil_shuffle(mode, width, out.slot, x[1])
+            }
             Expression::Ballot { word, .. } => subgroup::ballot(word, width, out, x[0]),
-            Expression::SubgroupReduce(op, _) => subgroup::reduce(op, ty, width, out, x[0]),
-            Expression::SubgroupScan(_) => subgroup::scan(ty, width, out, x[0]),
-        })
+            Expression::SubgroupReduce(op, _) => subgroup::reduce(op, ty, width, out.slot, x[0]),
+            Expression::SubgroupScan(_) => subgroup::scan(ty, width, out.slot, x[0]),
+        };
+        self.compute(result, operation);
+    }
+
+    /// A partial copy leaves the inactive lanes as they are.
+    fn copy(&mut self, from: Use, value: usize, is_partial: bool) {
+        let out = Output { slot: self.slot(value), level: self.level };
+        if from.slot == out.slot {
+            return;
+        }
+        if is_partial && !mem::replace(&mut self.knows_activity, true) {
+            // The same lanes are active for the links so far, so it can go ahead of them.
+            self.steps.push(Step::Run(arithmetic::activity(Output { slot: self.activity, ..out })));
+        }
+        let [activity, old] = [self.activity, out.slot].map(|slot| Use::new(slot, false));
+        match (self.shape(value).wide, is_partial) {
+            (true, true) => self.compute(value, arithmetic::select(out, [activity.slot, from.slot, old.slot])),
+            (true, false) => self.compute(value, arithmetic::copy(out, from.slot)),
+            (false, true) => self.link(Op::Select, vec![activity, from, old], value),
+            (false, false) => self.link(Op::Copy, vec![from], value),
+        }
+    }
+
+    fn link(&mut self, op: Op, sources: Vec<Use>, value: usize) {
+        let link = Link { op, sources, out: Use::new(self.slot(value), false) };
+        if link.out.slot.is_uniform() {
+            self.make_way_for(value);
+            self.uniform_links.push(link);
+        } else {
+            self.links.push(link);
+        }
+    }
+
+    /// Adds an operation that gives a value and does nothing else.
+    fn compute(&mut self, value: usize, operation: Operation) {
+        if self.slot(value).is_uniform() {
+            self.make_way_for(value);
+            self.end_chain(true);
+            self.steps.push(Step::Run(operation));
+        } else {
+            self.push(Step::Run(operation));
+        }
+    }
+
+    /// Makes sure that no link so far reads what a uniform value replaces.
+    fn make_way_for(&mut self, value: usize) {
+        if self.analysis.is_in_variable(value) && !self.links.is_empty() {
+            self.end_chains();
+        }
+    }
+
+    fn push(&mut self, step: Step) {
+        self.end_chains();
+        self.steps.push(step);
+    }
+
+    fn end_chain(&mut self, is_uniform: bool) {
+        let links = mem::take(if is_uniform { &mut self.uniform_links } else { &mut self.links });
+        if !links.is_empty() {
+            self.steps.push(Step::Chain { number: self.chains.len(), is_uniform });
+            self.chains.push(Chain::new(links));
+        }
+    }
+
+    fn end_chains(&mut self) {
+        self.end_chain(true);
+        self.end_chain(false);
+        for value in mem::take(&mut self.retired) {
+            self.free_slot(value);
+        }
+    }
+
+    fn source(&mut self, position: usize, operand: Operand) -> Use {
+        let slot = self.operand(operand);
+        let ends_here =
+            |value| !self.analysis.is_in_variable(value) && self.analysis.values[value].dies == position + 1;
+        // The links of the other chain come between uniform ones, and may have read it.
+        let is_last_use =
+            !slot.is_uniform() && matches!(operand, Operand::Register(register) if ends_here(id(register)));
+        Use::new(slot, is_last_use)
     }
 
     /// What a strict program does before an instruction.
@@ -258,13 +402,27 @@ impl Compiler<'_> {
             && dies <= position
         {
             self.deaths.pop();
-            self.free.entry(self.shape(value)).or_default().extend(self.slots[value]);
+            if self.shape(value).uniform { self.retired.push(value) } else { self.free_slot(value) }
         }
+    }
+
+    fn free_slot(&mut self, value: usize) {
+        self.free.entry(self.shape(value)).or_default().extend(self.slots[value]);
     }
 
     fn shape(&self, value: usize) -> Shape {
         let value = &self.analysis.values[value];
         Shape::new(value.ty, !value.varying)
+    }
+}
+
+/// An op on 32 bits as one with a mask.
+fn as_bitwise(op: Unary) -> Option<(Binary, u32)> {
+    match op {
+        Unary::Not => Some((Binary::Xor, u32::MAX)),
+        Unary::Neg => Some((Binary::Xor, 1 << 31)),
+        Unary::Abs => Some((Binary::And, u32::MAX >> 1)),
+        _ => None,
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use fearless_simd::Level;
 use gpu_core::internal::{Addressed, Binding, Dispatch, Driver, Product, lock};
 use gpu_core::{DType, DeviceInfo, Error, ErrorKind, Result};
 use gpu_ir::code::Kernel;
@@ -55,13 +56,14 @@ pub struct Interpreter {
     info: DeviceInfo,
     /// Whether it stands in for a GPU: see [`simulate`](crate::simulate).
     strict: bool,
+    level: Level,
     unallocated: Arc<AtomicU64>,
     queue: Mutex<()>,
 }
 
 impl Interpreter {
-    pub fn new(info: DeviceInfo, strict: bool) -> Self {
-        Self { unallocated: Arc::new(info.memory.into()), info, strict, queue: Mutex::new(()) }
+    pub fn new(info: DeviceInfo, strict: bool, level: Level) -> Self {
+        Self { unallocated: Arc::new(info.memory.into()), info, strict, level, queue: Mutex::new(()) }
     }
 
     /// Keeps other threads' copies and launches out.
@@ -103,7 +105,7 @@ impl Driver for Interpreter {
             Error::new(ErrorKind::Compile, format!("kernel `{}` needs {lack}, which the device lacks", kernel.name))
         })?;
         let kernel = &*gpu_ir::internal::expand_matrices(kernel, &self.info.target)?;
-        Ok(Task::Kernel(Arc::new(compile(kernel, &self.info.target, self.strict))))
+        Ok(Task::Kernel(Arc::new(compile(kernel, &self.info.target, self.strict, self.level))))
     }
 
     unsafe fn launch(

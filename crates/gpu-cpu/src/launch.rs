@@ -22,7 +22,7 @@ const WORTH_SHARING_NANOS: u64 = 100_000;
 /// How much work a thread claims at once.
 const BATCH_NANOS: u64 = 20_000;
 /// The most workgroups that it claims at once, since the next ones may be slower than the last.
-const BATCH_GROUPS: u64 = 16;
+const BATCH_GROUPS: u64 = 64;
 
 thread_local! {
     static SCRATCH: Cell<Scratch> = Cell::default();

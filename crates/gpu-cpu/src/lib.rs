@@ -2,15 +2,17 @@
 //!
 //! Use it with the crate `gpu-ops`, which has the tensors and their ops: `Device::<Cpu>::open(0)` opens the device.
 //!
-//! A kernel runs one instruction at a time across all the invocations of a workgroup, so each instruction is a loop
-//! that vectorises and a barrier costs nothing. Workgroups are spread over rayon's threads, whose number
-//! `RAYON_NUM_THREADS` sets. Every memory access is bounds-checked.
+//! A workgroup's invocations run in lockstep as the lanes of the host's vectors, so a barrier costs nothing. With AVX2
+//! or AVX-512 a kernel's arithmetic becomes machine code, and otherwise it is interpreted. Workgroups are spread over
+//! rayon's threads, whose number `RAYON_NUM_THREADS` sets. Every memory access is bounds-checked.
 
 mod access;
 mod addresses;
 mod allocation;
 mod analysis;
 mod arithmetic;
+mod atomic;
+mod chain;
 mod compile;
 mod driver;
 mod launch;
@@ -18,13 +20,19 @@ mod loose;
 mod machine;
 mod mask;
 mod matmul;
+mod moves;
+mod order;
+mod products;
 mod races;
 mod registers;
+mod streams;
 mod subgroup;
 mod validate;
+mod vectors;
 
 use std::sync::LazyLock;
 
+use fearless_simd::Level;
 use gpu_core::internal::Runtime;
 use gpu_core::{Backend, DeviceInfo, DeviceKind, Error, ErrorKind, Result};
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
@@ -51,7 +59,7 @@ impl Backend for Cpu {
         if index != 0 {
             return Err(Error::new(ErrorKind::Unavailable, format!("there is no cpu device {index}, only device 0")));
         }
-        Ok(Runtime::new(Interpreter::new(HOST.clone(), false)))
+        Ok(Runtime::new(Interpreter::new(HOST.clone(), false, Level::new())))
     }
 }
 
@@ -59,7 +67,7 @@ impl Backend for Cpu {
 #[cfg(feature = "simulate")]
 #[doc(hidden)]
 pub fn driver() -> impl gpu_core::internal::Driver {
-    Interpreter::new(HOST.clone(), false)
+    Interpreter::new(HOST.clone(), false, Level::new())
 }
 
 /// A stand-in for a GPU with the given limits and capabilities, and workgroups of at most 1,024.
@@ -67,11 +75,20 @@ pub fn driver() -> impl gpu_core::internal::Driver {
 /// It brings out what running in lockstep would hide. Fresh memory holds garbage, and these are errors: an
 /// instruction that the target lacks, a barrier or subgroup operation that only some lanes reach, and a race in
 /// workgroup memory. Division, roots and subnormals are as loose as the target allows.
+///
+/// Subgroups of 4 run on the host's vectors of 128 bits, and those of 8 or 16 on at most 256, so that one machine
+/// tests the code for lesser ones too.
 #[cfg(feature = "simulate")]
 #[doc(hidden)]
 pub fn simulate(mut info: DeviceInfo) -> Runtime {
     info.target.max_workgroup_size = info.target.max_workgroup_size.min(MAX_LANES as u32);
-    Runtime::new(Interpreter::new(info, true))
+    info.target.lockstep = false;
+    let level = vectors::level_within(match info.target.subgroup_size {
+        4 => 128,
+        8 | 16 => 256,
+        _ => u32::MAX,
+    });
+    Runtime::new(Interpreter::new(info, true, level))
 }
 
 static HOST: LazyLock<DeviceInfo> = LazyLock::new(|| {
@@ -91,6 +108,7 @@ static HOST: LazyLock<DeviceInfo> = LazyLock::new(|| {
     target.workgroup_memory = 64 << 10;
     target.registers = 255;
     target.max_buffers = 32;
+    target.lockstep = true;
     target.f64 = true;
     target.fused_fma = true;
     target.exact_division = true;

@@ -4,7 +4,7 @@ use bytemuck::Pod;
 use gpu_ir::Target;
 use gpu_ir::code::{Binary, Compare, Expression, Type, Unary};
 
-use crate::arithmetic::{map1, map2, map3, typed};
+use crate::arithmetic::{Output, map1, map2, map3, typed};
 use crate::machine::Operation;
 use crate::registers::{Slot, truth};
 
@@ -37,7 +37,7 @@ macro_rules! floats {
 floats!(f32: u32, f64: u64);
 
 /// The operation on operands of type `ty`, if the target lets it differ from IEEE 754's.
-pub fn operation(target: &Target, expression: &Expression, ty: Type, out: Slot, x: &[Slot]) -> Option<Operation> {
+pub fn operation(target: &Target, expression: &Expression, ty: Type, out: Output, x: &[Slot]) -> Option<Operation> {
     let (exact, fused, subnormals) = (target.exact_division, target.fused_fma, target.subnormals);
     if !ty.is_float() || (exact && subnormals) {
         return None;

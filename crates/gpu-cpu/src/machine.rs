@@ -1,25 +1,20 @@
 //! Runs one workgroup, with all its lanes in lockstep.
 
+use std::cell::Cell;
 use std::{array, mem};
 
+use fearless_simd::prelude::*;
 use gpu_core::Result;
 
 use crate::POISON;
 use crate::access::Region;
 use crate::allocation::no_room;
 use crate::compile::{Input, Program};
-use crate::mask::{BLOCK, Mask};
+use crate::mask::{BLOCK, MAX_BLOCKS, Mask};
 use crate::races::Races;
 use crate::registers::{Line, Registers, Slot};
-
-/// Compiles a function for the baseline and for AVX2 with FMA, and picks one at run time. What it inlines follows.
-macro_rules! vectorised {
-    ($function:item) => {
-        #[multiversion::multiversion(targets("x86_64+avx2+fma+f16c+bmi1+bmi2+lzcnt+popcnt"))]
-        $function
-    };
-}
-pub(crate) use vectorised;
+use crate::streams::Stream;
+use crate::vectors::{Vector, pack, with_simd};
 
 /// What a kernel did wrong. It is boxed so that an [`Outcome`] fits a register.
 pub struct Fault(#[allow(clippy::box_collection)] Box<String>);
@@ -46,7 +41,16 @@ pub fn infallible(run: impl Fn(&mut Machine<'_>) + Send + Sync + 'static) -> Ope
 
 pub enum Step {
     Run(Operation),
-    If { condition: Slot, then: Box<[Step]>, otherwise: Box<[Step]> },
+    /// One of the program's chains.
+    Chain {
+        number: usize,
+        is_uniform: bool,
+    },
+    If {
+        condition: Slot,
+        then: Box<[Step]>,
+        otherwise: Box<[Step]>,
+    },
     Loop(Box<[Step]>),
     Break,
     Return,
@@ -57,12 +61,18 @@ pub enum Step {
 pub struct Scratch {
     lines: Vec<Line>,
     races: Races,
+    streams: Vec<Cell<Stream>>,
 }
 
 pub struct Machine<'a> {
     pub registers: Registers<'a>,
     pub active: Mask,
+    /// Of the whole workgroup.
+    pub blocks: usize,
     pub buffers: &'a [Region],
+    /// One for each buffer.
+    pub streams: &'a [Cell<Stream>],
+    pub group: u32,
     /// The workgroup and private arrays.
     pub arrays: Region,
     pub races: &'a mut Races,
@@ -78,7 +88,8 @@ impl<'a> Machine<'a> {
         buffers: &'a [Region],
         arguments: &[u64],
     ) -> Result<Self> {
-        let Scratch { lines, races } = scratch;
+        let Scratch { lines, races, streams } = scratch;
+        streams.resize(buffers.len(), Cell::default());
         let needed = program.register_lines + program.array_bytes.div_ceil(size_of::<Line>());
         if lines.len() < needed {
             lines.try_reserve_exact(needed - lines.len()).map_err(|_| no_room(needed * size_of::<Line>()))?;
@@ -92,7 +103,8 @@ impl<'a> Machine<'a> {
         // masks within `program.everyone`.
         let (registers, arrays) =
             unsafe { (Registers::new(registers), Region::new(arrays.as_mut_ptr().cast(), program.array_bytes)) };
-        let machine = Self { registers, active: Mask::EMPTY, buffers, arrays, races, program, broken: Mask::EMPTY };
+        let (active, broken, blocks) = (Mask::EMPTY, Mask::EMPTY, program.everyone.end() / BLOCK);
+        let machine = Self { registers, active, blocks, buffers, streams, group: 0, arrays, races, program, broken };
         machine.set_inputs(arguments);
         Ok(machine)
     }
@@ -118,63 +130,83 @@ impl<'a> Machine<'a> {
             self.races.workgroup_barrier();
         }
         self.registers.set_uniform(program.group_id, group);
-        self.active = program.everyone;
-        run(self, &program.body).map_err(|Fault(what)| program.failure(format!("in workgroup {group}, {what}")))
+        (self.group, self.active) = (group, program.everyone);
+        with_simd!(program.level, simd => run(simd, self, &program.body))
+            .map_err(|Fault(what)| program.failure(format!("in workgroup {group}, {what}")))
+    }
+
+    /// Whether a condition holds, if it is quick to tell that the active lanes agree on it.
+    #[inline(always)]
+    fn verdict<S: Simd>(&self, simd: S, condition: Slot) -> Option<bool> {
+        if condition.is_uniform() {
+            return Some(self.registers.lane::<u32>(condition, 0) != 0);
+        }
+        let (conditions, mut all, mut any) =
+            (self.registers.strip(condition, 0), !Vector::splat(simd, 0), Vector::splat(simd, 0));
+        for block in 0..self.active.end() / BLOCK {
+            (all, any) = (all & conditions.get(simd, block), any | conditions.get(simd, block));
+        }
+        (pack(all) == u16::MAX || pack(any) == 0).then_some(pack(any) != 0)
     }
 
     /// The active lanes where a condition holds, and those where it does not.
     #[inline(always)]
-    fn split(&self, condition: Slot) -> (Mask, Mask) {
-        let (mut holds, mut fails) = (Mask::EMPTY, Mask::EMPTY);
-        for (block, lanes) in self.active.blocks() {
-            let bits = pack(self.registers.block(condition, block));
-            holds.insert(block, lanes & bits);
-            fails.insert(block, lanes & !bits);
+    pub fn split<S: Simd>(&self, simd: S, condition: Slot) -> (Mask, Mask) {
+        let mut bits = [0; MAX_BLOCKS];
+        for (block, bits) in bits.iter_mut().enumerate().take(self.active.end() / BLOCK) {
+            *bits = pack(self.registers.vector(simd, condition, block));
         }
-        (holds, fails)
+        self.active.split(simd, &bits)
     }
 }
 
-/// A bit for each `Bool` of a block.
+/// Runs steps until they end or no lane is left.
 #[inline(always)]
-fn pack(conditions: [u32; BLOCK]) -> u16 {
-    (0..BLOCK).fold(0, |bits, lane| bits | conditions[lane] & 1 << lane) as u16
+fn run<S: Simd>(simd: S, machine: &mut Machine<'_>, steps: &[Step]) -> Outcome {
+    if steps.is_empty() || machine.active.is_empty() { Ok(()) } else { run_some(simd, machine, steps) }
 }
 
-vectorised! {
-    /// Runs steps until they end or no lane is left.
-    fn run<'a>(machine: &mut Machine<'a>, steps: &[Step]) -> Outcome {
-        for step in steps {
-            match step {
-                Step::Run(operation) => operation(machine)?,
-                Step::If { condition, then, otherwise } if condition.is_uniform() => {
-                    run(machine, if machine.registers.lane::<u32>(*condition, 0) != 0 { then } else { otherwise })?;
+#[inline(never)]
+fn run_some<S: Simd>(simd: S, machine: &mut Machine<'_>, steps: &[Step]) -> Outcome {
+    simd.vectorize(
+        #[inline(always)]
+        || {
+            for step in steps {
+                run_step(simd, machine, step)?;
+                if machine.active.is_empty() {
+                    break;
                 }
-                Step::If { condition, then, otherwise } => match machine.split(*condition) {
-                    (_, fails) if fails.is_empty() => run(machine, then)?,
-                    (holds, _) if holds.is_empty() => run(machine, otherwise)?,
-                    (holds, fails) => {
-                        machine.active = holds;
-                        run(machine, then)?;
-                        let survivors = mem::replace(&mut machine.active, fails);
-                        run(machine, otherwise)?;
-                        machine.active.add(&survivors);
-                    }
-                },
-                Step::Loop(body) => {
-                    let outer = mem::replace(&mut machine.broken, Mask::EMPTY);
-                    while !machine.active.is_empty() {
-                        run(machine, body)?;
-                    }
-                    machine.active = mem::replace(&mut machine.broken, outer);
-                }
-                Step::Break => machine.broken.add(&mem::replace(&mut machine.active, Mask::EMPTY)),
-                Step::Return => machine.active = Mask::EMPTY,
             }
-            if machine.active.is_empty() {
-                break;
+            Ok(())
+        },
+    )
+}
+
+#[inline(always)]
+fn run_step<S: Simd>(simd: S, machine: &mut Machine<'_>, step: &Step) -> Outcome {
+    match step {
+        Step::Run(operation) => operation(machine)?,
+        &Step::Chain { number, is_uniform } => machine.program.chains.run(number, is_uniform, machine),
+        Step::If { condition, then, otherwise } => match machine.verdict(simd, *condition) {
+            Some(holds) => run(simd, machine, if holds { then } else { otherwise })?,
+            None => {
+                let (holds, fails) = machine.split(simd, *condition);
+                machine.active = holds;
+                run(simd, machine, then)?;
+                let survivors = mem::replace(&mut machine.active, fails);
+                run(simd, machine, otherwise)?;
+                machine.active.add(&survivors);
             }
+        },
+        Step::Loop(body) => {
+            let outer = mem::replace(&mut machine.broken, Mask::EMPTY);
+            while !machine.active.is_empty() {
+                run(simd, machine, body)?;
+            }
+            machine.active = mem::replace(&mut machine.broken, outer);
         }
-        Ok(())
+        Step::Break => machine.broken.add(&mem::replace(&mut machine.active, Mask::EMPTY)),
+        Step::Return => machine.active = Mask::EMPTY,
     }
+    Ok(())
 }

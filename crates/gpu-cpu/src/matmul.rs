@@ -1,5 +1,5 @@
-//! Matrix products by `matrixmultiply`, in blocks that are spread over the threads. The blocks depend on the sizes
-//! alone, so the results are the same for any number of threads.
+//! Matrix products by `matrixmultiply`, in blocks that are spread over the threads. How sums are cut depends on the
+//! sizes alone, so the results are the same for any number of threads.
 
 use std::ops::AddAssign;
 use std::sync::{LazyLock, mpsc};
@@ -13,8 +13,10 @@ use crate::HOST;
 use crate::access::Region;
 use crate::driver::Task;
 
-/// The most rows or columns of a block: enough to pay for packing its operands.
-const LONGEST_SIDE: usize = 256;
+/// A block with no more rows and columns is not cut: its operands would be packed too often.
+const SHORT_SIDE: usize = 256;
+/// Blocks for each of several threads, so that they finish at about the same time.
+const BLOCKS_PER_THREAD: usize = 2;
 /// Sums of more terms are added in halves, which also gives a small result work for every thread.
 const MOST_TERMS: usize = 4096;
 /// A batch of fewer multiplications is done before another thread could wake.
@@ -70,12 +72,14 @@ unsafe fn multiply_as<T: Copy + From<u8> + AddAssign + 'static>(
     tensors: [Batch; 3],
     gemm: Gemm<T>,
 ) -> Result<()> {
+    let threads = HOST.compute_units as usize;
+    let shares = if threads == 1 { 1 } else { (BLOCKS_PER_THREAD * threads).div_ceil(batch) };
     let multiply_one = move |number| {
         let [a, b, out] = tensors.map(|tensor| Matrix::of(tensor, number));
         // SAFETY: each matrix has these sizes, and each `out` is apart from all else.
-        unsafe { Block { gemm, a, b, out, m, k, n }.multiply() };
+        unsafe { Block { gemm, a, b, out, m, k, n, shares }.multiply() };
     };
-    let is_one_block = m.max(n) <= LONGEST_SIDE && k <= MOST_TERMS;
+    let is_one_block = m.max(n) <= SHORT_SIDE && k <= MOST_TERMS;
     if is_one_block && (batch == 1 || batch.saturating_mul(m * k * n) < WORTH_SHARING) {
         (0..batch).for_each(multiply_one);
         return Ok(());
@@ -118,21 +122,26 @@ struct Block<T> {
     m: usize,
     k: usize,
     n: usize,
+    /// About how many blocks to cut the result into.
+    shares: usize,
 }
 
 impl<T: Copy + From<u8> + AddAssign> Block<T> {
     /// # Safety
     /// The operands can be read and the result written, and it overlaps nothing that is in use.
     unsafe fn multiply(&self) {
-        let Self { gemm, a, b, out, m, k, n } = *self;
+        let Self { gemm, a, b, out, m, k, n, shares } = *self;
+        // Half of a long sum waits in a temporary as large as the block.
+        let cuts = shares > 1 || k > MOST_TERMS;
+        let half = Self { shares: shares.div_ceil(2), ..*self };
         // SAFETY: the halves lie within this block, and write different elements.
         let both = |first: Self, second: Self| unsafe { rayon::join(|| first.multiply(), || second.multiply()) };
-        if m > LONGEST_SIDE && m >= n {
-            let rest = Self { a: a.skip(m / 2, 0), out: out.skip(m / 2, 0), m: m - m / 2, ..*self };
-            both(Self { m: m / 2, ..*self }, rest);
-        } else if n > LONGEST_SIDE {
-            let rest = Self { b: b.skip(0, n / 2), out: out.skip(0, n / 2), n: n - n / 2, ..*self };
-            both(Self { n: n / 2, ..*self }, rest);
+        if cuts && m > SHORT_SIDE && m >= n {
+            let rest = Self { a: a.skip(m / 2, 0), out: out.skip(m / 2, 0), m: m - m / 2, ..half };
+            both(Self { m: m / 2, ..half }, rest);
+        } else if cuts && n > SHORT_SIDE {
+            let rest = Self { b: b.skip(0, n / 2), out: out.skip(0, n / 2), n: n - n / 2, ..half };
+            both(Self { n: n / 2, ..half }, rest);
         } else if k > MOST_TERMS {
             let mut later = vec![T::from(0); m * n];
             let apart = Matrix { first: later.as_mut_ptr(), strides: [n, 1] };

@@ -4,14 +4,19 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
+use fearless_simd::prelude::*;
 use gpu_ir::code::Type;
 
 use crate::mask::BLOCK;
+use crate::vectors::Vector;
 
 /// The unit of register storage: a cache line, and one block of 32-bit lanes.
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
 pub struct Line(pub [u64; 8]);
+
+/// The blocks that arithmetic takes together. A slot that is not uniform has whole strips.
+pub const STRIP: usize = 4;
 
 /// A `Bool` is a 32-bit lane with all its bits alike, which is what vector comparisons produce.
 #[inline(always)]
@@ -20,7 +25,7 @@ pub fn truth(holds: bool) -> u32 {
 }
 
 /// Where a value lives. One that is the same in all lanes takes a single block, which stands for every block.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Slot {
     line: u32,
     /// Applied to a block's number: all ones, or zero for a uniform value.
@@ -31,6 +36,12 @@ impl Slot {
     #[inline(always)]
     pub fn is_uniform(self) -> bool {
         self.block_mask == 0
+    }
+
+    /// The bytes from the start of the storage.
+    #[cfg(target_arch = "x86_64")]
+    pub fn offset(self) -> usize {
+        self.line as usize * size_of::<Line>()
     }
 }
 
@@ -55,7 +66,7 @@ pub struct Layout {
 
 impl Layout {
     pub fn new(lanes: usize) -> Self {
-        Self { blocks: lanes.div_ceil(BLOCK) as u32, lines: 0 }
+        Self { blocks: lanes.div_ceil(BLOCK).next_multiple_of(STRIP) as u32, lines: 0 }
     }
 
     pub fn push(&mut self, shape: Shape) -> Slot {
@@ -81,9 +92,15 @@ pub struct Registers<'a> {
 impl<'a> Registers<'a> {
     /// # Safety
     /// `storage` has the layout's [`lines`](Layout::lines). The view is given only that layout's slots, lanes of the
-    /// workgroup's blocks, and types of at most 8 bytes.
+    /// workgroup's strips, and types of at most 8 bytes.
     pub unsafe fn new(storage: &'a mut [Line]) -> Self {
         Self { start: storage.as_mut_ptr(), storage: PhantomData }
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    pub fn start(self) -> *mut Line {
+        self.start
     }
 
     #[inline(always)]
@@ -101,6 +118,23 @@ impl<'a> Registers<'a> {
     pub fn set_block<T: Pod>(self, slot: Slot, block: usize, values: [T; BLOCK]) {
         // SAFETY: as in `block`.
         unsafe { self.address(slot, block).write(values) }
+    }
+
+    /// A slot's storage from one of its blocks of 32-bit lanes on.
+    #[inline(always)]
+    pub fn strip(self, slot: Slot, block: usize) -> Strip<'a> {
+        Strip { first: self.address(slot, block), storage: PhantomData }
+    }
+
+    /// The same for 64-bit lanes, of which a block is two vectors.
+    #[inline(always)]
+    pub fn wide_strip(self, slot: Slot, block: usize) -> Strip<'a> {
+        Strip { first: self.address::<u64>(slot, block).cast(), storage: PhantomData }
+    }
+
+    #[inline(always)]
+    pub fn vector<S: Simd>(self, simd: S, slot: Slot, block: usize) -> Vector<S> {
+        self.strip(slot, block).get(simd, 0)
     }
 
     /// A block, to read or write a lane at a time.
@@ -126,5 +160,26 @@ impl<'a> Registers<'a> {
     #[inline(always)]
     pub fn set_uniform<T: Pod>(self, slot: Slot, value: T) {
         self.set_block(slot, 0, [value; BLOCK]);
+    }
+}
+
+/// Neighbouring vectors of one slot. As [`Registers::new`] requires, it is asked only for those that the slot has.
+#[derive(Clone, Copy)]
+pub struct Strip<'a> {
+    first: *mut [u32; BLOCK],
+    storage: PhantomData<&'a mut [Line]>,
+}
+
+impl Strip<'_> {
+    #[inline(always)]
+    pub fn get<S: Simd>(self, simd: S, position: usize) -> Vector<S> {
+        // SAFETY: as in `Registers::block`.
+        Vector::load_array(simd, unsafe { self.first.add(position).read() })
+    }
+
+    #[inline(always)]
+    pub fn set<S: Simd>(self, position: usize, vector: Vector<S>) {
+        // SAFETY: as in `Registers::block`.
+        unsafe { self.first.add(position).write(vector.to_array()) }
     }
 }

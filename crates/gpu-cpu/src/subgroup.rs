@@ -1,65 +1,86 @@
 //! Operations across the lanes of a subgroup.
 
 use bytemuck::Pod;
+use fearless_simd::prelude::*;
 use gpu_ir::code::{Binary, Shuffle, Type};
 
 use crate::POISON;
-use crate::arithmetic::typed;
-use crate::machine::{Machine, Operation, infallible, vectorised};
+use crate::arithmetic::{Output, typed};
+use crate::machine::{Machine, Operation, infallible};
 use crate::mask::{BLOCK, ones};
 use crate::registers::Slot;
+use crate::vectors::{Vector, lane_numbers, permutes_blocks, pick, vectorised};
 
-/// `slots` are the result, the value and the selector.
-pub fn shuffle(mode: Shuffle, width: usize, strict: bool, slots: [Slot; 3]) -> Operation {
+/// The lane that another reads, both by their numbers in the subgroup.
+#[inline(always)]
+fn source(mode: Shuffle, lane: u32, selector: u32) -> u32 {
     match mode {
-        Shuffle::Index => permutation(width, strict, slots, |_, index| index),
-        Shuffle::Xor => permutation(width, strict, slots, |lane, mask| lane ^ mask),
-        Shuffle::Up => permutation(width, strict, slots, u32::wrapping_sub),
+        Shuffle::Index => selector,
+        Shuffle::Xor => lane ^ selector,
+        Shuffle::Up => lane.wrapping_sub(selector),
     }
 }
 
-/// `source` gives the lane to read, from a lane's own number and its selector.
-fn permutation(
-    width: usize,
-    strict: bool,
-    slots @ [out, _, selector]: [Slot; 3],
-    source: impl Fn(u32, u32) -> u32 + Send + Sync + 'static,
-) -> Operation {
-    infallible(move |machine| {
-        permute(machine, width as u32 - 1, slots, &source);
-        if strict {
-            let registers = machine.registers;
-            for (first, lanes) in machine.active.subgroups(width) {
-                let source = |lane| source(lane as u32, registers.lane(selector, first + lane));
-                let unspecified = ones(lanes).filter(|&lane| lanes.unbounded_shr(source(lane)) & 1 == 0);
-                unspecified.for_each(|lane| registers.set_lane(out, first + lane, POISON as u32));
+pub fn shuffle(mode: Shuffle, width: usize, out: Output, value: Slot, selector: Slot) -> Operation {
+    let (level, slots) = (out.level, [out.slot, value, selector]);
+    vectorised!(level, |simd, machine| {
+        permute(simd, machine, mode, width, slots);
+        Ok(())
+    })
+}
+
+#[inline(always)]
+fn permute<S: Simd>(simd: S, machine: &Machine<'_>, mode: Shuffle, width: usize, [out, value, selector]: [Slot; 3]) {
+    let (registers, last, in_subgroup) = (machine.registers, machine.blocks - 1, width as u32 - 1);
+    for (block, _) in machine.active.blocks() {
+        let (ids, selectors) = (lane_numbers(simd) + (block * BLOCK) as u32, registers.vector(simd, selector, block));
+        let sources = match mode {
+            Shuffle::Index => selectors,
+            Shuffle::Xor => ids ^ selectors,
+            Shuffle::Up => ids - selectors,
+        };
+        let sources = ids & !in_subgroup | sources & in_subgroup;
+        if const { permutes_blocks::<S>() } {
+            let places = sources & (BLOCK as u32 - 1);
+            let first = ((block * BLOCK) & !(width - 1)) / BLOCK;
+            let mut picked = pick(registers.vector(simd, value, first), places);
+            for other in first + 1..(first + width / BLOCK).min(last + 1) {
+                let is_there = sources.simd_ge((other * BLOCK) as u32);
+                picked = is_there.select(pick(registers.vector(simd, value, other), places), picked);
             }
+            registers.strip(out, block).set(0, picked);
+        } else {
+            let sources = sources.min((last * BLOCK + BLOCK - 1) as u32).to_array();
+            for (cell, source) in registers.cells::<u32>(out, block).iter().zip(sources) {
+                cell.set(registers.lane(value, source as usize));
+            }
+        }
+    }
+}
+
+/// Spoils what a shuffle has read from lanes that are inactive or do not exist.
+pub fn spoil_shuffle(mode: Shuffle, width: usize, out: Slot, selector: Slot) -> Operation {
+    infallible(move |machine| {
+        let registers = machine.registers;
+        for (first, lanes) in machine.active.subgroups(width) {
+            let source = |lane| source(mode, lane as u32, registers.lane(selector, first + lane));
+            let unspecified = ones(lanes).filter(|&lane| lanes.unbounded_shr(source(lane)) & 1 == 0);
+            unspecified.for_each(|lane| registers.set_lane(out, first + lane, POISON as u32));
         }
     })
 }
 
-vectorised! {
-    fn permute<F: Fn(u32, u32) -> u32>(machine: &Machine<'_>, lane_mask: u32, slots: [Slot; 3], source: &F) {
-        let (registers, [out, value, selector]) = (machine.registers, slots);
-        let last = machine.active.end() as u32 - 1;
+pub fn ballot(word: u32, width: usize, out: Output, condition: Slot) -> Operation {
+    let (level, out) = (out.level, out.slot);
+    vectorised!(level, |simd, machine| {
+        let (votes, _) = machine.split(simd, condition);
+        let (starts, lanes) = (lane_numbers(simd) & !(width as u32 - 1), u32::MAX >> 32usize.saturating_sub(width));
         for (block, _) in machine.active.blocks() {
-            let mut sources = registers.block::<u32>(selector, block);
-            for (id, selector) in ((block * BLOCK) as u32..).zip(&mut sources) {
-                *selector = (id & !lane_mask | source(id & lane_mask, *selector) & lane_mask).min(last);
-            }
-            registers.set_block(out, block, sources.map(|source| registers.lane::<u32>(value, source as usize)));
+            let first = (block * BLOCK) & !(width - 1);
+            let from_first = (votes.word(first) >> (first % 64)).unbounded_shr(32 * word) as u32;
+            machine.registers.strip(out, block).set(0, Vector::splat(simd, from_first) >> starts & lanes);
         }
-    }
-}
-
-pub fn ballot(word: u32, width: usize, out: Slot, condition: Slot) -> Operation {
-    infallible(move |machine| {
-        let registers = machine.registers;
-        for (first, lanes) in machine.active.subgroups(width) {
-            let vote = |lane| u64::from(registers.lane::<u32>(condition, first + lane) & 1) << lane;
-            let votes = ones(lanes).map(vote).sum::<u64>().unbounded_shr(32 * word) as u32;
-            ones(lanes).for_each(|lane| registers.set_lane(out, first + lane, votes));
-        }
+        Ok(())
     })
 }
 

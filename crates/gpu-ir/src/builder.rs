@@ -188,7 +188,8 @@ impl Builder {
             target: options.target.clone(),
             checked: options.checked,
             owner: new_owner(),
-            results: None,
+            // No driver optimises what a CPU runs.
+            results: options.target.lockstep.then(HashMap::new),
             matrix_scratch: [None; 2],
             index_type,
             open_blocks: vec![Block { opener: Opener::Kernel, id: 0, body: Vec::new() }],

@@ -18,6 +18,10 @@ pub struct Target {
     /// The 32-bit registers that an invocation can use without spilling: at least 48, and 64 where that is unknown.
     #[doc(hidden)]
     pub registers: u32,
+    /// One core runs a workgroup, an instruction at a time across all its invocations. No other workgroup hides what
+    /// each load, branch and shuffle costs to start, so workgroups should be large and do much between exchanges.
+    #[doc(hidden)]
+    pub lockstep: bool,
     /// The most buffers of one kernel.
     pub max_buffers: u32,
     /// Arithmetic in f64.
@@ -75,6 +79,7 @@ impl Target {
         max_workgroup_size: 128,
         workgroup_memory: 16 << 10,
         registers: 64,
+        lockstep: false,
         max_buffers: 30,
         f64: false,
         fused_fma: false,

@@ -39,7 +39,12 @@ pub(super) fn minilm_query(bench: &Bench) -> Result<Job> {
 }
 
 fn batch<T: Float>(bench: &Bench) -> Result<Job> {
-    let (layers, x) = (layers::<T>(bench)?, bench.normal(&[bench.scaled(128), bench.scaled_side(256).max(2), WIDTH])?);
+    minilm::<T>(bench, bench.scaled(128), bench.scaled_side(256).max(2))
+}
+
+/// Encodes a batch of so many sentences.
+pub fn minilm<T: Float>(bench: &Bench, sentences: usize, tokens: usize) -> Result<Job> {
+    let (layers, x) = (layers::<T>(bench)?, bench.normal(&[sentences, tokens, WIDTH])?);
     let kept = (layers.clone(), x.clone());
     Ok(Job::new(move || encode(&layers, &x), move |out| check(&kept.0, &kept.1, &out)))
 }

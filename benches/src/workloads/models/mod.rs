@@ -9,6 +9,7 @@ mod training;
 
 use self::attention::{attention_both, attention_f32, attention_long, attention_short};
 use self::layer_norm::layer_norm_both;
+pub use self::minilm::minilm;
 use self::minilm::{minilm_bf16, minilm_f32, minilm_query};
 use self::molecules::{forces, gine_molecules};
 use self::nodes::{gated_arxiv, gatv2_arxiv, gcn_cora, sage_arxiv, sage_sampled, transformer_conv_arxiv};

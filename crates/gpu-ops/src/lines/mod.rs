@@ -5,6 +5,7 @@
 //! run is one vector access: along the line if that is how memory lies, and otherwise across neighbouring lines,
 //! which the team then holds together. A long line is cut into *chunks* of whole steps, each with its own team.
 
+mod folding;
 mod tile;
 
 use std::cmp::Reverse;
@@ -109,6 +110,10 @@ struct Teams {
     spacing: u32,
     /// What each member takes in a step.
     runs: u32,
+    /// Whether all the members' first runs come before their second ones, and not just those of a subgroup.
+    is_one_stretch: bool,
+    /// Whether a line is known to end with a step, so that no position needs a test. GPUs hide those behind their loads.
+    fills_steps: bool,
 }
 
 /// What is compiled in.
@@ -160,7 +165,13 @@ impl Lines {
         let elements = knob("lines_elements").map_or(elements, |count| count as u32);
         let teams = Teams::new(&layout, &starts, along.count(), workgroup, elements);
         let whole = Self { kept_dims, line_dims, shape, starts, along, layout, teams, chunk_steps: 0 };
-        Self { chunk_steps: whole.steps(), ..whole }
+        Self { chunk_steps: whole.steps(), ..whole }.with_teams(teams, operands[0].runtime().target().lockstep)
+    }
+
+    fn with_teams(mut self, teams: Teams, lockstep: bool) -> Self {
+        self.teams = teams;
+        self.teams.fills_steps = lockstep && self.along.count().is_multiple_of(self.step_length());
+        self
     }
 
     /// The same lines of other tensors of the shape, in which each invocation takes the same elements in the same order.
@@ -271,7 +282,14 @@ impl Teams {
         let size =
             runs_in_line.div_ceil(most_runs).max(coalescing).next_power_of_two().min(workgroup as usize / spacing);
         let runs = round_up_coarsely(runs_in_line.div_ceil(size).min(most_runs));
-        Self { workgroup, size: size as u32, spacing: spacing as u32, runs: runs as u32 }
+        Self {
+            workgroup,
+            size: size as u32,
+            spacing: spacing as u32,
+            runs: runs as u32,
+            is_one_stretch: false,
+            fills_steps: false,
+        }
     }
 }
 

@@ -36,6 +36,8 @@ pub(crate) struct Step {
     length: Value<usize>,
     /// The neighbouring elements that are present or absent together.
     together: usize,
+    /// Whether all are known to be present.
+    is_full: bool,
 }
 
 impl Step {
@@ -47,11 +49,16 @@ impl Step {
     /// Whether each is before the line's end. The others load as some other element, and are not stored.
     pub fn present(&self) -> Vec<Value<bool>> {
         let runs = self.distances.chunks(self.together);
-        runs.flat_map(|run| vec![(self.first + run[0]).lt(self.length); run.len()]).collect()
+        let is_present =
+            |distance: u32| if self.is_full { true.into() } else { (self.first + distance).lt(self.length) };
+        runs.flat_map(|run| vec![is_present(run[0]); run.len()]).collect()
     }
 
     /// A line's elements, with `filler` for those that are not present.
     pub fn padded(&self, elements: &[Any], filler: Any) -> Vec<Any> {
+        if self.is_full {
+            return elements.to_vec();
+        }
         self.present().iter().zip(elements).map(|(present, &element)| present.select(element, filler)).collect()
     }
 
@@ -80,9 +87,9 @@ impl Teams {
         local_id() / (self.size * self.spacing) * self.spacing + local_id() % self.spacing
     }
 
-    /// The members of a team that share a subgroup.
+    /// The members of a team that share a stretch of the step.
     fn lanes(self) -> u32 {
-        (subgroup::size() / self.spacing).clamp(1, self.size)
+        if self.is_one_stretch { self.size } else { (subgroup::size() / self.spacing).clamp(1, self.size) }
     }
 }
 
@@ -130,10 +137,15 @@ impl Tile {
     }
 
     /// Loops over the steps of this workgroup's chunk, with all its invocations.
-    pub fn for_each_step(&self, body: impl FnOnce(Step)) {
+    pub fn for_each_step(&self, mut body: impl FnMut(Step)) {
         let start = self.chunk * self.chunk_length;
         let end = start + self.chunk_length.min(self.length - start);
-        for_range(start, end, self.step_length(), |start| body(self.step_from(start)));
+        if !self.teams.is_one_stretch || self.teams.fills_steps {
+            return for_range(start, end, self.step_length(), |start| body(self.step_from(start)));
+        }
+        let last = end - (end - start) % self.step_length();
+        for_range(start, last, self.step_length(), |start| body(Step { is_full: true, ..self.step_from(start) }));
+        when(last.lt(end), || body(self.step_from(last)));
     }
 
     fn step_length(&self) -> u32 {
@@ -146,7 +158,8 @@ impl Tile {
         let first = start + (rank / lanes * (lanes * runs) + rank % lanes) * run_length;
         let run = |run| (0..run_length).map(move |element| run * lanes * run_length + element);
         let together = if self.layout.ragged { 1 } else { self.run_length() };
-        Step { first, distances: (0..runs).flat_map(run).collect(), length: self.length, together }
+        let distances = (0..runs).flat_map(run).collect();
+        Step { first, distances, length: self.length, together, is_full: self.teams.fills_steps }
     }
 
     /// The first element of each line.
@@ -169,7 +182,9 @@ impl Tile {
         };
         // Clamping a position needs no branch, so all the loads are in flight together.
         let clamped = |run_length: u32| in_runs_of(run_length, &|position| position.min(self.length - run_length));
-        let loaded = if self.layout.ragged {
+        let loaded = if step.is_full {
+            in_runs_of(self.layout.run_length(), &|position| position)
+        } else if self.layout.ragged {
             let loaded = StateVar::new(vec![Any::number(array.ty(), 0); step.distances.len()]);
             let whole = || loaded.set(in_runs_of(self.layout.width, &|position| position));
             branch(step.is_whole(), whole, || loaded.set(clamped(1)));
@@ -185,7 +200,8 @@ impl Tile {
             for first in (0..step.distances.len()).step_by(run_length) {
                 let run: Vec<_> = lines.iter().flat_map(|line| &line[first..first + run_length]).copied().collect();
                 let position = step.first + step.distances[first];
-                when(position.lt(self.length) & self.has_lines, || self.store_run(operand, array, position, &run));
+                let is_wanted = if step.is_full { self.has_lines } else { position.lt(self.length) & self.has_lines };
+                when(is_wanted, || self.store_run(operand, array, position, &run));
             }
         };
         if self.layout.ragged {

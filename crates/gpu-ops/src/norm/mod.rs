@@ -107,7 +107,8 @@ fn lines_in_registers(operands: &[&RawTensor], dim: usize, bytes: u32) -> Option
     // Joining a team's sums can take 40 bytes of workgroup memory for each invocation.
     let largest = target.max_workgroup_size.min(target.workgroup_memory / 40);
     let largest = largest.min(bytes / x.dtype().register().bytes() / elements);
-    let workgroups = [128, 256, 512, 1024].into_iter().filter(|&workgroup| workgroup <= largest);
+    let workgroups =
+        [128, 256, 512, 1024].into_iter().skip(target.lockstep.into()).filter(|&workgroup| workgroup <= largest);
     workgroups
         .map(|workgroup| Lines::one_by_one(operands, &[dim], workgroup, elements))
         .find(|lines| lines.steps() == 1)

@@ -39,7 +39,7 @@ impl Pass<'_> {
         let bytes: usize = self.inputs.iter().map(|input| input.dtype().size().max(2)).sum();
         let elements = (BYTES_IN_FLIGHT / bytes.next_power_of_two()).max(1) as u32;
         let workgroup = self.reducer.workgroup_size(runtime, self.dtype);
-        let lines = Lines::new(self.inputs, dims, workgroup, elements).cut_for(runtime.info().compute_units);
+        let lines = Lines::to_fold(self.inputs, dims, workgroup, elements);
         if lines.chunks() == 1 {
             return self.run(&lines, divisor);
         }

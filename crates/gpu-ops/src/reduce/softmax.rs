@@ -68,7 +68,7 @@ fn lines_in_registers(operands: &[&RawTensor], dims: &[usize]) -> Option<Lines> 
     // Joining a team's maxima and sums can take 40 bytes of workgroup memory for each invocation.
     let largest = runtime.target().max_workgroup_size.min(runtime.target().workgroup_memory / 40);
     let larger = [usual, usual * 2, usual * 4].into_iter().filter(|&size| size <= largest).map(|size| (size, elements));
-    let shapes = [(usual, elements / 2)].into_iter().chain(larger);
+    let shapes = [(usual, elements / 2)].into_iter().filter(|_| !runtime.target().lockstep).chain(larger);
     shapes.map(|(workgroup, elements)| Lines::new(operands, dims, workgroup, elements)).find(|lines| lines.steps() == 1)
 }
 
