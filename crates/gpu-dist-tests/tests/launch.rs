@@ -163,9 +163,7 @@ const OVER_MPI: &[Test] = &[
             .has(1, "passed")
             .succeeds(false);
     }),
-    ("a_rank_dies", || {
-        Job::new().mpiexec(3, "cpu dies").has(2, "rank 2 did not answer").has(2, "passed dies").succeeds(false)
-    }),
+    ("a_rank_dies", || Job::new().mpiexec(3, "cpu dies").has(2, "died").has(2, "passed dies").succeeds(false)),
     ("nccl_takes_its_ids_through_mpi", || {
         Job::new().mpiexec(2, "mock edges").has(2, "over NCCL passed").succeeds(true)
     }),
@@ -210,6 +208,7 @@ fn main() -> ExitCode {
             Ok(())
         })
     };
-    let over_mpi = OVER_MPI.iter().map(|test| trial(test).with_ignored_flag(env::var_os(MPIEXEC).is_none()));
+    let lacks = |name| env::var_os(MPIEXEC).is_none() || name == "vulkan" && env::var_os("VK_DRIVER_FILES").is_none();
+    let over_mpi = OVER_MPI.iter().map(|test| trial(test).with_ignored_flag(lacks(test.0)));
     libtest_mimic::run(&Arguments::from_args(), over_mpi.chain(WITHOUT_MPI.iter().map(trial)).collect()).exit_code()
 }

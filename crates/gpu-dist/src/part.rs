@@ -91,11 +91,15 @@ impl<B: Backend, T: Float> GraphPart<B, T> {
             let wanted = list(&mut wanted.to_vec()?.into_iter())?;
             let picker = Csr::new(&Tensor::arange(&device, wanted.len() + 1)?, &wanted, None, graph.rows())?;
 
-            let (fetcher, number) = (comm.clone(), comm.group.rounds());
-            let graph = graph.cut(&picker, move |sent| {
-                let call = fetcher.call(format!("the halo of {} in graph #{number}", rows_of(sent)));
-                call.group.run("halo", || call.all_to_all(sent, &sends, &receives))
-            });
+            let exchange = |what: &'static str, sends: Vec<usize>, receives: Vec<usize>| {
+                let (comm, number) = (comm.clone(), comm.group.rounds());
+                Box::new(move |rows: &RawTensor| {
+                    let call = comm.call(format!("{what} of {} in graph #{number}", rows_of(rows)));
+                    call.group.run("halo", || call.all_to_all(rows, &sends, &receives))
+                })
+            };
+            let fetch = exchange("the halo", sends.clone(), receives.clone());
+            let graph = graph.cut(&picker, fetch, exchange("the gradient by the halo", receives, sends));
             Ok(part(graph))
         })
     }

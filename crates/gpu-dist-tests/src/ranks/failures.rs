@@ -10,6 +10,11 @@ use crate::{Comm, Floats, assert_fails};
 
 const TIMEOUT: Duration = Duration::from_millis(500);
 
+unsafe extern "C" {
+    /// Ends the process without a word to the other ranks. After a signal, the launcher would stop them too.
+    safe fn _exit(status: std::ffi::c_int) -> !;
+}
+
 fn is_last(comm: &Comm) -> bool {
     comm.rank() == comm.ranks() - 1
 }
@@ -62,8 +67,8 @@ pub fn stalls(comm: &Comm) -> Result<()> {
     comm.barrier()?;
     comm.set_timeout(TIMEOUT);
     if is_last(comm) {
-        std::thread::sleep(TIMEOUT * 20);
-        std::process::abort();
+        std::thread::sleep(TIMEOUT * 4);
+        _exit(1);
     }
     hears_nothing(comm)
 }
@@ -74,7 +79,7 @@ pub fn dies(comm: &Comm) -> Result<()> {
     if is_last(comm) {
         // The others' barrier may still need this rank.
         std::thread::sleep(TIMEOUT / 5);
-        std::process::abort();
+        _exit(1);
     }
     hears_nothing(comm)
 }

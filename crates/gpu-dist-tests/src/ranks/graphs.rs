@@ -3,6 +3,7 @@
 use gpu_auto::Auto;
 use gpu_dist::{GraphPart, Partition};
 use gpu_nn::{self as nn, Mode};
+use gpu_ops::bf16;
 use gpu_ops::prelude::*;
 
 use crate::{Comm, Floats, assert_close, assert_fails};
@@ -128,6 +129,12 @@ pub fn ops(comm: &Comm) -> Result<()> {
             let h = h.index_select(0, &rows)?.segment_reduce(&rows, graph.rows(), Reduce::Sum)?;
             h.matmul(&a.reshape(&[WIDTH, 1])?)?.logsumexp(1)
         })?;
+        // The gradient by the rows with the halo is the caller's own here, and must not be changed in place.
+        let (graph, x) = (&both.own.graph, both.own.nodes.cast::<bf16>()?);
+        let (all, pullback) = vjp(&x, |x| graph.with_halo(x))?;
+        let ones = Tensor::<_, bf16>::ones(&comm.device(), all.shape())?;
+        let total = |x: &Tensor<Auto, bf16>| comm.all_reduce(&x.cast::<f32>()?.sum(..)?, Reduce::Sum)?.item();
+        assert_eq!(total(&pullback.apply(&ones)?)?, total(&ones)?);
         both.check("second order", a, |_, graph, x, e| {
             let mask = x.gt(0.0)?;
             let energy = |x: &Floats| {

@@ -139,5 +139,14 @@ pub fn memory(comm: &Comm) -> Result<()> {
     println!("rank {}: a peak of {:.1} MB, {:.3} of one process's", comm.rank(), own / 1e6, own / whole[0]);
     assert!(own / whole[0] < 1.4 / comm.ranks() as f32);
     assert_close("loss", &[loss], &whole[1..]);
+
+    // A product's backward pass makes one tensor, which the halo's gradients are added to in place.
+    let (device, graph) = (comm.device(), Training::new(comm, 100)?.part.graph().clone());
+    let x = Floats::ones(&device, &[graph.rows(), 512])?;
+    let (y, pullback) = vjp(&x, |x| graph.spmm(x))?;
+    let before = device.memory_usage().used;
+    device.reset_peak_memory();
+    let gradient = pullback.apply(&y)?;
+    assert!(device.memory_usage().peak - before < (gradient.len() * 4 * 3 / 2) as u64);
     Ok(())
 }

@@ -1,9 +1,9 @@
 //! MPI's functions, in whichever of three binary interfaces the library has.
 
-use std::env;
 use std::ffi::{c_int, c_void};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Mutex;
+use std::{env, fs, iter};
 
 use gpu_core::internal::lock;
 use gpu_core::{Error, ErrorKind, Result};
@@ -86,20 +86,21 @@ fn candidates(launcher: Launcher) -> Vec<PathBuf> {
         _ => [&MPICH_FILES[..], &OPEN_MPI_FILES, &STANDARD_FILES].concat(),
     };
     let path = env::var_os("PATH").unwrap_or_default();
-    let folders = parents_folder().into_iter().chain(env::split_paths(&path).filter(|folder| folder.is_absolute()));
+    let folders = ancestors_folders().chain(env::split_paths(&path).filter(|folder| folder.is_absolute()));
     let installed = (folders.filter(|folder| folder.join("mpiexec").exists()))
         .flat_map(|folder| Vec::from_iter(files.iter().map(|file| folder.join("../lib").join(file))))
         .filter(|file| file.exists());
     installed.chain(files.iter().map(PathBuf::from)).collect()
 }
 
-/// Where the program that started this one is.
-fn parents_folder() -> Option<PathBuf> {
-    #[cfg(unix)]
-    let program = std::fs::read_link(format!("/proc/{}/exe", std::os::unix::process::parent_id())).ok();
-    #[cfg(not(unix))]
-    let program = None::<PathBuf>;
-    program?.parent().map(Path::to_owned)
+/// Where the programs are that started this one, the nearest first: a script or a profiler may stand before the launcher.
+fn ancestors_folders() -> impl Iterator<Item = PathBuf> {
+    let parent = |process: &String| {
+        let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+        Some(status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().to_owned())
+    };
+    let programs = iter::successors(parent(&"self".into()), parent).map(|process| format!("/proc/{process}/exe"));
+    programs.filter_map(|program| Some(fs::read_link(program).ok()?.parent()?.to_owned()))
 }
 
 fn constants(library: &Library) -> Constants {

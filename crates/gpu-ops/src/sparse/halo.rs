@@ -4,19 +4,57 @@
 use std::fmt;
 use std::sync::Arc;
 
-use gpu_core::internal::RawTensor;
+use gpu_core::internal::{Divisor, Grid, Launch, Out, RawTensor, map_one};
 use gpu_core::{Backend, Element, Float, Result, Tensor, require};
+use gpu_ir::{Value, Var, exit_if, for_range, global_id};
 
 use super::{Csr, Pattern, Receiver, Sender, Side, require_shape};
 use crate::{Keep, Reductions, lazy_map};
 
-/// A tracked collective, from the rows that the other ranks need to the rows of the halo.
-type Exchange = dyn Fn(&RawTensor) -> Result<RawTensor> + Send + Sync;
+/// A tracked collective between the rows that the other ranks need and the rows of the halo.
+type Exchange = Box<dyn Fn(&RawTensor) -> Result<RawTensor> + Send + Sync>;
 
 pub(super) struct Halo {
-    /// Its entries' columns are the nodes to send. Unlike a gather's, its gradient has the same bits on every run.
+    /// Its entries' columns are the nodes to send.
     picker: Pattern,
-    exchange: Box<Exchange>,
+    fetch: Exchange,
+    send_back: Exchange,
+}
+
+impl Halo {
+    /// The gradient by the rank's own rows, from that by those and the halo's. It has the same bits on every run.
+    fn gradient(&self, grad: &RawTensor) -> Result<RawTensor> {
+        let (nodes, dtype, width) = (self.picker.cols(), grad.dtype(), grad.shape()[1..].iter().product());
+        let returned = (self.send_back)(&grad.slice(0, nodes, grad.shape()[0], 1)?)?;
+        let is_spare = grad.is_sole_view() && grad.is_contiguous() && !grad.is_shared();
+        let own = grad.slice(0, 0, nodes, 1)?;
+        if grad.is_tracked() {
+            let terms = self.picker.formula(dtype, &[Side::Entry.of(&returned)], |v| v[0])?;
+            let sums = terms.sum("halo", Side::Column, width)?.reshape(own.shape())?;
+            return map_one(&[&own, &sums], dtype, |v| v[0] + v[1]);
+        }
+        // Few rows get anything back, so changing those in place spares a tensor, and three passes over one.
+        let (own, by_node) = (if is_spare { own } else { own.copy()? }, self.picker.transposed()?);
+        let (runtime, lists) =
+            (own.runtime(), [by_node.indptr(), by_node.indices(), by_node.row_ids()?].map(Clone::clone));
+        let arguments = (lists.to_vec(), &returned, Divisor(width.max(1)), returned.len(), Out(&own));
+        Launch::new(runtime, "add_returned", Grid::covering(runtime, returned.len()), arguments, |arguments| {
+            let (lists, returned, width, count, own) = arguments;
+            let [starts, rows, nodes] = std::array::from_fn(|list| lists[list].assume::<u32>());
+            exit_if(global_id().ge(count));
+            let (entry, feature) = width.div_rem(global_id());
+            let (node, entry) = (nodes.load(entry), entry.cast::<u32>());
+            // The first of a node's entries adds them all.
+            exit_if(starts.load(node).ne(entry));
+            let total = Var::new(own.load(width.size * node + feature));
+            for_range(entry, starts.load(node + 1), 1u32, |entry: Value<u32>| {
+                total.update(|total| total + returned.load(width.size * rows.load(entry) + feature));
+            });
+            own.store(width.size * node + feature, total.get());
+        })
+        .run()?;
+        Ok(own)
+    }
 }
 
 impl fmt::Debug for Halo {
@@ -34,9 +72,10 @@ impl Pattern {
             shape.first() == Some(&nodes),
             "a tensor of the senders has shape {shape:?}, and must have a row for each of this rank's {nodes} nodes"
         );
-        let sent = halo.picker.map_entries(Side::Entry, x.dtype(), &[Side::Column.of(x)], |v| v[0])?;
-        let received = (halo.exchange)(&sent.reshape(&shape.with(0, halo.picker.entries()))?)?;
-        RawTensor::concat(&[x, &received], 0)
+        let sent = halo.picker.map_entries(Side::Entry, x.dtype(), &[Side::Column.of(&x.detach())], |v| v[0])?;
+        let fetched = (halo.fetch)(&sent.reshape(&shape.with(0, halo.picker.entries()))?)?;
+        let (all, halo) = (RawTensor::concat(&[&x.detach(), &fetched], 0)?, halo.clone());
+        Ok(x.linear_op("halo", all, move |grad| halo.gradient(grad)))
     }
 
     /// Gives a new pattern the halo of one that has the same rows and columns.
@@ -84,18 +123,11 @@ impl<B: Backend, T: Float> Csr<B, T> {
         Tensor::from_op("with_halo", || self.raw.pattern.with_halo(x.raw()))
     }
 
-    /// Makes a new matrix a rank's part. `picker` has an entry for each row that `exchange` takes, in that node's column.
+    /// Makes a new matrix a rank's part. `picker` has an entry for each row that `fetch` takes, in that node's column.
     #[doc(hidden)]
-    pub fn cut(
-        self,
-        picker: &Self,
-        exchange: impl Fn(&RawTensor) -> Result<RawTensor> + Send + Sync + 'static,
-    ) -> Self {
-        _ = self
-            .raw
-            .pattern
-            .halo()
-            .set(Arc::new(Halo { picker: picker.raw.pattern.clone(), exchange: Box::new(exchange) }));
+    pub fn cut(self, picker: &Self, fetch: Exchange, send_back: Exchange) -> Self {
+        let halo = Halo { picker: picker.raw.pattern.clone(), fetch, send_back };
+        _ = self.raw.pattern.halo().set(Arc::new(halo));
         self
     }
 
