@@ -141,7 +141,7 @@ fn on_the_matrix_unit(device: &Device) -> Result<()> {
     let units = &device.info().target.matrix_units;
     let has_unit = |dtype: &DType| units.iter().any(|unit| unit.factor.format() == dtype.format());
     for dtype in [F32, F64, Bf16].into_iter().filter(has_unit).chain([F16]) {
-        Call::new(dtype, [2, 1], [37, 70], [32, 16]).causal().check(device)?;
+        with_knobs(&[("matmul_cores", 1)], &|| Call::new(dtype, [2, 1], [37, 70], [32, 16]).causal().check(device))?;
     }
     let mask = Host::random(&mut Rng::with_seed(0), Bool, &[1, 1, 70, 19]);
     Call::new(F16, [1, 1], [70, 19], [5, 9]).masked(mask).check_result(device)

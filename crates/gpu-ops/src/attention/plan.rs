@@ -3,7 +3,7 @@
 use std::iter::successors;
 
 use gpu_core::internal::{RawTensor, knob};
-use gpu_core::{Error, ErrorKind, Result};
+use gpu_core::{DeviceKind, Error, ErrorKind, Result};
 use gpu_ir::internal::Dyn;
 use gpu_ir::matrix::Engine;
 
@@ -75,7 +75,7 @@ impl Plan {
     /// The best that fits, and into how many slices it cuts the result's columns.
     pub fn new(problem: &Problem, pass: Pass) -> Result<(Self, usize)> {
         let (q, target) = (&problem.q, problem.q.runtime().target());
-        let engine = Engine::of(target, q.dtype().format(), q.runtime().matmul_precision().accuracy());
+        let engine = engine_for(q);
         let packs = engine.is_native() && !engine.is_opaque() && q.dtype().size() == 2 && problem.masks.is_empty();
         // The rest is for factors, which take more room unless they are packed, and for addresses.
         let registers = (target.registers * if packs { 76 } else { 51 } / 100).max(48);
@@ -141,6 +141,16 @@ impl Plan {
             if self.pass == Pass::ByKeys { 3 * self.staged_rows() * like.dtype().register().bytes() } else { 0 };
         own + others + notes + self.subgroups * self.engine.scratch_bytes()
     }
+}
+
+/// A software driver's matrices are slower than its multiply-adds. The knob `matmul_cores` forces them.
+fn engine_for(x: &RawTensor) -> Engine<Dyn> {
+    let (info, accuracy) = (x.runtime().info(), x.runtime().matmul_precision().accuracy());
+    let mut target = info.target.clone();
+    if info.kind == DeviceKind::Software && knob("matmul_cores").is_none() {
+        target.matrix_units.clear();
+    }
+    Engine::of(&target, x.dtype().format(), accuracy)
 }
 
 /// Plans without their widths, the best first, each with the workgroup memory that it may take.

@@ -255,8 +255,12 @@ impl Team {
         await_fetches(0);
     }
 
-    /// Whether any of the subgroup's rows is real, and sees any of the block.
+    /// False where none of the subgroup's rows is real and sees any of the block.
     fn has_work(&self, first: Size) -> Value<bool> {
+        // Opaque fragments pass subgroup barriers, and lavapipe loses subgroups that pass more of those than others.
+        if self.plan.engine.is_opaque() {
+            return true.into();
+        }
         let is_real = self.first_row.lt(self.lengths()[0]);
         match (self.causal, self.plan.pass) {
             (false, _) => is_real,
