@@ -207,7 +207,8 @@ impl<'a, E, const N: usize> Window<'a, E, N> {
         let [mut gaps, mut unlike, mut bits, mut highest] = [Vector::splat(simd, 0); 4];
         let steps = lane_numbers(simd) * N as u32;
         for block in blocks {
-            let (indices, first) = (self.registers.vector(simd, self.access.index, block), self.index(block, 0));
+            let indices = self.registers.vector(simd, self.access.index, block);
+            let first = self.registers.cells::<u32>(self.access.index, block)[0].get();
             gaps |= (indices - steps) ^ first;
             unlike |= indices ^ first;
             bits |= indices;
@@ -246,24 +247,27 @@ impl<'a, E, const N: usize> Window<'a, E, N> {
         self.start.wrapping_add(self.index(block, lane) as usize)
     }
 
-    /// Once surveyed blocks have been moved, fetches what the next access to the buffer is likely to need.
+    /// The bytes from these surveyed blocks to what the next access to the buffer will need, if that is worth a guess.
     #[inline(always)]
-    pub fn fetch_next(&self, machine: &Machine<'_>, blocks: Range<usize>, pattern: Pattern) {
-        let Space::Buffer { buffer, .. } = self.access.space else { return };
-        if self.len * (size_of::<E>() as u64) < WORTH_PREFETCHING
-            || matches!(pattern, Pattern::Same | Pattern::Unchecked)
-        {
-            return;
+    pub fn next_stride(&self, machine: &Machine<'_>, blocks: Range<usize>, pattern: Pattern) -> Option<usize> {
+        let Space::Buffer { buffer, .. } = self.access.space else { return None };
+        let is_large = self.len * size_of::<E>() as u64 >= WORTH_PREFETCHING;
+        if !is_large || matches!(pattern, Pattern::Same | Pattern::Unchecked) {
+            return None;
         }
-        let (address, bytes) = (|block| self.surveyed(block, 0).addr(), size_of::<[[E; N]; BLOCK]>());
-        let (cell, ends) = (&machine.streams[buffer as usize], [address(blocks.start), address(blocks.end - 1)]);
-        let mut stream = cell.get();
-        if let Some(stride) = stream.advance(machine.group, ends) {
-            for block in blocks {
-                prefetch(address(block).wrapping_add(stride), bytes);
-            }
+        let ends = [self.surveyed(blocks.start, 0).addr(), self.surveyed(blocks.end - 1, 0).addr()];
+        let mut stream = machine.streams[buffer as usize].get();
+        let stride = stream.advance(machine.group, ends);
+        machine.streams[buffer as usize].set(stream);
+        stride
+    }
+
+    /// Fetches a block's worth of vectors from a stride past this block's first.
+    #[inline(always)]
+    pub fn fetch_ahead(&self, block: usize, stride: Option<usize>) {
+        if let Some(stride) = stride {
+            prefetch(self.surveyed(block, 0).addr().wrapping_add(stride), size_of::<[[E; N]; BLOCK]>());
         }
-        cell.set(stream);
     }
 
     #[inline(always)]

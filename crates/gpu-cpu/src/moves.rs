@@ -93,21 +93,24 @@ fn gather<S: Simd, E: Element, const N: usize>(
     let mut checked = machine.active.full(simd);
     for blocks in stretches(checked) {
         let pattern = window.survey(simd, blocks.clone());
+        let stride = window.next_stride(machine, blocks.clone(), pattern);
         match pattern {
             Pattern::Consecutive => {
-                for block in blocks.clone() {
+                for block in blocks {
+                    window.fetch_ahead(block, stride);
                     read_run(block);
                 }
             }
             Pattern::Same => {
-                for block in blocks.clone() {
+                for block in blocks {
                     for (part, result) in results.into_iter().enumerate() {
                         registers.set_block(result, block, [read(window.surveyed(block, 0), part); BLOCK]);
                     }
                 }
             }
             Pattern::Scattered => {
-                for block in blocks.clone() {
+                for block in blocks {
+                    window.fetch_ahead(block, stride);
                     if const { size_of::<E>() == 4 && N == 1 && permutes_blocks::<S>() }
                         && let Some(distances) = window.nearby(simd, block)
                     {
@@ -124,9 +127,8 @@ fn gather<S: Simd, E: Element, const N: usize>(
                     }
                 }
             }
-            Pattern::Unchecked => blocks.clone().for_each(|block| checked &= !(1 << block)),
+            Pattern::Unchecked => blocks.for_each(|block| checked &= !(1 << block)),
         }
-        window.fetch_next(machine, blocks, pattern);
     }
     for block in ones(machine.active.occupied() & !checked) {
         for lane in ones(machine.active.lanes_of(block).into()) {
@@ -172,11 +174,13 @@ fn scatter<S: Simd, E: Element, const N: usize>(
     let mut checked = machine.active.full(simd);
     for blocks in stretches(checked) {
         let pattern = window.survey(simd, blocks.clone());
+        let stride = window.next_stride(machine, blocks.clone(), pattern);
         if pattern == Pattern::Unchecked {
             blocks.for_each(|block| checked &= !(1 << block));
             continue;
         }
-        for block in blocks.clone() {
+        for block in blocks {
+            window.fetch_ahead(block, stride);
             if words_each > 0 && (pattern == Pattern::Consecutive || window.is_consecutive(simd, block)) {
                 let (at, words) = (window.surveyed(block, 0), collect::<S, E, N>(simd, registers, values, block));
                 for (position, &vector) in words[..words_each].iter().enumerate() {
@@ -196,7 +200,6 @@ fn scatter<S: Simd, E: Element, const N: usize>(
                 (0..BLOCK).for_each(|lane| write_lane(window.surveyed(block, lane), block, lane));
             }
         }
-        window.fetch_next(machine, blocks, pattern);
     }
     for block in ones(machine.active.occupied() & !checked) {
         for lane in ones(machine.active.lanes_of(block).into()) {
