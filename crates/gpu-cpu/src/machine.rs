@@ -184,13 +184,26 @@ fn run_some<S: Simd>(simd: S, machine: &mut Machine<'_>, steps: &[Step]) -> Outc
 
 #[inline(always)]
 fn run_step<S: Simd>(simd: S, machine: &mut Machine<'_>, step: &Step) -> Outcome {
+    // Without optimisation these are calls, which keeps their large frames out of the recursion.
+    let verdict = |machine: &Machine<'_>, condition| {
+        simd.vectorize(
+            #[inline(always)]
+            || machine.verdict(simd, condition),
+        )
+    };
+    let split = |machine: &Machine<'_>, condition| {
+        simd.vectorize(
+            #[inline(always)]
+            || machine.split(simd, condition),
+        )
+    };
     match step {
         Step::Run(operation) => operation(machine)?,
         &Step::Chain { number, is_uniform } => machine.program.chains.run(number, is_uniform, machine),
-        Step::If { condition, then, otherwise } => match machine.verdict(simd, *condition) {
+        Step::If { condition, then, otherwise } => match verdict(machine, *condition) {
             Some(holds) => run(simd, machine, if holds { then } else { otherwise })?,
             None => {
-                let (holds, fails) = machine.split(simd, *condition);
+                let (holds, fails) = split(machine, *condition);
                 machine.active = holds;
                 run(simd, machine, then)?;
                 let survivors = mem::replace(&mut machine.active, fails);

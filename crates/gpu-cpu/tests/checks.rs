@@ -119,6 +119,15 @@ fn unspecified_results_are_garbage() {
     }
 }
 
+/// Steps are run by recursion, and a test's thread has a small stack.
+#[test]
+fn the_deepest_nesting_runs() {
+    fn nest(out: Array<u32>, depth: u32) {
+        when(global_id().ge(depth), || if depth == 100 { out.store(global_id(), 1) } else { nest(out, depth + 1) });
+    }
+    assert_eq!(run(&host(), |out| nest(out, 1)).unwrap()[98..102], [0, 0, 1, 1]);
+}
+
 #[test]
 fn a_full_device_refuses_and_recovers() {
     let device = simulated();
