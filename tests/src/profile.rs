@@ -146,8 +146,8 @@ impl Profile {
             Self::MatricesNvidia => with_matrices(host()?, 32, 48, 255, cooperative([16, 16, 16], 32)),
             Self::MatricesAmd => with_matrices(host()?, 64, 64, 255, cooperative([16, 16, 16], 64)),
             Self::MatricesIntel => with_matrices(host()?, 16, 64, 64, cooperative([8, 8, 16], 16)),
-            Self::XmxDg2 => with_matrices(host()?, 16, 64, 64, gpu_levelzero::matrix_units(12 << 22 | 55 << 14)),
-            Self::XmxPvc => with_matrices(host()?, 16, 128, 64, gpu_levelzero::matrix_units(12 << 22 | 60 << 14)),
+            Self::XmxDg2 => with_matrices(host()?, 16, 64, 64, gpu_levelzero::matrix_units(12, 55)),
+            Self::XmxPvc => with_matrices(host()?, 16, 128, 64, gpu_levelzero::matrix_units(12, 60)),
         };
         Ok(simulate(&format!("{self:?}"), target, 4))
     }

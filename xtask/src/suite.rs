@@ -29,14 +29,15 @@ pub enum Backend {
 const LAVAPIPE: [(u32, bool, Share); 4] = [
     (8, false, Share::Part(0, 4)),
     (4, false, Share::Only("ir::subgroups")),
-    (16, false, Share::Only("ir::subgroups")),
+    (16, false, Share::Only("ir::subgroups,tensor_cores::tiles_in_several_bands")),
     (8, true, Share::Only("ir::numbers,ir::memory")),
 ];
 /// The second's cases are among the first's, so it compiles only the kernels that depend on the width.
 const LEVEL_ZERO: [(&str, Share); 2] = [("16", Share::Part(1, 8)), ("32", Share::Part(1, 24))];
 /// The kernels that use the most registers, and the instructions that drivers differ on.
-const VENDORS: Share =
-    Share::Only("ir::subgroups,dense::tiles::each_tile_with_vectors,products::multiplies_in_every_type");
+const VENDORS: Share = Share::Only(
+    "ir::subgroups,dense::tiles::each_tile_with_vectors,products::multiplies_in_every_type,tiles_in_several_bands",
+);
 const CPU: [(&str, Share); 7] = [
     ("cpu", Share::Whole),
     ("cpu-minimal", Share::Whole),
@@ -52,7 +53,7 @@ const PTX: [(&str, Share, &str, usize); 2] =
 
 const MATRIX_CASES: Share = Share::Only("ir::matrices,tensor_cores::,dense::,attention::");
 const FEW_MATRIX_CASES: Share =
-    Share::Only("ir::matrices::sums,tensor_cores::portable_f16,epilogues::a_bias,attention::on_the_matrix_unit");
+    Share::Only("ir::matrices::sums,tensor_cores::portable_f16,attention::on_the_matrix_unit");
 /// The profiles of each vendor's matrix units, with the GPU that their kernels are compiled for.
 const PTX_MATRICES: [(&str, &str); 2] = [("ptx-sm75", "sm_75"), ("ptx-sm80", "sm_80")];
 const VULKAN_MATRICES: [&str; 3] = ["matrices-nvidia", "matrices-amd", "matrices-intel"];

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use gpu_auto::Auto;
 use gpu_core::{Device, DeviceInfo, DeviceKind, Error, ErrorKind, Target};
-use gpu_ir::code::Kernel;
+use gpu_ir::code::{Factor, Holding, Kernel, MatrixUnit};
 
 #[derive(clap::Args)]
 pub struct DumpFlags {
@@ -24,16 +24,22 @@ enum NamedTarget {
     Sm60 = 60,
     #[value(name = "sm_70")]
     Sm70 = 70,
+    #[value(name = "sm_75")]
+    Sm75 = 75,
     #[value(name = "sm_80")]
     Sm80 = 80,
     #[value(name = "sm_90")]
     Sm90 = 90,
-    /// A desktop GPU with subgroups of 32
+    /// A desktop GPU with subgroups of 32, and cooperative matrices
     Vulkan,
     /// Only what Vulkan guarantees
     VulkanMinimal,
     /// An Intel GPU with subgroups of 16
     Levelzero,
+    /// The same with the matrix engines of Alchemist
+    Dg2,
+    /// The same with those of Ponte Vecchio
+    Pvc,
 }
 
 impl DumpFlags {
@@ -62,12 +68,19 @@ impl NamedTarget {
         (target.subgroup_size, target.workgroup_memory, target.registers) = match self {
             Self::VulkanMinimal => return target,
             Self::Vulkan => (32, 48 << 10, 255),
-            Self::Levelzero => (16, 64 << 10, 64),
+            Self::Levelzero | Self::Dg2 | Self::Pvc => (16, 64 << 10, 64),
             _ => return gpu_cuda::target(self as u32),
         };
         target.max_workgroup_size = 1024;
         (target.f64, target.fused_fma, target.byte_access, target.half_access) = (true, true, true, true);
         (target.subgroup_arithmetic, target.atomics64, target.f32_atomic_add) = (true, true, true);
+        let cooperative = |factor| MatrixUnit { factor, shape: [16; 3], lanes: 32, holding: Holding::Opaque };
+        target.matrix_units = match self {
+            Self::Vulkan => [Factor::F16, Factor::Bf16].map(cooperative).into(),
+            Self::Dg2 => gpu_levelzero::matrix_units(12, 55),
+            Self::Pvc => gpu_levelzero::matrix_units(12, 60),
+            _ => Vec::new(),
+        };
         target
     }
 
@@ -78,7 +91,7 @@ impl NamedTarget {
             Self::Vulkan | Self::VulkanMinimal => {
                 vec![("wgsl", gpu_vulkan::emit(kernel)?.into()), spirv(gpu_vulkan::emit_spirv(kernel)?)]
             }
-            Self::Levelzero => vec![spirv(gpu_levelzero::emit(kernel)?)],
+            Self::Levelzero | Self::Dg2 | Self::Pvc => vec![spirv(gpu_levelzero::emit(kernel)?)],
             _ => vec![("ptx", gpu_cuda::emit(kernel, self as u32)?.into())],
         })
     }

@@ -30,6 +30,7 @@ pub fn target(sm: u32) -> Target {
     target.f64 = true;
     target.fused_fma = true;
     target.exact_division = true;
+    target.branching_division = true;
     target.subnormals = true;
     target.byte_access = true;
     target.half_access = true;

@@ -32,6 +32,9 @@ pub struct Target {
     /// Float division and square root are correctly rounded. Otherwise they are within Vulkan's bounds.
     #[doc(hidden)]
     pub exact_division: bool,
+    /// Division has a branch, past which a compiler cannot interleave the work on several elements.
+    #[doc(hidden)]
+    pub branching_division: bool,
     /// Subnormal floats are kept. Otherwise they may flush to zero.
     pub subnormals: bool,
     /// Loads and stores of single bytes.
@@ -84,6 +87,7 @@ impl Target {
         f64: false,
         fused_fma: false,
         exact_division: false,
+        branching_division: false,
         subnormals: false,
         byte_access: false,
         half_access: false,

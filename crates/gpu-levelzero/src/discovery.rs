@@ -8,8 +8,8 @@ use gpu_core::{Backend, DeviceInfo, DeviceKind, Error, ErrorKind, Result};
 use gpu_ir::Target;
 use level_zero_sys::*;
 
-use crate::LevelZero;
 use crate::api::{call, check, get, list, text};
+use crate::{LevelZero, xmx};
 
 /// The widths that every Intel GPU compiles, best first: at 16, an invocation has twice the registers.
 const SUBGROUP_SIZES: [u32; 2] = [16, 32];
@@ -260,7 +260,8 @@ impl Properties {
         target.f32_atomic_add = adds(self.float_atomics.fp32Flags);
         target.f64_atomic_add = f64 && target.atomics64 && adds(self.float_atomics.fp64Flags);
         if self.general.vendorId == INTEL && target.subgroup_size > 1 {
-            target.matrix_units = crate::xmx::matrix_units(self.ip_version);
+            let (architecture, release) = xmx::generation(self.ip_version, self.general.deviceId);
+            target.matrix_units = xmx::matrix_units(architecture, release);
         }
         target
     }

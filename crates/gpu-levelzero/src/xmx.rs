@@ -2,9 +2,19 @@
 
 use gpu_ir::code::{Factor, Holding, MatrixUnit};
 
-/// The XMX units of a GPU with this architecture and release, as `ze_device_ip_version_ext_t` packs them.
-pub fn matrix_units(ip_version: u32) -> Vec<MatrixUnit> {
-    let lanes = match (ip_version >> 22, ip_version >> 14 & 0xff) {
+/// The architecture and release in an IP version. An old driver, such as Debian 12's, gives 0, and has only the first
+/// two GPUs with XMX.
+pub fn generation(ip_version: u32, pci_device: u32) -> (u32, u32) {
+    match (ip_version, pci_device) {
+        (0, 0x4f80..=0x4f88 | 0x5690..=0x56c1) => (12, 55),
+        (0, 0x0bd0 | 0x0bd5..=0x0bdb) => (12, 60),
+        _ => (ip_version >> 22, ip_version >> 14 & 0xff),
+    }
+}
+
+/// The XMX units of a GPU whose IP version has this architecture and release.
+pub fn matrix_units(architecture: u32, release: u32) -> Vec<MatrixUnit> {
+    let lanes = match (architecture, release) {
         // Alchemist, and Arrow Lake H.
         (12, 55..=57 | 74) => 8,
         // Ponte Vecchio, Xe2 and Xe3.

@@ -47,6 +47,7 @@ pub struct Adapter {
     pub portability_subset: bool,
     /// Whether its driver translates shaders to Metal's language.
     pub is_metal: bool,
+    pub is_lavapipe: bool,
     /// Whether pipelines keep their compiler's statistics, as tests ask.
     pub keeps_statistics: bool,
 }
@@ -236,6 +237,7 @@ impl Report {
             push_descriptors: self.has_push_descriptors,
             portability_subset: self.has_portability_subset,
             is_metal: self.is_metal(),
+            is_lavapipe: self.properties12.driver_id == vk::DriverId::MESA_LLVMPIPE,
             keeps_statistics: false,
         })
     }

@@ -56,7 +56,7 @@ impl Program {
         }
         let layout = ArgumentLayout::new(&kernel, adapter.limits.max_push_constants_size);
         let arguments = ArgumentLayout { in_words: !adapter.int64, ..layout };
-        let shader = wgsl::emit(&kernel, &arguments)?;
+        let shader = wgsl::Shader { for_lavapipe: adapter.is_lavapipe, ..wgsl::emit(&kernel, &arguments)? };
         Self::new(context, signature, arguments, &shader)
     }
 

@@ -41,12 +41,19 @@ impl<'c> Destination<'c> {
     }
 
     /// Stores through shared memory and the bulk copy engine, which clips to the output and lets the warp go on.
-    pub fn store_in_bulk(&self, variant: &Variant, sums: &[Reg<'c>], staging: Reg<'c>, map: Reg<'c>) {
+    pub fn store_in_bulk(
+        &self,
+        variant: &Variant,
+        mut sums: impl Iterator<Item = Reg<'c>>,
+        staging: Reg<'c>,
+        map: Reg<'c>,
+    ) {
         let Self { matrix, row, column, lane } = *self;
         let (code, bytes, leader) = (lane.code, variant.output.size() as u32, lane.eq(0));
         let own = staging + (lane >> 2) * LINE + (((lane & 3) * (2 * bytes)) ^ ((lane >> 2) << 4));
         let piece_columns = LINE / bytes;
-        for (piece, sums) in (0..).zip(sums.chunks(piece_columns as usize / 2)) {
+        for piece in 0..variant.columns.div_ceil(piece_columns) {
+            let sums: Vec<_> = sums.by_ref().take(piece_columns as usize / 2).collect();
             let start = piece % 2 * PIECE_BYTES;
             // After an odd number of pieces, the next tile starts in the half that this one ends in.
             let may_be_draining = u32::from(piece > 0 || variant.columns.is_multiple_of(2 * piece_columns));

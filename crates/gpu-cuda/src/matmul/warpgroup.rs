@@ -168,11 +168,15 @@ impl<'c> Kernel<'c> {
         Job::for_each(code, variant, |job| {
             let sums = if splits { self.sum_parts(job) } else { self.sum(job) };
             let to = Destination { matrix: job.matrix, row: job.corner[0] + warp * 16, column: job.corner[1], lane };
-            let sums = self.epilogue.map(|epilogue| epilogue.apply(&to, &sums)).unwrap_or(sums);
+            // Each part is finished only as it is stored, which frees its registers for the next.
+            let results = (0u32..).step_by(64).zip(sums.chunks(32)).flat_map(|(across, sums)| match self.epilogue {
+                Some(epilogue) => epilogue.apply(&Destination { column: to.column + across, ..to }, sums),
+                None => sums.to_vec(),
+            });
             if variant.aligned_output {
-                to.store_in_bulk(variant, &sums, self.shared + RING_BYTES + warp * STAGING_BYTES, self.map(MAPS[2]));
+                to.store_in_bulk(variant, results, self.shared + RING_BYTES + warp * STAGING_BYTES, self.map(MAPS[2]));
             } else {
-                to.store(variant, &sums);
+                to.store(variant, &results.collect::<Vec<_>>());
             }
         });
         // Shared memory must outlive the copies that read it.

@@ -2,7 +2,7 @@
 
 use std::f64::consts::{FRAC_2_SQRT_PI, SQRT_2};
 
-use super::division::quotient;
+use super::division::tame_quotient;
 use super::exponential::{Power, SATURATED, range};
 use super::float::{Float, TINY};
 use super::pair::Pair;
@@ -27,7 +27,7 @@ fn logistic(numerator: Float, x: Float) -> Float {
     let power = x.power_of_two(kept);
     // The largest term comes last, so that only one rounding matters.
     let divisor = power.fma(fraction, power.min(1)) + power.max(1);
-    quotient(numerator, divisor) * x.power_of_two(kept - exponent)
+    tame_quotient(numerator, divisor) * x.power_of_two(kept - exponent)
 }
 
 pub fn sigmoid(x: Float) -> Float {
@@ -46,14 +46,14 @@ pub fn silu(x: Float) -> Float {
 
 /// `factor * exp(exponent)` over a function of `a` that is nearly a line. With `-a²/2` it is `factor * Φ(-a)`.
 fn normal_tail(factor: Float, a: Float, exponent: Pair) -> Float {
-    let t = a * quotient(a.like(1), a + 4);
+    let t = a * tame_quotient(a.like(1), a + 4);
     let bend = t.fma((t - 0.5).polynomial(&GELU), a * a.constants(&GELU_SLOPE)[0]);
     let divisor = Pair::sum(a.like(2), a.fma(2, bend));
     let bell = Power::of_pair(exponent);
     let numerator = bell.mantissa_times(factor);
     // Without a fused `fma`, the roundings so far leave no room for those of a plain quotient.
     let ratio = match target().fused_fma {
-        true => quotient(numerator, divisor.high),
+        true => tame_quotient(numerator, divisor.high),
         false => Pair::from(numerator).over(divisor).rounded(),
     };
     ratio.scale(bell.exponent)

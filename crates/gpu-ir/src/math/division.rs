@@ -4,7 +4,8 @@
 
 use super::float::Float;
 use super::pair::residual;
-use crate::code::Binary;
+use super::roots::rough_rsqrt;
+use crate::code::{Binary, Type};
 use crate::rewrite::plain;
 use crate::{Value, Var, break_if, repeat, target};
 
@@ -21,6 +22,18 @@ pub(super) fn quotient(a: Float, b: Float) -> Float {
     }
     let refined = rough + rough_quotient((-rough).fma(b, a), b);
     refined.is_nan().select(rough, refined)
+}
+
+/// [`quotient`] for a divisor from 1 to 2¹⁰⁰ and a finite `a`, without the branch that other operands need.
+pub(super) fn tame_quotient(a: Float, b: Float) -> Float {
+    let target = target();
+    if !(target.branching_division && target.exact_division && a.ty() == Type::F32) {
+        return quotient(a, b);
+    }
+    let guess = rough_rsqrt(b).square();
+    let inverse = (-guess).fma(b, 1).fma(guess, guess);
+    let rough = a * inverse;
+    (-rough).fma(b, a).fma(inverse, rough)
 }
 
 /// The operator `/`: within 2.5 ULP for any divisor.

@@ -44,7 +44,13 @@ impl Tiling {
             _ if !engine.is_opaque() => &[([8, 4], [16, 32]), ([4, 4], [16, 16])],
             _ => &[([4, 4], [16, 16])],
         };
-        let pipelines: &[_] = if target.async_copies { &[(4, 3), (2, 4), (2, 2)] } else { &[(4, 1), (2, 1)] };
+        // Each is the slices of a step, and the stages.
+        let pipelines: &[_] = match target.async_copies {
+            true => &[(4, 3), (2, 4), (2, 2)],
+            // Intel's compiler reads all of a step's slices ahead, and would spill.
+            false if engine.lanes() < 32 => &[(2, 1)],
+            false => &[(4, 1), (2, 1)],
+        };
         let fitting = blocks.iter().filter_map(|&(subgroups, each)| {
             let tiling = |&(slices, stages)| Self {
                 engine,

@@ -2,10 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use rspirv::dr::{Builder, Instruction, Operand};
+use rspirv::dr::{Builder, Instruction, Module, Operand};
 use rspirv::spirv::{Capability, Decoration, MemoryAccess, MemorySemantics, Op, Scope, StorageClass, Word};
 
-use super::edit::{code, declarations, decorated};
+use super::edit::{change_opcode, code, declarations, decorated};
 
 /// The descriptor set that marks a variable's accesses as streaming, until they are mended. All are then in set 0.
 pub const STREAMING_SET: u32 = 1;
@@ -103,23 +103,33 @@ pub fn mark_streaming(builder: &mut Builder) {
     }
 }
 
-/// naga's subgroup barrier orders only "subgroup memory", which Vulkan does not have. Ours orders workgroup arrays.
-pub fn widen_subgroup_barriers(builder: &mut Builder) {
+fn subgroup_barriers(module: &mut Module) -> impl Iterator<Item = &mut Instruction> {
     let subgroup = [Operand::LiteralBit32(Scope::Subgroup as u32)];
-    let scopes: Vec<_> = declarations(builder.module_ref(), Op::Constant)
+    let scopes: Vec<_> = declarations(module, Op::Constant)
         .filter(|constant| constant.operands == subgroup)
         .filter_map(|constant| constant.result_id.map(Operand::IdScope))
         .collect();
-    let is_narrow = |instruction: &&mut Instruction| {
-        instruction.class.opcode == Op::ControlBarrier && scopes.contains(&instruction.operands[0])
-    };
-    if !code(builder.module_mut()).any(|instruction| is_narrow(&instruction)) {
+    code(module).filter(move |each| each.class.opcode == Op::ControlBarrier && scopes.contains(&each.operands[0]))
+}
+
+/// naga's subgroup barrier orders only "subgroup memory", which Vulkan does not have. Ours orders workgroup arrays.
+pub fn widen_subgroup_barriers(builder: &mut Builder) {
+    if subgroup_barriers(builder.module_mut()).next().is_none() {
         return;
     }
     let word = builder.type_int(32, 0);
     let semantics = MemorySemantics::ACQUIRE_RELEASE | MemorySemantics::WORKGROUP_MEMORY;
     let semantics = builder.constant_bit32(word, semantics.bits());
-    for barrier in code(builder.module_mut()).filter(is_narrow) {
+    for barrier in subgroup_barriers(builder.module_mut()) {
         barrier.operands[2] = Operand::IdMemorySemantics(semantics);
+    }
+}
+
+/// Lavapipe takes a subgroup's barrier for the workgroup's, so a subgroup that skips one passes the others at the next.
+/// Its lanes run in step, and need only their accesses ordered.
+pub fn drop_subgroup_waits(builder: &mut Builder) {
+    for barrier in subgroup_barriers(builder.module_mut()) {
+        change_opcode(barrier, Op::MemoryBarrier);
+        barrier.operands.remove(0);
     }
 }

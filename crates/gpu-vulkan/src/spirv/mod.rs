@@ -1,6 +1,7 @@
 //! Compiles WGSL with naga, and mends the SPIR-V where the IR promises more than WGSL does.
 //!
-//! Each pass has a test which finds what it adds, and finds that naga alone does not add it.
+//! Each pass has a test which finds what it adds, and finds that naga alone does not add it. The pass for
+//! lavapipe has the conformance case `subgroup_barriers_hold_up_no_other_subgroup`.
 
 mod edit;
 mod floats;
@@ -31,6 +32,9 @@ pub fn compile(shader: &Shader) -> Result<Vec<u32>, String> {
     memory::declare_aliasing(&mut builder);
     memory::mark_streaming(&mut builder);
     memory::widen_subgroup_barriers(&mut builder);
+    if shader.for_lavapipe {
+        memory::drop_subgroup_waits(&mut builder);
+    }
     matrices::publish_accesses(&mut builder);
     Ok(builder.module().assemble())
 }

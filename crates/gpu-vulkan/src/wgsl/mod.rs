@@ -24,6 +24,7 @@ pub struct Shader {
     pub spill_binding: u32,
     /// What its cooperative matrices stand for.
     pub matrix_unit: Option<MatrixUnit>,
+    pub for_lavapipe: bool,
 }
 
 pub fn emit(kernel: &Kernel, arguments: &ArgumentLayout) -> Result<Shader> {
@@ -58,6 +59,7 @@ pub fn emit(kernel: &Kernel, arguments: &ArgumentLayout) -> Result<Shader> {
         views: emitter.views,
         spill_binding: kernel.buffers.len() as u32,
         matrix_unit: kernel.opaque_unit,
+        for_lavapipe: false,
     })
 }
 

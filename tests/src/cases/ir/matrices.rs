@@ -1,5 +1,6 @@
 //! Matrix fragments, in kernels shaped like attention.
 
+use gpu_core::DeviceKind;
 use gpu_core::internal::{Any, AnyArray, Grid, RawTensor};
 use gpu_core::kernel::{Output, Workgroups};
 use gpu_ir::internal::Dyn;
@@ -22,9 +23,12 @@ fn engines(device: &Device) -> Vec<(DType, Engine<Dyn>, Grid)> {
         let subgroups = SIDE as u32 / engine.shape()[0];
         (dtype, engine, Grid { groups: 1, size: subgroups * engine.lanes() })
     };
-    let fits = |(_, engine, _): &(_, Engine<Dyn>, _)| {
-        2 * engine.tile_bytes(SIDE as u32, SIDE as u32) + 4 * engine.scratch_bytes()
-            <= device.info().target.workgroup_memory
+    let fits = |&(dtype, engine, _): &(_, Engine<Dyn>, _)| {
+        let bytes = 2 * engine.tile_bytes(SIDE as u32, SIDE as u32) + 4 * engine.scratch_bytes();
+        // By plain multiply-adds, f64 would spill, and a software driver takes seconds to compile each type.
+        let is_quick =
+            engine.is_native() || dtype == F32 || dtype == Bf16 && device.info().kind != DeviceKind::Software;
+        is_quick && bytes <= device.info().target.workgroup_memory
     };
     supported(device, &[F16, Bf16, F32, F64]).into_iter().map(engine).filter(fits).collect()
 }

@@ -1,6 +1,7 @@
 //! The kernel IR: each thing that the builder can say, against plain Rust.
 
 mod atomics;
+mod barriers;
 mod control;
 mod launches;
 mod matrices;
@@ -13,6 +14,7 @@ mod table;
 
 pub const FILES: &[&[crate::support::Case]] = &[
     atomics::CASES,
+    barriers::CASES,
     control::CASES,
     launches::CASES,
     matrices::CASES,
