@@ -1,6 +1,7 @@
 //! Vendors' compilers, started without their GPUs. The cases run on the CPU within the limits that the driver reports,
 //! and the driver then compiles the kernels that they built.
 
+use std::cell::Cell;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -11,7 +12,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, ensure};
 use gpu_core::internal::{Driver, lock};
 use gpu_core::{DeviceInfo, DeviceKind, Target};
-use gpu_ir::code::Kernel;
+use gpu_ir::code::{Kernel, Type};
 use gpu_levelzero::LevelZeroDriver;
 use libtest_mimic::Trial;
 
@@ -39,12 +40,19 @@ impl Compiler {
             Self::Vulkan(compiler) => {
                 (compiler.spills(kernel)?.context("the driver does not count spills")?, "registers")
             }
-            Self::LevelZero(driver) => (driver.compile(kernel)?.spilled_bytes()?.into(), "bytes"),
+            Self::LevelZero(driver) => (driver.compile(kernel)?.spilled_bytes().into(), "bytes"),
             Self::Metal => return translate_to_metal(kernel),
         };
         ensure!(spills == 0, "spills {spills} {unit}, in workgroups of {}", kernel.workgroup_size);
         Ok(())
     }
+}
+
+/// Enough to tell a family's kernels apart.
+fn summary(kernel: &Kernel) -> String {
+    let count = |ty| kernel.registers.iter().filter(|&&other| other == ty).count();
+    let (all, integers) = (kernel.registers.len(), count(Type::I64) + count(Type::U64));
+    format!("with {all} values: {} f32, {} f64, {integers} of 64-bit integers", count(Type::F32), count(Type::F64))
 }
 
 /// What the backend makes of the figures in MoltenVK's source, for an M1.
@@ -75,11 +83,19 @@ fn translate_to_metal(kernel: &Kernel) -> anyhow::Result<()> {
     Ok(())
 }
 
+thread_local! {
+    /// The name of the case that this thread runs.
+    pub static CASE: Cell<&'static str> = const { Cell::new("a case's own thread") };
+}
+
+/// A kernel, and the first case that built it.
+type Found = (Kernel, &'static str);
+
 /// A compiler, and the kernels that wait for it.
 pub struct Backlog {
     pub compiler: Compiler,
     /// By family and then by hash.
-    kernels: Mutex<BTreeMap<String, BTreeMap<u64, Kernel>>>,
+    kernels: Mutex<BTreeMap<String, BTreeMap<u64, Found>>>,
 }
 
 impl Backlog {
@@ -90,7 +106,11 @@ impl Backlog {
     pub fn add(&self, kernel: &Kernel) {
         let mut hasher = DefaultHasher::new();
         (kernel.workgroup_size, &kernel.body).hash(&mut hasher);
-        lock(&self.kernels).entry(kernel.name.clone()).or_default().insert(hasher.finish(), kernel.clone());
+        lock(&self.kernels)
+            .entry(kernel.name.clone())
+            .or_default()
+            .entry(hasher.finish())
+            .or_insert_with(|| (kernel.clone(), CASE.get()));
     }
 
     /// A trial for each kernel. Of a family, all but so many of the largest, which are the likeliest to spill, are ignored.
@@ -98,10 +118,15 @@ impl Backlog {
         let mut trials = Vec::new();
         for (family, kernels) in std::mem::take(&mut *lock(&self.kernels)) {
             let mut kernels = Vec::from_iter(kernels);
-            kernels.sort_by_key(|(_, kernel)| Reverse(kernel.registers.len()));
-            for (rank, (hash, kernel)) in kernels.into_iter().enumerate() {
+            kernels.sort_by_key(|(_, (kernel, _))| Reverse(kernel.registers.len()));
+            for (rank, (hash, (kernel, case))) in kernels.into_iter().enumerate() {
                 let backlog = self.clone();
-                let check = move || Ok(backlog.compiler.check(&kernel).map_err(|error| format!("{error:#}"))?);
+                let check = move || {
+                    Ok(backlog
+                        .compiler
+                        .check(&kernel)
+                        .map_err(|error| format!("{error:#}\nbuilt by {case}, {}", summary(&kernel)))?)
+                };
                 trials.push(Trial::test(format!("{family}-{hash:016x}"), check).with_ignored_flag(rank >= largest));
             }
         }

@@ -81,6 +81,7 @@ fn main() -> anyhow::Result<ExitCode> {
         let (opener, absent) = (opener.clone(), device.is_none());
         let run = move || {
             sample.begin(case);
+            compilers::CASE.set(case.name());
             let shared = device.ok_or("the backend is absent")?;
             let device = if case.alone { opener.open()? } else { shared };
             // Waiting also takes any bad index that the case left unread, which would fail this thread's next case.

@@ -13,6 +13,9 @@ use crate::api::{Owned, call, get, text};
 use crate::context::{Context, Memory};
 use crate::spirv;
 
+/// Doubles a thread's registers, where the GPU can. Half as many threads then fit a core.
+const MORE_REGISTERS: &str = "-ze-opt-large-register-file";
+
 /// A kernel, built for the buffers that it has met.
 pub struct Program {
     ordinary: Built,
@@ -37,10 +40,21 @@ struct Source {
 struct Built {
     kernel: Owned<ze_kernel_handle_t>,
     _module: Owned<ze_module_handle_t>,
+    spilled_bytes: u32,
 }
 
 impl Source {
+    /// Builds a kernel that spills again with more registers, and keeps that if it helps and its workgroup still fits.
     fn build(&self, context: &Context, flags: String) -> Result<Built> {
+        let first = self.build_with(context, flags.clone())?;
+        if first.spilled_bytes == 0 || flags.contains(MORE_REGISTERS) {
+            return Ok(first);
+        }
+        let second = self.build_with(context, format!("{flags} {MORE_REGISTERS}"));
+        Ok(second.ok().filter(|second| second.spilled_bytes < first.spilled_bytes).unwrap_or(first))
+    }
+
+    fn build_with(&self, context: &Context, flags: String) -> Result<Built> {
         let api = context.api();
         let module = build(context, &self.words, flags)
             .map_err(|error| Error::new(error.kind(), format!("kernel {} did not compile: {error}", self.name)))?;
@@ -49,7 +63,8 @@ impl Source {
         unsafe {
             let kernel = Owned::new(get!(api, zeKernelCreate(module.handle(), &description))?, api.zeKernelDestroy);
             call!(api, zeKernelSetGroupSize(kernel.handle(), self.workgroup_size, 1, 1))?;
-            Ok(Built { kernel, _module: module })
+            let properties: ze_kernel_properties_t = get!(api, zeKernelGetProperties(kernel.handle()))?;
+            Ok(Built { kernel, _module: module, spilled_bytes: properties.spillMemSize })
         }
     }
 }
@@ -75,11 +90,8 @@ impl Program {
     }
 
     /// The bytes of registers that the driver's compiler had to keep in memory.
-    pub fn spilled_bytes(&self) -> Result<u32> {
-        // SAFETY: the kernel is live.
-        let properties: ze_kernel_properties_t =
-            unsafe { get!(self.context.api(), zeKernelGetProperties(self.ordinary.kernel.handle())) }?;
-        Ok(properties.spillMemSize)
+    pub fn spilled_bytes(&self) -> u32 {
+        self.ordinary.spilled_bytes
     }
 
     fn built_for(&self, buffers: &[Binding<'_, Memory>]) -> Result<&Built> {
@@ -147,7 +159,7 @@ pub fn build_flags(kernel: &Kernel, info: &DeviceInfo) -> String {
         // Twice the registers give each of 32 lanes what one of 16 has. Half as many threads fit a core then, which at
         // this width, and no other, still makes the largest workgroup.
         // A kernel that uses XMX takes them too, if its workgroup has room.
-        (kernel.subgroup_size == Some(32) || uses_xmx).then_some("-ze-opt-large-register-file"),
+        (kernel.subgroup_size == Some(32) || uses_xmx).then_some(MORE_REGISTERS),
     ];
     flags.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }

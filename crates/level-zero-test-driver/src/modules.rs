@@ -207,3 +207,9 @@ pub unsafe extern "C" fn set_argument(kernel: Handle, index: u32, bytes: usize, 
     });
     ZE_RESULT_SUCCESS
 }
+
+pub extern "C" fn kernel_properties(kernel: Handle, properties: &mut ze_kernel_properties_t) -> ze_result_t {
+    let arguments = live!(objects(), kernel, Object::Kernel(kernel) => kernel.arguments.len());
+    (properties.numKernelArgs, properties.spillMemSize) = (arguments as u32, 0);
+    ZE_RESULT_SUCCESS
+}

@@ -79,5 +79,6 @@ tables! {
         1: objects::destroy,
         3: modules::set_group_size,
         6: modules::set_argument,
+        10: modules::kernel_properties,
     }
 }

@@ -90,6 +90,16 @@ pub fn distances(trial: &mut Trial<'_>) -> Result<()> {
     trial.expect_of("pairwise_sq_distance", &[("a", &a), ("b", &b)], &[], squares)
 }
 
+pub fn attention(trial: &mut Trial<'_>) -> Result<()> {
+    let [q, k, v] = [70, 90, 90].map(|length| trial.random(&[1, 1, length, 16]));
+    let columns: Vec<_> = (0..16).map(|column| Vec::from_iter(v.rows().map(|row| row[column]))).collect();
+    let means = q.rows().flat_map(|query| {
+        let weights = host::softmax(&Vec::from_iter(k.rows().map(|key| dot(query, key) / 4.0)));
+        columns.iter().map(move |column| dot(&weights, column))
+    });
+    trial.expect_of("attention", &[("q", &q), ("k", &k), ("v", &v)], &[], means)
+}
+
 pub fn layer_norm(trial: &mut Trial<'_>) -> Result<()> {
     let x = trial.random(MATRIX);
     let normalized = x.rows().flat_map(|row| {

@@ -42,6 +42,7 @@ const SAMPLES: &[Sample] = &[
     ("scan", "cumsum", &[F32, I32], arrays::cumsum),
     ("dense", "matmul", &[F32, F16, Bf16, F64], arrays::matmul),
     ("dense", "pairwise_sq_distance", &[F32], arrays::distances),
+    ("attention", "attention", &[F32, F16], arrays::attention),
     ("norm", "layer_norm", &[F32, F16], arrays::layer_norm),
     ("index", "index_select", &[F32], arrays::index_select),
     ("index", "index_add", &[F32, I32], arrays::index_add),
