@@ -35,7 +35,7 @@ impl Compiler {
         }
     }
 
-    fn check(&self, kernel: &Kernel) -> anyhow::Result<()> {
+    fn check(&self, kernel: &Kernel, case: &str) -> anyhow::Result<()> {
         let (spills, unit) = match self {
             Self::Vulkan(compiler) => {
                 (compiler.spills(kernel)?.context("the driver does not count spills")?, "registers")
@@ -43,7 +43,9 @@ impl Compiler {
             Self::LevelZero(driver) => (driver.compile(kernel)?.spilled_bytes().into(), "bytes"),
             Self::Metal => return translate_to_metal(kernel),
         };
-        ensure!(spills == 0, "spills {spills} {unit}, in workgroups of {}", kernel.workgroup_size);
+        // These cases write their own kernels, as users do, so no choice of the library's keeps them small.
+        let may_spill = ["ir::", "wgsl::"].iter().any(|family| case.starts_with(family));
+        ensure!(may_spill || spills == 0, "spills {spills} {unit}, in workgroups of {}", kernel.workgroup_size);
         Ok(())
     }
 }
@@ -124,7 +126,7 @@ impl Backlog {
                 let check = move || {
                     Ok(backlog
                         .compiler
-                        .check(&kernel)
+                        .check(&kernel, case)
                         .map_err(|error| format!("{error:#}\nbuilt by {case}, {}", summary(&kernel)))?)
                 };
                 trials.push(Trial::test(format!("{family}-{hash:016x}"), check).with_ignored_flag(rank >= largest));

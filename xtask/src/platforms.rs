@@ -29,7 +29,8 @@ fn check(workspace: &Workspace, tools: &Tools, target: &str) -> Result<Outcome> 
         return passes(workspace.cargo(&check));
     }
     // Without rustup's target, cargo checks the standard library first, which a stable toolchain does only on request.
-    let sysroot = format!("--sysroot={}", tools.rust_sources()?.display());
-    let command = workspace.cargo(&format!("{check} -Zbuild-std=std"));
-    passes(command.env("RUSTC_BOOTSTRAP", "1").env("CARGO_ENCODED_RUSTFLAGS", sysroot))
+    let programs = tools.rust_with_sources()?;
+    let cargo = cmd(programs.join("cargo"), check.split(' ').chain(["-Zbuild-std=std"])).dir(&workspace.root);
+    // rustup's search path would make this `rustc` take rustup's libraries, and with them its sysroot.
+    passes(cargo.env("RUSTC_BOOTSTRAP", "1").env("RUSTC", programs.join("rustc")).env_remove("LD_LIBRARY_PATH"))
 }

@@ -57,8 +57,7 @@ const LINTERS: Kit = Kit { folder: "linters", installer: Installer::Pip, package
 
 const VENDORS: Kit =
     Kit { folder: "vendors", installer: Installer::Debian, packages: "mesa-vulkan-drivers mesa-drm-shim spirv-cross" };
-/// It must be the toolchain's version.
-const RUST_SOURCES: Kit = Kit { folder: "rust-src", installer: Installer::Micromamba, packages: "rust-src=1.95.0" };
+const RUST: Kit = Kit { folder: "rust", installer: Installer::Micromamba, packages: "rust=1.95.0 rust-src=1.95.0" };
 
 impl Kit {
     fn install(&self, prefix: &Path) -> Result<()> {
@@ -225,11 +224,9 @@ impl Tools {
         Ok(vec![("PATH", search_first("PATH", [self.installed(&VENDORS)?.join("usr/bin")])?)])
     }
 
-    /// A sysroot with the standard library's source, and nothing else.
-    pub fn rust_sources(&self) -> Result<PathBuf> {
-        let (version, wanted) = (cmd!("rustc", "--version").read()?, RUST_SOURCES.packages.replace("-src=", "c "));
-        ensure!(version.starts_with(&wanted), Skip(format!("this is not {wanted}: run `rustup target add` for it")));
-        self.installed(&RUST_SOURCES)
+    /// The folder of a `cargo` and `rustc` that have the standard library's source.
+    pub fn rust_with_sources(&self) -> Result<PathBuf> {
+        Ok(self.installed(&RUST)?.join("bin"))
     }
 
     pub fn mpi_programs(&self) -> Result<PathBuf> {

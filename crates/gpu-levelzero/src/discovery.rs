@@ -14,6 +14,13 @@ use crate::{LevelZero, xmx};
 /// The widths that every Intel GPU compiles, best first: at 16, an invocation has twice the registers.
 const SUBGROUP_SIZES: [u32; 2] = [16, 32];
 
+/// GPUs up to Iris Xe, which run so many threads on a unit, have no large register file. Their reductions, scans and
+/// norms spill at width 16, and not at 8.
+const THREADS_WITHOUT_LARGE_REGISTER_FILE: u32 = 7;
+
+/// The most subgroups that can share a barrier.
+const MAX_SUBGROUPS: u32 = 64;
+
 /// What an invocation can use at width 32. The large register file gives it 64, as at width 16, but with that budget
 /// Intel's compiler spills in matmul and SpMM for dg2.
 const REGISTERS_AT_WIDTH_32: u32 = 52;
@@ -244,6 +251,10 @@ impl Properties {
             target.registers = REGISTERS_AT_WIDTH_32;
         }
         target.max_workgroup_size = compute.maxTotalGroupSize.min(compute.maxGroupSizeX);
+        if target.subgroup_size == 8 {
+            let threads = self.general.numEUsPerSubslice * self.general.numThreadsPerEU;
+            target.max_workgroup_size = target.max_workgroup_size.min(8 << threads.clamp(1, MAX_SUBGROUPS).ilog2());
+        }
         target.workgroup_memory = compute.maxSharedLocalMemory;
         target.max_buffers = MAX_BUFFERS;
         target.f64 = f64;
@@ -271,7 +282,8 @@ impl Properties {
     fn subgroup_size(&self) -> Option<u32> {
         let has_ballots = self.extensions.subgroups || self.general.vendorId == INTEL;
         let offered = || self.compute.subGroupSizes.iter().take(self.compute.numSubGroupSizes as usize);
-        SUBGROUP_SIZES.into_iter().find(|size| has_ballots && offered().any(|other| other == size))
+        let narrow = (self.general.numThreadsPerEU == THREADS_WITHOUT_LARGE_REGISTER_FILE).then_some(8);
+        narrow.into_iter().chain(SUBGROUP_SIZES).find(|size| has_ballots && offered().any(|other| other == size))
     }
 }
 
@@ -312,6 +324,13 @@ mod tests {
         let generations = [(12, 0), (12, 55), (12, 60), (12, 71), (20, 1)];
         let shapes = generations.map(|(architecture, release)| shape(architecture, release));
         assert_eq!(shapes, [None, Some([8, 8, 16]), Some([8, 16, 16]), None, Some([8, 16, 16])]);
+    }
+
+    #[test]
+    fn a_gpu_without_a_large_register_file_gets_narrow_subgroups() {
+        let mut gpu = plain_gpu();
+        (gpu.general.vendorId, gpu.general.numThreadsPerEU, gpu.general.numEUsPerSubslice) = (INTEL, 7, 16);
+        assert_eq!((gpu.target().subgroup_size, gpu.target().max_workgroup_size), (8, 512));
     }
 
     #[test]

@@ -340,11 +340,11 @@ impl Report {
             limits.max_compute_work_group_invocations.min(limits.max_compute_work_group_size[0]);
         target.workgroup_memory = limits.max_compute_shared_memory_size;
         // Vulkan does not say. Intel's and mobile GPUs have few, so only these are trusted with more than the least.
-        if self.nvidia_cores.shader_sm_count > 0
-            || self.amd_cores.active_compute_unit_count > 0
-            || self.properties.device_type == vk::PhysicalDeviceType::CPU
-        {
+        if self.nvidia_cores.shader_sm_count > 0 || self.properties.device_type == vk::PhysicalDeviceType::CPU {
             target.registers = 255;
+        } else if self.amd_cores.active_compute_unit_count > 0 {
+            // It has 256, but RADV spills what NVIDIA fits in 255, and before RDNA a second wave needs half of them.
+            target.registers = 120;
         } else if self.properties.vendor_id == APPLE {
             target.registers = 128;
         }

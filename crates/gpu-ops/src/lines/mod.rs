@@ -10,6 +10,7 @@ mod tile;
 
 use std::cmp::Reverse;
 
+use gpu_core::Target;
 use gpu_core::internal::{Argument, Binder, Const, Dims, Divisor, Grid, RawTensor, Tracer, Walk, knob};
 
 pub(crate) use self::tile::{Step, Tile, each_with, transposed};
@@ -81,7 +82,8 @@ impl Layout {
         let divides = |width: u32| walk.shape()[inner].is_multiple_of(width as usize);
         let fits = |width| (divides(width) || (!across && inner == 0)) && access(leader, width) == Access::Vector;
         // Each line that an invocation holds costs it registers.
-        let most = if across { 4 } else { 16 };
+        let most_lines = if operands[0].runtime().target().registers > Target::MINIMAL.registers { 4 } else { 2 };
+        let most = if across { most_lines } else { 16 };
         let mut width = operands.iter().map(|operand| 16 / operand.dtype().size() as u32).fold(most, u32::min);
         while width > 1 && !fits(width) {
             width /= 2;

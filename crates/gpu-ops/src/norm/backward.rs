@@ -225,7 +225,11 @@ impl Kernel {
             own.for_each(|(feature, value)| board.store(feature + local_id() / team_size * span, value));
             barrier();
             for_range(local_id().cast::<usize>(), self.features, workgroup_size(), |feature| {
-                let parts: Vec<_> = (0..teams).map(|team| board.load(feature + team * span)).collect();
+                // Loading them all before the first addition would spill.
+                let of_some = |some: &[u32]| {
+                    tree(&some.iter().map(|&team| board.load(feature + team * span)).collect::<Vec<_>>(), &|a, b| a + b)
+                };
+                let parts: Vec<_> = Vec::from_iter(0..teams).chunks(16).map(of_some).collect();
                 out.store(feature, tree(&parts, &|a, b| a + b));
             });
             barrier();
