@@ -192,6 +192,6 @@ fn cooperative(shape: [u32; 3], lanes: u32) -> Vec<MatrixUnit> {
 /// A GPU under Vulkan or Level Zero.
 fn with_matrices(mut target: Target, width: u32, kibibytes: u32, registers: u32, units: Vec<MatrixUnit>) -> Target {
     (target.subgroup_size, target.workgroup_memory, target.registers) = (width, kibibytes << 10, registers);
-    (target.matrix_units, target.bf16_conversion, target.f64_atomic_add) = (units, false, false);
+    (target.matrix_units, target.bf16_conversion) = (units, false);
     target
 }

@@ -60,8 +60,9 @@ pub fn one_of_each_family(mut modules: Vec<Module>) -> Vec<Module> {
 
 /// How many of the modules use a matrix unit, which must be some, and all or one of each family of those.
 pub fn on_matrix_units(mut modules: Vec<Module>, all: bool) -> Result<(usize, Vec<Module>)> {
-    let names =
-        |bytes: Vec<u8>| ["mma.sync", "matrix_mad"].iter().any(|name| String::from_utf8_lossy(&bytes).contains(name));
+    let names = |bytes: Vec<u8>| {
+        ["mma.sync", "wgmma.mma", "matrix_mad"].iter().any(|name| String::from_utf8_lossy(&bytes).contains(name))
+    };
     modules.retain(|module| fs::read(&module.path).is_ok_and(names));
     ensure!(!modules.is_empty(), "no kernel uses a matrix unit");
     Ok((modules.len(), if all { modules } else { one_of_each_family(modules) }))

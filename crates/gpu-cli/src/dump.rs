@@ -74,6 +74,7 @@ impl NamedTarget {
         target.max_workgroup_size = 1024;
         (target.f64, target.fused_fma, target.byte_access, target.half_access) = (true, true, true, true);
         (target.subgroup_arithmetic, target.atomics64, target.f32_atomic_add) = (true, true, true);
+        target.f64_atomic_add = matches!(self, Self::Vulkan | Self::Pvc);
         let cooperative = |factor| MatrixUnit { factor, shape: [16; 3], lanes: 32, holding: Holding::Opaque };
         target.matrix_units = match self {
             Self::Vulkan => [Factor::F16, Factor::Bf16].map(cooperative).into(),

@@ -97,6 +97,7 @@ fn describe_gpu(ordinal: i32) -> Result<Gpu> {
         attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?.max(STATIC_SHARED_BYTES);
     // SAFETY: the driver writes the version.
     let cuda_version = unsafe { fetch(QUERY, |version| sys::cuDriverGetVersion(version)) }?;
+    info.target.shared_products &= cuda_version >= 12_000;
     info.driver = format!("for CUDA {}.{}", cuda_version / 1000, cuda_version % 1000 / 10);
     Ok(Gpu { handle, ordinal: ordinal as usize, sm, cuda_version, info })
 }

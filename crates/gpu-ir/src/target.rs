@@ -71,6 +71,9 @@ pub struct Target {
     /// Copies from a buffer to workgroup memory that pass through no register.
     #[doc(hidden)]
     pub async_copies: bool,
+    /// Four subgroups can multiply by one right factor of 16 bits, where it lies in workgroup memory.
+    #[doc(hidden)]
+    pub shared_products: bool,
 }
 
 impl Target {
@@ -101,5 +104,6 @@ impl Target {
         matrix_units: Vec::new(),
         fast_tf32: false,
         async_copies: false,
+        shared_products: false,
     };
 }

@@ -9,6 +9,7 @@ pub const FILES: &[&[Case]] = &[CASES];
 
 cases![
     on_the_matrix_unit,
+    on_the_matrix_unit_with_wide_heads,
     in_every_type,
     at_any_lengths,
     with_tall_blocks,
@@ -145,6 +146,18 @@ fn on_the_matrix_unit(device: &Device) -> Result<()> {
     }
     let mask = Host::random(&mut Rng::with_seed(0), Bool, &[1, 1, 70, 19]);
     Call::new(F16, [1, 1], [70, 19], [5, 9]).masked(mask).check_result(device)
+}
+
+/// Some devices have plans of their own for these widths. The second sentence's peaks keep rising.
+fn on_the_matrix_unit_with_wide_heads(device: &Device) -> Result<()> {
+    let mut call = Call::new(F16, [1, 1], [140, 150], [64, 128]);
+    for (at, key) in call.inputs[1].data[150 * 64..].iter_mut().enumerate() {
+        *key *= f64::from(1 << (at / (40 * 64)));
+    }
+    with_knobs(&[("attention_tall", 1)], &|| call.clone().causal().check_result(device))?;
+    let mask = Host::random(&mut Rng::with_seed(0), Bool, &[1, 1, 1, 70]);
+    let call = Call::new(F16, [2, 1], [40, 70], [60, 64]).masked(mask);
+    with_knobs(&[("attention_tall", 1)], &|| call.check(device))
 }
 
 fn in_every_type(device: &Device) -> Result<()> {

@@ -15,7 +15,7 @@ const LARGEST_SIZE: usize = 1 << 30;
 ///
 /// The knob `cuda_matmul_wgmma` forces it at any size.
 pub(super) fn choose(gpu: &Gpu, product: &Product<'_>) -> Option<Arithmetic> {
-    if gpu.sm != 90 || gpu.cuda_version < 12_000 {
+    if !gpu.info.target.shared_products {
         return None;
     }
     let arithmetic = match (product.a.dtype(), product.precision) {

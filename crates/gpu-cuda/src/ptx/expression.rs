@@ -64,6 +64,7 @@ impl Emitter<'_> {
             Unary::Abs => put!(self, "abs.{ty} {result}, {a}"),
             Unary::Not => put!(self, "not.{} {result}, {a}", bits(a.ty())),
             Unary::RoughRsqrt => put!(self, "rsqrt.approx.ftz.f32 {result}, {a}"),
+            Unary::RoughInverse => put!(self, "rcp.approx.ftz.f32 {result}, {a}"),
             Unary::RoughExp2 => put!(self, "ex2.approx.ftz.f32 {result}, {a}"),
             Unary::Sqrt if self.is_rough(a) => put!(self, "sqrt.approx.ftz.f32 {result}, {a}"),
             Unary::Sqrt => put!(self, "sqrt.rn.{ty} {result}, {a}"),

@@ -43,10 +43,13 @@ impl Emitter<'_> {
             put!(self, "ld.param.u64 %global{i}, [buffer{i}]");
             put!(self, "cvta.to.global.u64 %global{i}, %global{i}");
         }
-        let mut start = 0;
-        for (i, array) in kernel.workgroup_arrays.iter().enumerate() {
+        // Swizzled arrays are whole periods, so at the front they all stay aligned.
+        let mut arrays: Vec<_> = (0..).zip(&kernel.workgroup_arrays).collect();
+        arrays.sort_by_key(|&(i, _)| !self.swizzled.contains(&Memory::Workgroup(i)));
+        let (mut start, is_dynamic) = (0, dynamic_shared_bytes(kernel) > 0);
+        for (i, array) in arrays {
             put!(self, ".reg .b32 %shared{i}");
-            if dynamic_shared_bytes(kernel) > 0 {
+            if is_dynamic {
                 put!(self, "mov.u32 %shared{i}, dynamic_shared");
                 put!(self, "add.u32 %shared{i}, %shared{i}, {start}");
                 start += bytes_of(array);

@@ -13,8 +13,9 @@ mod memory;
 mod syntax;
 
 use gpu_core::{Error, ErrorKind, Result};
-use gpu_ir::code::{Barrier, Instruction, Kernel, Operand, Register, Variable};
+use gpu_ir::code::{Barrier, Instruction, Kernel, Memory, Operand, Register, Variable};
 
+use self::matrix::{SWIZZLE_PERIOD, swizzled_arrays};
 use self::memory::Displacements;
 use self::syntax::{Name, bits, typed};
 use crate::architecture::{STATIC_SHARED_BYTES, max_resident_groups, ptx_dialect};
@@ -26,8 +27,9 @@ use crate::architecture::{STATIC_SHARED_BYTES, max_resident_groups, ptx_dialect}
 pub fn emit(kernel: &Kernel, sm: u32) -> Result<String> {
     let (version, target) =
         ptx_dialect(sm).ok_or_else(|| Error::new(ErrorKind::Unsupported, format!("sm_{sm} is older than sm_60")))?;
-    let text = format!(".version {version}\n.target sm_{target}\n.address_size 64\n\n");
-    let mut emitter = Emitter::new(kernel, sm, &[], text);
+    let mut emitter = Emitter::new(kernel, sm, &[], String::new());
+    let (version, own) = if emitter.swizzled.is_empty() { (version, "") } else { ("8.0", "a") };
+    emitter.text = format!(".version {version}\n.target sm_{target}{own}\n.address_size 64\n\n");
     emitter.signature();
     emitter.text.push_str("{\n");
     emitter.declare_registers();
@@ -69,10 +71,10 @@ pub(crate) fn entry_name(kernel: &Kernel) -> String {
     format!("k_{}", kernel.name)
 }
 
-/// The workgroup memory that each launch must ask for: all of it, if it is too much to declare.
+/// The workgroup memory that each launch must ask for: all of it, if it is too much to declare, or must be aligned.
 pub(crate) fn dynamic_shared_bytes(kernel: &Kernel) -> u32 {
     let bytes = u32::try_from(kernel.workgroup_bytes()).unwrap_or(u32::MAX);
-    if bytes > STATIC_SHARED_BYTES { bytes } else { 0 }
+    if bytes > STATIC_SHARED_BYTES || !swizzled_arrays(kernel).is_empty() { bytes } else { 0 }
 }
 
 struct Emitter<'a> {
@@ -81,6 +83,7 @@ struct Emitter<'a> {
     /// The registers that stand for its first arguments.
     given: &'a [String],
     displacements: Displacements,
+    swizzled: Vec<Memory>,
     text: String,
     labels: u32,
     /// The label after each loop around the current instruction, innermost last.
@@ -89,13 +92,15 @@ struct Emitter<'a> {
 
 impl<'a> Emitter<'a> {
     fn new(kernel: &'a Kernel, sm: u32, given: &'a [String], text: String) -> Self {
-        Self { kernel, sm, given, displacements: Displacements::of(kernel), text, labels: 0, loop_exits: Vec::new() }
+        let (displacements, swizzled) = (Displacements::of(kernel), swizzled_arrays(kernel));
+        Self { kernel, sm, given, displacements, swizzled, text, labels: 0, loop_exits: Vec::new() }
     }
 
     fn signature(&mut self) {
         let kernel = self.kernel;
         if dynamic_shared_bytes(kernel) > 0 {
-            self.text.push_str(".extern .shared .align 16 .b8 dynamic_shared[];\n\n");
+            let alignment = if self.swizzled.is_empty() { 16 } else { SWIZZLE_PERIOD };
+            self.text += &format!(".extern .shared .align {alignment} .b8 dynamic_shared[];\n\n");
         }
         let parameters = parameters(kernel, 0).iter().map(|line| format!("\n    {line}")).collect::<Vec<_>>().join(",");
         self.text += &format!(".visible .entry {}({parameters}\n)\n", entry_name(kernel));
@@ -136,7 +141,13 @@ impl<'a> Emitter<'a> {
                 put!(self, "bar.warp.sync {lanes}");
             }
             // It orders all of the workgroup's accesses, to buffers too.
-            Instruction::Barrier(Barrier::Workgroup | Barrier::Storage) => put!(self, "bar.sync 0"),
+            Instruction::Barrier(Barrier::Workgroup | Barrier::Storage) => {
+                if !self.swizzled.is_empty() {
+                    // `wgmma` reads by another way than stores take.
+                    put!(self, "fence.proxy.async.shared::cta");
+                }
+                put!(self, "bar.sync 0");
+            }
             Instruction::Matrix(step) => self.matrix_step(step),
             Instruction::If { condition, then, otherwise } => self.branch(*condition, then, otherwise),
             Instruction::Loop(body) => self.repeat(body),

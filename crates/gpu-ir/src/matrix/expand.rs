@@ -7,13 +7,13 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use super::factors::TF32_BITS;
-use super::instruction::{Factor, Holding, MatrixStep, MatrixUnit, Role, Slot};
+use super::instruction::{Factor, Holding, MatrixStep, MatrixUnit, Role, Slot, SwizzledFactor};
 use super::layout::{Axis, Layout};
 use super::sums::add_plainly;
 use super::tile::{Cells, Padding};
 use super::{Any, turned};
 use crate::builder::{BuildError, Opener, rebuild, with_builder};
-use crate::code::{Expression, Instruction, Kernel, Memory, Operand, Place, Register, Type, Unit};
+use crate::code::{Expression, Instruction, Kernel, Memory, Operand, Place, Register, Type, Unit, Variable};
 use crate::kind::Dyn;
 use crate::node::{Node, Source};
 use crate::{Array, Target, Value, Var, break_if, repeat_while, subgroup, when};
@@ -93,6 +93,22 @@ impl Expander<'_> {
                 add_plainly(&mut sums, &left, &right);
                 define(results, sums.concat());
             }
+            MatrixStep::SharedMultiplyAdd { factor, ref left, right, ref sums, adds } => {
+                let unit = MatrixUnit { factor, shape: [16, 8, 16], lanes: 32, holding: Holding::Nvidia };
+                let (left, owner) =
+                    (self.gather(unit, Role::Left, left), with_builder(|builder| builder.owner).unwrap_or(0));
+                let sum = |&Variable(id): &Variable| {
+                    Var::of(Any::new(Node { ty: Type::F32, source: Source::Variable { owner, id } }))
+                };
+                for (first, four) in (0u32..).step_by(8).zip(Vec::from_iter(sums.iter().map(sum)).chunks(4)) {
+                    let before = |sum: &Var<Dyn>| if adds { sum.get() } else { Any::number(Type::F32, 0) };
+                    let mut rows: Vec<Vec<_>> = four.chunks(2).map(|row| row.iter().map(before).collect()).collect();
+                    let columns =
+                        self.two_columns(factor, right, subgroup::lane() % 4 * 2 + first, left[0].len() as u32);
+                    add_plainly(&mut rows, &left, &columns);
+                    four.iter().zip(rows.concat()).for_each(|(sum, value)| sum.set(value));
+                }
+            }
             MatrixStep::LoadBlocks { ref results, row, transposed } => {
                 let (array, start, lane) = (array(row), self.value(row.index).assume::<u32>(), subgroup::lane());
                 let word = |row: Value<u32>, pair: Value<u32>| array.load(subgroup::shuffle(start, row) + pair);
@@ -118,6 +134,21 @@ impl Expander<'_> {
                 slots.step(step, |place| array(place).skip(self.value(place.index).assume::<u32>()));
             }
         }
+    }
+
+    /// The terms of an even column and of the next.
+    fn two_columns(&self, factor: Factor, right: SwizzledFactor, first: Value<u32>, terms: u32) -> Vec<Vec<Any>> {
+        let start = self.value(right.start.index).assume::<u32>();
+        let pair = |line: Value<u32>, element: Value<u32>| {
+            let word = start + element / 64 * right.block_words + line * 32 + element % 64 / 2;
+            terms_of(factor, array(right.start).load(word ^ (word / 32 % 8 * 4)), true)
+        };
+        if !right.along_terms {
+            return turned(&(0..terms).map(|term| pair(term.into(), first)).collect::<Vec<_>>());
+        }
+        [first, first + 1]
+            .map(|column| (0..terms).step_by(2).flat_map(|term| pair(column, term.into())).collect())
+            .into()
     }
 
     fn gather(&mut self, unit: MatrixUnit, role: Role, registers: &[Operand]) -> Vec<Vec<Any>> {

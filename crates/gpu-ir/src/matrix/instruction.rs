@@ -1,6 +1,6 @@
 //! Matrix units and their instructions, as data.
 
-use crate::code::{Operand, Place, Register, Type};
+use crate::code::{Operand, Place, Register, Type, Variable};
 use crate::kind::Format;
 
 /// The type of what a unit multiplies. Its sums are `F64` for `F64`, and `F32` otherwise.
@@ -76,6 +76,18 @@ impl MatrixUnit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Slot(pub u32);
 
+/// A right factor in a workgroup array of `U32`, as `wgmma` reads it: blocks of lines of 128 bytes, whose eight pieces
+/// have their numbers XORed with the line's. It starts at a multiple of eight lines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SwizzledFactor {
+    /// Its first word.
+    pub start: Place,
+    /// From the first 64 elements of a line to the next.
+    pub block_words: u32,
+    /// Whether a line is a column, and not a row.
+    pub along_terms: bool,
+}
+
 /// A step of a matrix product. All of a subgroup's lanes reach it together, unless it is one of the copies.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
@@ -89,6 +101,10 @@ pub enum MatrixStep {
         sums: Vec<Operand>,
         results: Vec<Register>,
     },
+    /// NVIDIA's `wgmma`: a `MultiplyAdd` of 16 rows by any number of terms, which four neighbouring subgroups reach
+    /// together with the same right factor. It replaces the sums unless it `adds`, and does so in place, since its
+    /// compiler keeps every copy of them. Needs `Target::shared_products`.
+    SharedMultiplyAdd { factor: Factor, left: Vec<Operand>, right: SwizzledFactor, sums: Vec<Variable>, adds: bool },
     /// NVIDIA's `ldmatrix`: 1, 2 or 4 blocks of 8 × 8 halves from a workgroup array of `U32`. Lane `8 * block + i`
     /// names the block's row `i`, and lane `4 * i + j` gets pair `j` of its row `i`, or if `transposed` of its column.
     LoadBlocks { results: Vec<Register>, row: Place, transposed: bool },

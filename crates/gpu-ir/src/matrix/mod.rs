@@ -34,6 +34,7 @@ mod factors;
 mod fetch;
 pub(crate) mod instruction;
 mod layout;
+mod shared;
 mod sums;
 mod tile;
 
@@ -46,6 +47,8 @@ pub use self::factors::FactorsVar;
 pub use self::factors::{Left, Right};
 #[doc(hidden)]
 pub use self::fetch::{Fetch, await_fetches};
+#[doc(hidden)]
+pub use self::shared::{SHARED_COLUMNS, SHARERS};
 pub use self::sums::Sums;
 pub use self::tile::Tile;
 use crate::Value;

@@ -23,9 +23,9 @@ const MOST_SUMS: u32 = 1 << 16;
 pub struct Sums<T> {
     engine: Engine<T>,
     owner: Option<u32>,
-    size: [u32; 2],
+    pub(super) size: [u32; 2],
     /// The lane's own, row by row, unless the unit is opaque.
-    own: Vec<Vec<Var<Dyn>>>,
+    pub(super) own: Vec<Vec<Var<Dyn>>>,
     /// An opaque unit's fragments, row by row.
     slots: Vec<Vec<Slot>>,
 }

@@ -1,5 +1,7 @@
 //! Matrices in workgroup memory.
 
+use std::collections::HashMap;
+
 use super::engine::{Engine, new_slot};
 use super::instruction::{MatrixStep, Role, Slot};
 use super::layout::Axis;
@@ -35,6 +37,8 @@ pub(super) struct Cells {
     /// Each pair is for rows, then columns.
     origin: [Start; 2],
     pub size: [u32; 2],
+    /// If they lie as a [`SwizzledFactor`](super::instruction::SwizzledFactor) does, the cells of a block.
+    pub swizzled_block: Option<u32>,
 }
 
 /// What keeps the lanes of an access in different banks.
@@ -98,7 +102,7 @@ impl<T: FloatKind> Engine<T> {
         let [m, n, k] = unit.shape;
         Some(match role {
             Role::Sums => ([m, n], Padding { per_cell: 1, pitch: n + 4, skew: 0 }),
-            _ => ([m, k.max(n)], self.padding(k.max(n))),
+            _ => ([m, k.max(n)], Padding { per_cell: 2, pitch: k.max(n) / 2, skew: 0 }),
         })
     }
 
@@ -144,7 +148,7 @@ impl<T: FloatKind> Tile<T> {
             };
             match constant {
                 Some(constant) => origin.constant += constant,
-                None => origin.varying = origin.varying + if is_checked() { start.min(room) } else { start },
+                None => origin.varying += if is_checked() { start.min(room) } else { start },
             }
         }
         Self { cells: Cells { size, ..cells }, ..self }
@@ -164,7 +168,7 @@ impl<T: FloatKind> Tile<T> {
             fail(format!("{what} starts at {}, which is not a multiple of {step}", column.constant));
         }
         if is_checked() && column.varying.known_bits().is_none() {
-            column.varying = column.varying & !(step - 1);
+            column.varying &= !(step - 1);
         }
         cells
     }
@@ -176,22 +180,29 @@ pub(super) fn is_checked() -> bool {
 
 impl Cells {
     pub fn new(array: Array<Dyn>, padding: Padding, size: [u32; 2]) -> Self {
-        Self { array, padding, origin: [Start { varying: 0.into(), constant: 0 }; 2], size }
+        Self { array, padding, origin: [Start { varying: 0.into(), constant: 0 }; 2], size, swizzled_block: None }
     }
 
     /// Gives the cell at a constant distance from a row and column, sharing the arithmetic between calls.
     pub fn cursor(self, row: Value<u32>, column: Value<u32>) -> impl FnMut(u32, u32) -> Value<u32> {
         let ([top, left], Padding { per_cell, pitch, skew }) = (self.origin, self.padding);
         let (row, column) = (top.varying + row, (left.varying + column) / per_cell);
-        let mut bases = [None; 4];
+        let (mut bases, mut swizzled) = ([None; 4], HashMap::new());
         move |down, across| {
-            let down = top.constant + down;
+            let (down, across) = (top.constant + down, (left.constant + across) / per_cell);
+            if let Some(block) = self.swizzled_block {
+                let base = *swizzled.entry((down % 8, across)).or_insert_with(|| {
+                    let (row, column) = (row + down % 8, column + across);
+                    column / pitch * block + row * pitch + ((column % pitch) ^ (row % 8 * 4))
+                });
+                return base + down / 8 * 8 * pitch;
+            }
             let odd = if skew == 0 { 0 } else { down % 4 };
             let base = *bases[odd as usize].get_or_insert_with(|| {
                 let start = (row + odd) * pitch + column;
                 if skew == 0 { start } else { start + (row + odd) / 4 * skew }
             });
-            base + (self.padding.cells(down - odd) + (left.constant + across) / per_cell)
+            base + (self.padding.cells(down - odd) + across)
         }
     }
 

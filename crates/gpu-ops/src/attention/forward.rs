@@ -1,9 +1,9 @@
-//! The forward kernel. Each row keeps its highest score so far, and rescales its sums when that rises.
+//! The forward kernel. Each row keeps a peak near its highest score so far, and rescales its sums when that rises.
 
 use gpu_core::Result;
 use gpu_core::internal::{Any, AnyArray, Launch, Out, RawTensor};
 use gpu_ir::internal::{Dyn, Type};
-use gpu_ir::{Var, when};
+use gpu_ir::{Value, Var, subgroup, when};
 
 use super::operand::new_like;
 use super::plan::Pass;
@@ -11,7 +11,10 @@ use super::problem::Problem;
 use super::scores::{Scorer, Scoring};
 use super::sweep::{Sweep, Team};
 
-/// For each query, its highest score, and 1 over the sum of the powers below that. As one logarithm, a large score
+/// On tensor cores a row's peak rises only by more than this, so that few blocks rescale the sums. The powers stay within f16.
+const SLACK: f64 = 4.0;
+
+/// For each query, its peak, and 1 over the sum of the powers below that. As one logarithm, a large score
 /// would swallow the sum.
 pub(super) type Statistics = [RawTensor; 2];
 
@@ -34,10 +37,13 @@ fn kernel((team, scorer, statistics): (Team, Scorer, Option<(AnyArray, AnyArray)
     let for_each_row = |start: f64| Vec::from_iter(team.rows().iter().map(|_| Var::<Dyn>::new(Any::number(ty, start))));
     // A finite peak keeps a row that has seen no key from giving NaN. Each lane totals its own columns.
     let (peaks, totals) = (for_each_row(if ty == Type::F32 { f32::MIN.into() } else { f64::MIN }), for_each_row(0.0));
+    let slack = if engine.is_native() && !engine.splits() && ty == Type::F32 { SLACK } else { 0.0 };
     team.run(&[], |step| {
         let scores = scorer.scores(&team, step);
-        let new_peaks: Vec<_> =
-            peaks.iter().zip(scores.reduce_rows(|a, b| a.max(b))).map(|(old, new)| old.get().max(new)).collect();
+        let raised = |(old, new): (&Var<Dyn>, Any)| (new - old.get()).gt(slack).select(new, old.get());
+        let new_peaks: Vec<_> = peaks.iter().zip(scores.reduce_rows(|a, b| a.max(b))).map(raised).collect();
+        let rises =
+            peaks.iter().zip(&new_peaks).fold(Value::from(false), |rises, (old, new)| rises | new.gt(old.get()));
         let shrinks: Vec<_> = peaks.iter().zip(&new_peaks).map(|(old, &new)| scorer.power(old.get() - new)).collect();
         let powers = scores.map(|score, row, _| scorer.power(score - new_peaks[row]));
         for (row, powers) in powers.values().iter().enumerate() {
@@ -45,7 +51,7 @@ fn kernel((team, scorer, statistics): (Team, Scorer, Option<(AnyArray, AnyArray)
             totals[row].update(|total| total.fma(shrinks[row], sum));
             peaks[row].set(new_peaks[row]);
         }
-        team.sums[0].scale_rows(&shrinks);
+        when(if slack > 0.0 { subgroup::any(rises) } else { true.into() }, || team.sums[0].scale_rows(&shrinks));
         vec![powers]
     });
 

@@ -1,6 +1,7 @@
 //! Scaled dot-product attention. Its kernels hold one block of the weights at a time, as FlashAttention's do.
 
 mod backward;
+mod choices;
 mod composite;
 mod forward;
 mod operand;

@@ -3,10 +3,11 @@
 use std::iter::successors;
 
 use gpu_core::internal::{RawTensor, knob};
-use gpu_core::{DeviceKind, Error, ErrorKind, Result};
+use gpu_core::{Error, ErrorKind, Result, Target};
 use gpu_ir::internal::Dyn;
-use gpu_ir::matrix::Engine;
+use gpu_ir::matrix::{Engine, SHARERS};
 
+use super::choices::{choices, engine_for};
 use super::problem::Problem;
 
 /// Every engine's shape divides it.
@@ -14,7 +15,7 @@ pub(super) const GRAIN: u32 = 16;
 /// Each slice computes all the scores again, so below this width spilling costs less than slicing.
 const NARROWEST_SLICE: usize = 32;
 /// Rows that are wider than this fit no device's workgroup memory in useful numbers.
-const WIDEST_WHOLE_ROW: usize = 1024;
+pub(super) const WIDEST_WHOLE_ROW: usize = 1024;
 
 /// A workgroup has some rows of its own, of the queries or of the keys, and goes through the other side in blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]
@@ -69,6 +70,13 @@ pub(super) struct Plan {
     /// The widths of the other side's tiles.
     pub staged: [u32; 2],
     pub staging: Staging,
+    /// Whether the own rows stay in registers, and only pass through the other side's tiles.
+    pub holds_own: bool,
+    /// Whether the subgroups multiply in groups of [`SHARERS`]. Never with `holds_own`: `ptxas` lets other values
+    /// overwrite a left factor that stays in registers from one turn of a loop to the next.
+    pub shares: bool,
+    /// The workgroups that a compute unit's registers must hold.
+    pub resident_groups: u32,
 }
 
 impl Plan {
@@ -78,18 +86,20 @@ impl Plan {
         let engine = engine_for(q);
         let packs = engine.is_native() && !engine.is_opaque() && q.dtype().size() == 2 && problem.masks.is_empty();
         // The rest is for factors, which take more room unless they are packed, and for addresses.
-        let registers = (target.registers * if packs { 76 } else { 51 } / 100).max(48);
+        let registers = |plan: &Self| (plan.all_registers(target) * if packs { 76 } else { 51 } / 100).max(48);
         let memory = knob("attention_memory").map_or(target.workgroup_memory, |bytes| bytes as u32);
         let widths = [&problem.k, &problem.v].map(|x| x.shape()[3]);
         let widest = pass.summed().iter().map(|&position| widths[position]).max().unwrap_or(0);
         let choices = choices(problem, pass, engine, memory);
-
         let doubled = |&slices: &usize| (slices < widest).then_some(2 * slices);
         let best = successors(Some(widest.div_ceil(WIDEST_WHOLE_ROW)), doubled).find_map(|slices| {
             let fits = |(plan, bytes): &(Self, u32)| {
                 let is_least = (plan.rows, plan.block) == (engine.shape()[0], GRAIN);
                 let may_spill = is_least && widest.div_ceil(slices) <= NARROWEST_SLICE;
-                (may_spill || plan.registers(q) <= registers) && plan.bytes(q) <= *bytes
+                let may_slice = !plan.shares && !plan.holds_own;
+                (may_spill || plan.registers(q) <= registers(plan))
+                    && plan.bytes(q) <= *bytes
+                    && (slices == 1 || may_slice)
             };
             let mut sized = choices.iter().map(|&(plan, bytes)| (plan.for_widths(widths, slices), bytes));
             sized.find(fits).map(|(plan, _)| (plan, slices))
@@ -97,6 +107,12 @@ impl Plan {
         best.ok_or_else(|| {
             Error::new(ErrorKind::Unsupported, format!("no block fits {memory} bytes of workgroup memory"))
         })
+    }
+
+    /// Without its widths.
+    pub fn plain(engine: Engine<Dyn>, pass: Pass, subgroups: u32, (rows, block): (u32, u32), staging: Staging) -> Self {
+        let ([terms, slice, staged], holds_own, shares, resident_groups) = ([[0; 2]; 3], false, false, 1);
+        Self { engine, pass, subgroups, rows, block, terms, slice, staged, staging, holds_own, shares, resident_groups }
     }
 
     fn for_widths(self, widths: [usize; 2], slices: usize) -> Self {
@@ -107,7 +123,8 @@ impl Plan {
             return Self { slice, staged: slice, ..self };
         }
         let terms = widths.map(in_grains);
-        Self { terms, slice, staged: [0, 1].map(|i| terms[i].max(slice[i] * slices as u32)), ..self }
+        let staged = [0, 1].map(|i| terms[i].max(slice[i] * slices as u32));
+        Self { terms, slice, staged, ..self }
     }
 
     pub fn workgroup_size(&self) -> u32 {
@@ -124,9 +141,25 @@ impl Plan {
         if self.staging == Staging::Ahead { 2 * self.block } else { self.block }
     }
 
-    /// Those of a lane's sums and scores.
+    /// The rows and columns of one tile for both of the other side's operands, and for the own rows before them.
+    pub fn common_tile(&self) -> [u32; 2] {
+        [self.all_rows().max(2 * self.staged_rows()), self.staged[0].max(self.staged[1])]
+    }
+
+    /// The own rows of the subgroups that skip a block only together.
+    pub fn rows_in_step(&self) -> u32 {
+        if self.shares { SHARERS * self.rows } else { self.rows }
+    }
+
+    /// What a lane can have. A compute unit holds 256 lanes that have the most.
+    fn all_registers(&self, target: &Target) -> u32 {
+        target.registers.min((target.registers + 1) * 256 / (self.workgroup_size() * self.resident_groups))
+    }
+
+    /// Those of a lane's sums and scores, and of the own rows that it holds.
     fn registers(&self, like: &RawTensor) -> u32 {
-        let columns = self.slice[0] + self.slice[1] + self.pass.products() as u32 * self.block;
+        let held: u32 = self.terms[..self.pass.products()].iter().filter(|_| self.holds_own).sum();
+        let columns = self.slice[0] + self.slice[1] + self.pass.products() as u32 * self.block + held / 2;
         self.rows * columns / self.engine.lanes() * (like.dtype().register().bytes() / 4)
     }
 
@@ -139,64 +172,9 @@ impl Plan {
         let others: u32 = self.staged.iter().map(|&columns| tile(self.staged_rows(), columns)).sum();
         let notes =
             if self.pass == Pass::ByKeys { 3 * self.staged_rows() * like.dtype().register().bytes() } else { 0 };
-        own + others + notes + self.subgroups * self.engine.scratch_bytes()
+        let [rows, columns] = self.common_tile();
+        (if self.holds_own { tile(rows, columns) } else { own + others })
+            + notes
+            + self.subgroups * self.engine.scratch_bytes()
     }
-}
-
-/// A software driver's matrices are slower than its multiply-adds. The knob `matmul_cores` forces them.
-fn engine_for(x: &RawTensor) -> Engine<Dyn> {
-    let (info, accuracy) = (x.runtime().info(), x.runtime().matmul_precision().accuracy());
-    let mut target = info.target.clone();
-    if info.kind == DeviceKind::Software && knob("matmul_cores").is_none() {
-        target.matrix_units.clear();
-    }
-    Engine::of(&target, x.dtype().format(), accuracy)
-}
-
-/// Plans without their widths, the best first, each with the workgroup memory that it may take.
-fn choices(problem: &Problem, pass: Pass, engine: Engine<Dyn>, memory: u32) -> Vec<(Plan, u32)> {
-    let target = problem.q.runtime().target();
-    let most = (128 / engine.lanes()).clamp(4, 64).min(target.max_workgroup_size / engine.lanes());
-    let shapes = block_shapes(problem, pass, engine, most);
-    let mut choices = Vec::new();
-    let mut offer = |bytes, fewest_subgroups: u32, least_block, stagings: &[Staging]| {
-        for subgroups in successors(Some(most), |&count| (count > fewest_subgroups.max(1)).then_some(count / 2)) {
-            for &(rows, block) in shapes.iter().filter(|&&(_, block)| block >= least_block) {
-                let [terms, slice, staged] = [[0; 2]; 3];
-                let plan = |staging| Plan { engine, pass, subgroups, rows, block, terms, slice, staged, staging };
-                choices.extend(stagings.iter().map(|&staging| (plan(staging), bytes)));
-            }
-        }
-    };
-    if problem.k.shape()[3].max(problem.v.shape()[3]) <= WIDEST_WHOLE_ROW {
-        let whole: &[_] = if target.async_copies { &[Staging::Ahead, Staging::InTurn] } else { &[Staging::InTurn] };
-        // Where a workgroup could have all of a compute unit's memory, two should fit.
-        if memory > 64 << 10 {
-            offer(memory / 2 - 1024, most, 2 * GRAIN, whole);
-        }
-        offer(memory, most / 2, GRAIN, whole);
-    }
-    offer(memory, 1, GRAIN, &[Staging::InPieces]);
-    choices
-}
-
-/// A subgroup's rows and a block's, the best first. More rows use each factor more often once it is in registers.
-fn block_shapes(problem: &Problem, pass: Pass, engine: Engine<Dyn>, subgroups: u32) -> Vec<(u32, u32)> {
-    let (own, other) = if pass == Pass::ByKeys { (&problem.k, &problem.q) } else { (&problem.q, &problem.k) };
-    let (heads, length, others) = (own.shape()[0] * own.shape()[1], own.shape()[2], other.shape()[2]);
-    let (least, units) = (engine.shape()[0], own.runtime().info().compute_units as usize);
-    let few_rows = (subgroups * least) as usize;
-    let is_large = length > few_rows && heads * length.div_ceil(2 * few_rows) >= units;
-    let is_tall = knob("attention_tall").map_or(is_large, |wanted| wanted != 0);
-    let longest = match others {
-        // Without a matrix unit, each term is instructions of its own.
-        _ if !engine.is_native() && own.runtime().target().registers <= 64 => GRAIN,
-        _ if !engine.is_native() => 32,
-        ..=32 => 32,
-        _ if problem.causal || others.next_multiple_of(128) > others + others / 16 => 64,
-        _ => 128,
-    };
-    let blocks = [128, 64, 32, GRAIN].into_iter().filter(|&block| (longest.min(32)..=longest).contains(&block));
-    let rows = [2 * least, least].into_iter().skip(usize::from(!is_tall));
-    rows.flat_map(|rows| blocks.clone().map(move |block| (rows, block))).chain([(least, GRAIN)]).collect()
 }

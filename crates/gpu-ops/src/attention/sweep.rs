@@ -3,8 +3,8 @@
 
 use gpu_core::Result;
 use gpu_core::internal::{Any, AnyArray, Argument, Binder, Const, Divider, Divisor, Grid, RawTensor, Tracer};
-use gpu_ir::internal::Dyn;
-use gpu_ir::matrix::{Elements, Sums, Tile, await_fetches};
+use gpu_ir::internal::{Dyn, hint_resident_groups};
+use gpu_ir::matrix::{Elements, Fetch, Left, SHARERS, Sums, Tile, await_fetches};
 use gpu_ir::{Array, Value, Var, barrier, exit_if, for_range, group_id, local_id, subgroup, when};
 
 use super::operand::{Heads, Matrix, Operand, is_aligned};
@@ -85,6 +85,9 @@ impl Argument for Sweep<'_> {
         let ((plan, causal, aligned), dividers, all_heads, operands) = self.parts().trace(tracer);
         let [slices, band, own_blocks, heads, sharing] = dividers[..] else { unreachable!("`parts` gives five") };
         plan.engine.enter();
+        if plan.resident_groups > 1 {
+            hint_resident_groups(plan.resident_groups);
+        }
         let (rest, slice) = slices.div_rem(group_id());
         let (rest, within_band) = band.div_rem(rest);
         let (bands, block) = own_blocks.div_rem(rest);
@@ -149,6 +152,8 @@ pub(super) struct Step {
 struct Stage {
     /// Its own rows, or a piece of them and one of the block.
     own: Vec<Tile<Dyn>>,
+    /// In place of those, each grain of the subgroup's rows.
+    held: Vec<Vec<Left<Dyn>>>,
     others: [Option<Tile<Dyn>>; 2],
     notes: Vec<AnyArray>,
 }
@@ -179,17 +184,7 @@ impl Team {
     /// Goes through the blocks. `weigh` gives the weights for each of the sums. `notes` are contiguous tensors with one
     /// element for each query, for a pass by keys.
     pub fn run(&self, notes: &[AnyArray], weigh: impl Fn(&Step) -> Vec<Elements<Dyn>>) {
-        let (plan, engine) = (self.plan, self.plan.engine);
-        let own = if plan.staging == Staging::InPieces {
-            vec![engine.tile(plan.all_rows(), GRAIN), engine.tile(plan.block, GRAIN)]
-        } else {
-            let tiles: Vec<_> = (0..self.own.len()).map(|i| engine.tile(plan.all_rows(), plan.terms[i])).collect();
-            self.own.iter().zip(&tiles).for_each(|(own, &tile)| own.below(self.top).fetch_into(tile, self.aligned));
-            tiles
-        };
-        let others = plan.staged.map(|columns| (columns > 0).then(|| engine.tile(plan.staged_rows(), columns)));
-        let staged_notes = notes.iter().map(|notes| Array::workgroup_of(notes.ty(), plan.staged_rows())).collect();
-        let stage = Stage { own, others, notes: staged_notes };
+        let (plan, stage) = (self.plan, self.stage(notes));
         let matrices = |head| self.others.map(|heads| heads.at(self.batch, head));
         if plan.pass != Pass::ByKeys {
             let matrices = matrices(self.sharing.div_rem(self.head).0);
@@ -211,6 +206,42 @@ impl Team {
         self.results[result].below(self.first_row).right_of(left).store(&elements, self.aligned);
     }
 
+    /// Declares the memory, and brings the own rows.
+    fn stage(&self, notes: &[AnyArray]) -> Stage {
+        let (plan @ Plan { engine, terms, staged, .. }, rows) = (self.plan, self.plan.staged_rows());
+        let notes = notes.iter().map(|notes| Array::workgroup_of(notes.ty(), rows)).collect();
+        let tile =
+            |rows, columns| if plan.shares { engine.shared_tile(rows, columns) } else { engine.tile(rows, columns) };
+        let fetch_own = |i: usize, tile| self.own[i].below(self.top).fetch_into(tile, self.aligned);
+        if plan.holds_own {
+            let common = tile(plan.common_tile()[0], plan.common_tile()[1]);
+            let hold = |i: usize| {
+                fetch_own(i, common.part(0, 0, plan.all_rows(), terms[i]));
+                await_fetches(0);
+                barrier();
+                let grains = self.grains(common, terms[i]);
+                barrier();
+                grains
+            };
+            let others = [0, 1].map(|i| Some(common.part(i * rows, 0, rows, staged[i as usize])));
+            return Stage { own: Vec::new(), held: (0..self.own.len()).map(hold).collect(), others, notes };
+        }
+        let own = if plan.staging == Staging::InPieces {
+            vec![engine.tile(plan.all_rows(), GRAIN), engine.tile(plan.block, GRAIN)]
+        } else {
+            let tiles: Vec<_> = (0..self.own.len()).map(|i| engine.tile(plan.all_rows(), terms[i])).collect();
+            tiles.iter().enumerate().for_each(|(i, &tile)| fetch_own(i, tile));
+            tiles
+        };
+        Stage { own, held: Vec::new(), others: staged.map(|columns| (columns > 0).then(|| tile(rows, columns))), notes }
+    }
+
+    /// The subgroup's rows of a tile that has the workgroup's.
+    fn grains(&self, own: Tile<Dyn>, terms: u32) -> Vec<Left<Dyn>> {
+        let grain = |term| own.part(subgroup::id() * self.plan.rows, term, self.plan.rows, GRAIN).left();
+        (0..terms).step_by(GRAIN as usize).map(grain).collect()
+    }
+
     fn through(&self, stage: &Stage, other: &Other<'_>, weigh: &dyn Fn(&Step) -> Vec<Elements<Dyn>>) {
         let (Plan { block, staging, pass, .. }, length) = (self.plan, self.lengths()[1]);
         let (start, end) = match (self.causal, pass) {
@@ -218,9 +249,9 @@ impl Team {
             (true, Pass::ByKeys) => (self.top, length),
             (true, _) => (0.into(), length.min(self.top + self.plan.all_rows())),
         };
-        let work = |first, place, pieced: Option<Vec<Elements<Dyn>>>| {
+        let work = |first, place, products: &dyn Fn() -> Vec<Elements<Dyn>>| {
             when(self.has_work(first), || {
-                let products = pieced.unwrap_or_else(|| self.products(stage, place));
+                let products = products();
                 let notes = stage.notes.iter().map(|notes| of_columns(notes.skip(place), &products[0])).collect();
                 self.add(stage, place, &weigh(&Step { head: other.query_head, first, products, notes }));
             });
@@ -236,9 +267,18 @@ impl Team {
                 await_fetches(0);
                 barrier();
                 let (place, next_place, next) = (turn.get(), block - turn.get(), first + block);
-                when(next.lt(end), || self.fetch(stage, other, next, next_place));
+                let fetch_if =
+                    |now: Value<bool>| when(now & next.lt(end), || self.fetch(stage, other, next, next_place));
+                // One team multiplies first and the other copies first, so they need the tensor cores at different times.
+                let is_staggered = self.plan.shares && self.plan.subgroups > SHARERS;
+                let leads = is_staggered.then(|| subgroup::id().lt(SHARERS) & self.has_work(first));
+                fetch_if(leads.map_or(true.into(), |leads| !leads));
                 let notes = self.load_notes(other, next);
-                work(first, place, None);
+                work(first, place, &|| {
+                    let products = self.products(stage, place);
+                    leads.into_iter().for_each(fetch_if);
+                    products
+                });
                 self.keep_notes(stage, notes, next_place);
                 turn.set(next_place);
             });
@@ -249,35 +289,33 @@ impl Team {
                 fetch_all(first);
                 await_fetches(0);
                 barrier();
-                work(first, 0.into(), pieced);
+                work(first, 0.into(), &|| pieced.clone().unwrap_or_else(|| self.products(stage, 0.into())));
             });
         }
         await_fetches(0);
     }
 
-    /// False where none of the subgroup's rows is real and sees any of the block.
+    /// False where none of the rows that keep in step with the subgroup's is real and sees any of the block.
     fn has_work(&self, first: Size) -> Value<bool> {
-        // Opaque fragments pass subgroup barriers, and lavapipe loses subgroups that pass more of those than others.
-        if self.plan.engine.is_opaque() {
-            return true.into();
-        }
-        let is_real = self.first_row.lt(self.lengths()[0]);
+        let rows = self.plan.rows_in_step();
+        let first_row = self.top + subgroup::id() / (rows / self.plan.rows) * rows;
+        let is_real = first_row.lt(self.lengths()[0]);
         match (self.causal, self.plan.pass) {
             (false, _) => is_real,
-            (true, Pass::ByKeys) => is_real & self.first_row.lt(first + self.plan.block),
-            (true, _) => is_real & first.lt(self.first_row + self.plan.rows),
+            (true, Pass::ByKeys) => is_real & first_row.lt(first + self.plan.block),
+            (true, _) => is_real & first.lt(first_row + rows),
         }
     }
 
     /// Begins to copy the block from row `first` to the row `place` of the other side's tiles.
     fn fetch(&self, stage: &Stage, other: &Other<'_>, first: Size, place: Value<u32>) {
         let Plan { block, staged, slice, staging, .. } = self.plan;
-        for (i, tile) in stage.others.iter().enumerate() {
-            let Some(tile) = tile else { continue };
-            let rows = other.matrices[i].below(first);
+        let begin = |i: usize| {
+            let (tile, rows) = (stage.others[i]?.part(place, 0, block, staged[i]), other.matrices[i].below(first));
             let part = if staging == Staging::InPieces { rows.right_of(self.slice * slice[i]) } else { rows };
-            part.fetch_into(tile.part(place, 0, block, staged[i]), self.aligned);
-        }
+            Some(tile.fetch(part.array, part.strides, part.size, self.aligned))
+        };
+        Vec::from_iter((0..2).filter_map(begin)).into_iter().for_each(Fetch::finish);
     }
 
     /// The places in a block whose notes this invocation brings. Some may lie past the block.
@@ -300,18 +338,25 @@ impl Team {
     }
 
     fn products(&self, stage: &Stage, place: Value<u32>) -> Vec<Elements<Dyn>> {
-        let Plan { engine, rows, block, terms, .. } = self.plan;
-        let product = |((own, other), terms): ((&Tile<Dyn>, &Tile<Dyn>), u32)| {
-            let sums = engine.zeros(rows, block);
-            let add = |term: Value<u32>| self.add_grain(&sums, *own, other.part(place, term, block, GRAIN), term);
-            if engine.is_native() {
-                (0..terms).step_by(GRAIN as usize).for_each(|term| add(term.into()));
-            } else {
-                for_range(0u32, terms, GRAIN, add);
+        let Plan { engine, pass, rows, block, terms, shares, .. } = self.plan;
+        let product = |(i, other): (usize, &Tile<Dyn>)| {
+            let grains = || stage.held.get(i).cloned().unwrap_or_else(|| self.grains(stage.own[i], terms[i]));
+            let (sums, of_other) =
+                (engine.zeros(rows, block), |term: Value<u32>| other.part(place, term, block, GRAIN));
+            if shares {
+                sums.take_shared_product(&grains(), other.part(place, 0, block, terms[i]).transposed(), false);
+                return sums.elements();
+            }
+            let add = |term: Value<u32>| self.add_grain(&sums, stage.own[i], of_other(term), term);
+            let starts = (0..terms[i]).step_by(GRAIN as usize).map(Value::from);
+            match stage.held.get(i) {
+                Some(held) => starts.zip(held).for_each(|(term, left)| self.add_terms(&sums, left, of_other(term))),
+                None if engine.is_native() => starts.for_each(add),
+                None => for_range(0u32, terms[i], GRAIN, add),
             }
             sums.elements()
         };
-        stage.own.iter().zip(stage.others.iter().flatten()).zip(terms).map(product).collect()
+        stage.others.iter().flatten().take(pass.products()).enumerate().map(product).collect()
     }
 
     fn products_in_pieces(&self, stage: &Stage, other: &Other<'_>, first: Size) -> Vec<Elements<Dyn>> {
@@ -335,11 +380,14 @@ impl Team {
         let Plan { rows, block, .. } = self.plan;
         let (own, terms) = (own.part(subgroup::id() * rows, term, rows, GRAIN), self.terms_at_once());
         for term in (0..GRAIN).step_by(terms as usize) {
-            let left = own.part(0, term, rows, terms).left();
-            for first in (0..block).step_by(GRAIN as usize) {
-                let right = other.part(first, term, GRAIN, terms).transposed().right();
-                sums.part(0, first, rows, GRAIN).add_product(&left, &right);
-            }
+            self.add_terms(sums, &own.part(0, term, rows, terms).left(), other.part(0, term, block, terms));
+        }
+    }
+
+    fn add_terms(&self, sums: &Sums<Dyn>, left: &Left<Dyn>, other: Tile<Dyn>) {
+        for first in (0..self.plan.block).step_by(GRAIN as usize) {
+            let right = other.part(first, 0, GRAIN, other.size()[1]).transposed().right();
+            sums.part(0, first, self.plan.rows, GRAIN).add_product(left, &right);
         }
     }
 
@@ -350,6 +398,10 @@ impl Team {
             let Some(tile) = stage.others[i] else { continue };
             let left_edge = if staged[i] > slice[i] { self.slice.cast::<u32>() * slice[i] } else { 0.into() };
             let tile = tile.part(place, left_edge, block, slice[i]);
+            if self.plan.shares {
+                sums.take_shared_product(&[weights.to_left()], tile, true);
+                continue;
+            }
             for term in (0..block).step_by(terms as usize) {
                 let left = weights.slice_columns(term..term + terms).to_left();
                 for first in (0..slice[i]).step_by(GRAIN as usize) {
