@@ -108,6 +108,7 @@ pub fn unary(op: Unary, ty: Type, out: Output, a: Slot) -> Operation {
         Unary::Not => map1(out, a, |x: u64| !x),
         Unary::Sqrt => typed!(float T in ty => map1(out, a, T::sqrt)),
         Unary::RoughRsqrt => map1(out, a, |x: f32| x.sqrt().recip()),
+        Unary::RoughInverse => map1(out, a, f32::recip),
         Unary::RoughExp2 => map1(out, a, exp2),
         Unary::Floor => typed!(float T in ty => map1(out, a, T::floor)),
         Unary::Ceil => typed!(float T in ty => map1(out, a, T::ceil)),

@@ -4,7 +4,7 @@
 //! translates each instruction literally. The builder has checked types and scopes. Where a case is called
 //! *unspecified* below, any result will do, but it must not trap or hang.
 
-pub use crate::matrix::instruction::{Factor, Holding, MatrixStep, MatrixUnit, Role, Slot};
+pub use crate::matrix::instruction::{Factor, Holding, MatrixStep, MatrixUnit, Role, Slot, SwizzledFactor};
 
 /// The type of a register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -81,6 +81,8 @@ pub enum Unary {
     Sqrt,
     /// `F32`: `1 / sqrt` within 2 ULP, with subnormals flushed or not.
     RoughRsqrt,
+    /// `F32`: `1 / x` within 2.5 ULP, where both are normal.
+    RoughInverse,
     /// `F32`: `2^x` within `3 + 2 * abs(x)` ULP, with subnormals flushed or not. 0 for minus infinity.
     RoughExp2,
     /// Floats. This and the next three keep the sign of zero.

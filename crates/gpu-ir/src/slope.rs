@@ -70,6 +70,7 @@ pub(crate) fn of_step(op: Op, x: &[Any], y: Any, by: usize) -> Option<Slope> {
         (Op::Unary(Unary::Abs), _) => Slope::from(x[0].sign()).only_where(x[0].ne(0)),
         (Op::Unary(Unary::Sqrt), _) => (0.5 / y).into(),
         (Op::Unary(Unary::RoughRsqrt), _) => (y * y * y * -0.5).into(),
+        (Op::Unary(Unary::RoughInverse), _) => (-y * y).into(),
         (Op::Unary(Unary::RoughExp2), _) => (y * std::f64::consts::LN_2).into(),
         (Op::Binary(Binary::Add | Binary::Sub), _) | (Op::Fma, 2) => Slope::ONE,
         (Op::Binary(Binary::Mul) | Op::Fma, _) => x[1 - by].into(),

@@ -136,6 +136,8 @@ def fits(form: Format) -> Iterator[tuple[str, str, Fit]]:
     # `pow` multiplies the logarithm's error by up to the logarithm of the largest number.
     precise = Fit(0, s**2, lambda z: (log_series(z) - mp.mpf(2) / 3) / z, lambda z: z**2 / 2 * form.max_exponent)
     yield "LOG_PRECISE", "2 atanh(s) = 2s + 2s³/3 + s⁵ P(s²)", precise
+    log1p = Fit(0, 1, lambda t: (mp.log1p(t) - t) / t**2, lambda t: t**2 / mp.log1p(t))
+    yield "LOG1P", "log(1 + t) = t + t² P(t), for t from 0 to 1", log1p
     yield "SIN", "sin(r) = r + r³ P(r²)", odd(mp.sin, angle)
     cosine = Fit(0, angle**2, lambda z: (mp.cos(z**0.5) - 1) / z, lambda z: z / mp.cos(z**0.5))
     yield "COS", "cos(r) = 1 + r² P(r²)", cosine
@@ -154,6 +156,8 @@ def fits(form: Format) -> Iterator[tuple[str, str, Fit]]:
 
     coarse = Fit(0.22, 1, mills, lambda u: 1 / mills(u), goal=2e-5)
     yield "COARSE_TAIL", "Φ(-a) = exp(-a²/2) u P(u), where u = 4 / (a + 4), to five digits", coarse
+    arc = Fit(0, 1, lambda a: mp.acos(a) / mp.sqrt(1 - a), lambda _: 1, goal=4e-6)
+    yield "COARSE_ACOS", "acos(a) = √(1 - a) P(a), to five digits", arc
 
 
 def parts(value: Real, form: Format, count: int, spare_bits: int = 0) -> list[Real]:

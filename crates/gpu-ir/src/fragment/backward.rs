@@ -3,10 +3,11 @@
 //! Each value carries its derivative by each wanted parameter along with it. A closure has few parameters, so this
 //! forward order costs little, and unlike the reverse one it passes through branches and loops as they stand.
 
-use super::{Fragment, Input, Step};
+use super::{Fragment, Input, Step, memo};
 use crate::builder::{BuildError, fail};
 use crate::code::Type;
 use crate::kind::Dyn;
+use crate::math::coarse;
 use crate::node::{Node, Source};
 use crate::op::{Op, apply};
 use crate::slope::{self, Slope};
@@ -61,6 +62,16 @@ impl Fragment {
     /// The gradients by the `wanted` parameters. Each result with a gradient has that gradient's type in
     /// `cotangents`. Results that are `stored` are read, and not computed again.
     pub fn backward(
+        &self,
+        wanted: &[bool],
+        cotangents: &[Option<Type>],
+        stored: &[bool],
+    ) -> Result<Backward, BuildError> {
+        let question = (self, &self.0.captured, wanted, cotangents, stored, coarse::will_do::<Dyn>());
+        memo::remembered(question, || self.differentiate(wanted, cotangents, stored))
+    }
+
+    fn differentiate(
         &self,
         wanted: &[bool],
         cotangents: &[Option<Type>],

@@ -1,6 +1,7 @@
 //! Closures traced once per call, cheaply, and inlined into kernels only when a new one is needed.
 
 mod backward;
+mod memo;
 mod prune;
 
 use std::hash::{Hash, Hasher};

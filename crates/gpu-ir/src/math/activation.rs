@@ -6,7 +6,7 @@ use super::division::tame_quotient;
 use super::exponential::{Power, SATURATED, range};
 use super::float::{Float, TINY};
 use super::pair::Pair;
-use super::tables::{ERF_FAR, ERF_NEAR, GELU, GELU_SLOPE};
+use super::tables::{ERF_FAR, ERF_NEAR, GELU, GELU_SLOPE, LOG1P};
 use crate::target;
 
 pub fn erf(x: Float) -> Float {
@@ -42,6 +42,15 @@ fn gated(x: Float, limit: f64, ordinary: Float) -> Float {
 
 pub fn silu(x: Float) -> Float {
     gated(x, range(x), logistic(x, x))
+}
+
+/// [`softplus`], given `exp(-|x|)`.
+pub(super) fn softplus_from(x: Float, power: Float) -> Float {
+    x.max(0) + power.square().fma(power.polynomial(&LOG1P), power)
+}
+
+pub fn softplus(x: Float) -> Float {
+    softplus_from(x, Power::of(-x.abs().at_most(range(x))).value())
 }
 
 /// `factor * exp(exponent)` over a function of `a` that is nearly a line. With `-a²/2` it is `factor * Φ(-a)`.

@@ -3,15 +3,16 @@
 
 use std::any::TypeId;
 use std::cell::Cell;
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E, LOG10_E, SQRT_2};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, FRAC_PI_2, LN_2, LOG2_E, LOG10_E, PI, SQRT_2};
 
 use half::{bf16, f16};
 
+use super::activation::softplus_from;
 use super::exponential::rough_exp2;
 use super::float::{Float, HUGE};
 use super::logarithm::{or_special, reduce};
 use super::roots::rough_rsqrt;
-use super::tables::COARSE_TAIL;
+use super::tables::{COARSE_ACOS, COARSE_TAIL};
 use crate::kind::{Format, Kind};
 
 /// Below this, three terms of a series are better than a formula that cancels.
@@ -33,7 +34,7 @@ pub fn rounded_to<R>(format: Format, body: impl FnOnce() -> R) -> R {
     body()
 }
 
-pub(super) fn will_do<T: Kind>() -> bool {
+pub(crate) fn will_do<T: Kind>() -> bool {
     IS_ROUNDED.get() || [TypeId::of::<f16>(), TypeId::of::<bf16>()].contains(&TypeId::of::<T>())
 }
 
@@ -113,6 +114,26 @@ pub fn log1p(x: Float) -> Float {
 pub fn rsqrt(x: Float) -> Float {
     let factor = x.lt(1).select(x.like(HUGE.sqrt()), 1);
     rough_rsqrt(x * factor * factor) * factor
+}
+
+/// `acos(|x|)`.
+fn arc(x: Float) -> Float {
+    let gap = 1 - x.abs();
+    // No other gap changes by so little, and 0 must not meet infinity.
+    gap * rough_rsqrt(gap + HUGE.recip()) * x.abs().polynomial(&COARSE_ACOS)
+}
+
+pub fn asin(x: Float) -> Float {
+    x.abs().lt(2.0 * SMALL).select(series(x, x * x, [1.0 / 6.0, 3.0 / 40.0]), (FRAC_PI_2 - arc(x)).copysign(x))
+}
+
+pub fn acos(x: Float) -> Float {
+    let angle = arc(x);
+    x.lt(0).select(PI - angle, angle)
+}
+
+pub fn softplus(x: Float) -> Float {
+    softplus_from(x, exp(-x.abs()))
 }
 
 /// The inverse root of `1 + exp(-x)`. Far below 0 that sum overflows, where the root is `exp(x / 2)`.

@@ -32,13 +32,6 @@ impl<T: FloatKind> Value<T> {
         self.gt(0).select(self, self.expm1() * alpha)
     }
 
-    /// `log(1 + exp(self))`, without overflow, and accurate in the negative tail too.
-    pub fn softplus(self) -> Self {
-        // Unlike `abs` and `relu`, selections have the right derivatives at 0.
-        let is_positive = self.gt(0);
-        is_positive.select(self, 0) + is_positive.select(-self, self).exp().log1p()
-    }
-
     /// PyTorch's `tanh` form of [`gelu`](Self::gelu): `self * (1 + tanh(√(2/π) * (self + 0.044715 * self³))) / 2`.
     pub fn gelu_tanh(self) -> Self {
         // Past these limits the gate is 0 or 1, and its derivative must not be 0 times infinity.

@@ -4,8 +4,7 @@
 
 use super::float::Float;
 use super::pair::residual;
-use super::roots::rough_rsqrt;
-use crate::code::{Binary, Type};
+use crate::code::{Binary, Type, Unary};
 use crate::rewrite::plain;
 use crate::{Value, Var, break_if, repeat, target};
 
@@ -24,14 +23,21 @@ pub(super) fn quotient(a: Float, b: Float) -> Float {
     refined.is_nan().select(rough, refined)
 }
 
-/// [`quotient`] for a divisor from 1 to 2¹⁰⁰ and a finite `a`, without the branch that other operands need.
+fn division_branches(x: Float) -> bool {
+    target().branching_division && x.ty() == Type::F32
+}
+
+/// `1 / x` within 2.5 ULP, for an `x` of moderate size.
+pub(super) fn rough_inverse(x: Float) -> Float {
+    if division_branches(x) { x.unary(Unary::RoughInverse) } else { rough_quotient(x.like(1), x) }
+}
+
+/// [`quotient`] for a divisor from 1/2 to 2¹⁰⁰ and a finite `a`, without the branch that other operands need.
 pub(super) fn tame_quotient(a: Float, b: Float) -> Float {
-    let target = target();
-    if !(target.branching_division && target.exact_division && a.ty() == Type::F32) {
+    if !division_branches(a) {
         return quotient(a, b);
     }
-    let guess = rough_rsqrt(b).square();
-    let inverse = (-guess).fma(b, 1).fma(guess, guess);
+    let inverse = rough_inverse(b);
     let rough = a * inverse;
     (-rough).fma(b, a).fma(inverse, rough)
 }
@@ -75,7 +81,7 @@ fn modulo(a: Float, b: Float, wraps: Value<bool>) -> Float {
 
 /// `(dividend * 2^shift) % divisor` of two mantissas, many bits at a step.
 fn long_division(dividend: Float, shift: Value<i32>, divisor: Float) -> Float {
-    let inverse = rough_quotient(divisor.like(1), divisor);
+    let inverse = rough_inverse(divisor);
     // So few that a rough quotient is less than 1 off, which keeps the rest smaller than the divisor.
     let bits_per_step = divisor.fraction_bits() as i32 - 5;
     let (rest, bits_left) = (Var::new(dividend), Var::new(shift));

@@ -2,7 +2,7 @@
 
 use std::f64::consts::{LN_2, LOG2_E};
 
-use super::division::quotient;
+use super::division::tame_quotient;
 use super::float::{Float, HUGE, TINY};
 use super::pair::Pair;
 use super::tables::{self, EXPM1, SINH};
@@ -107,7 +107,7 @@ pub fn expm1(x: Float) -> Float {
 /// `exp(magnitude) / 2` and `exp(-magnitude) / 2`. The first is finite for a while after `exp` is not.
 fn half_powers(magnitude: Float) -> (Float, Float) {
     let rising = Power::of(magnitude.at_most(range(magnitude))).halved().value();
-    (rising, quotient(rising.like(0.25), rising.min(HUGE)))
+    (rising, tame_quotient(rising.like(0.25), rising.min(HUGE)))
 }
 
 pub fn sinh(x: Float) -> Float {
@@ -124,5 +124,5 @@ pub fn cosh(x: Float) -> Float {
 pub fn tanh(x: Float) -> Float {
     let doubled = x.abs() * 2;
     let grown = Power::of(doubled).minus(1.0);
-    doubled.gt(SATURATED).select(x.like(1), quotient(grown, grown + 2)).copysign(x)
+    doubled.gt(SATURATED).select(x.like(1), tame_quotient(grown, grown + 2)).copysign(x)
 }

@@ -1,6 +1,6 @@
 //! Inverse sine, cosine and tangent.
 
-use super::division::quotient;
+use super::division::{quotient, tame_quotient};
 use super::float::{Float, HUGE};
 use super::pair::Pair;
 use super::tables::{ASIN, ATAN, HALF_PI};
@@ -40,7 +40,7 @@ fn inclination(ratio: Float, steep: Value<bool>) -> Float {
 pub fn atan(x: Float) -> Float {
     let slope = x.abs();
     let steep = slope.gt(1);
-    inclination(steep.select(quotient(x.like(1), slope.min(HUGE)), slope), steep).copysign(x)
+    inclination(steep.select(tame_quotient(x.like(1), slope.min(HUGE)), slope), steep).copysign(x)
 }
 
 pub fn atan2(y: Float, x: Float) -> Float {

@@ -5,7 +5,7 @@
 
 use std::f64::consts::FRAC_1_SQRT_2;
 
-use super::division::rough_quotient;
+use super::division::rough_inverse;
 use super::exponential::exp_precise;
 use super::float::{Float, HUGE, TINY, Table};
 use super::pair::Pair;
@@ -19,7 +19,7 @@ pub(super) fn reduce(x: Float) -> (Float, Float) {
 
 /// `log(1 + f) - f`, arranged so that the error of `s` reaches only the cubic term.
 fn tail(f: Float) -> Float {
-    let s = f * rough_quotient(f.like(1), f + 2);
+    let s = f * rough_inverse(f + 2);
     let (s_squared, half_square) = (s.square(), f * f * 0.5);
     s.fma(s_squared.fma(s_squared.polynomial(&LOG), half_square), -half_square)
 }

@@ -85,9 +85,9 @@ impl<T: FloatKind> Value<T> {
         /// The tangent of an angle in radians.
         trig::tan() => unary!(|_, y| y.fma(y, 1));
         /// The inverse sine, from -π/2 to π/2.
-        inverse_trig::asin() => unary!(|x, _| ((1 - x) * (1 + x)).rsqrt());
+        inverse_trig::asin() or coarse => unary!(|x, _| ((1 - x) * (1 + x)).rsqrt());
         /// The inverse cosine, from 0 to π.
-        inverse_trig::acos() => unary!(|x, _| -((1 - x) * (1 + x)).rsqrt());
+        inverse_trig::acos() or coarse => unary!(|x, _| -((1 - x) * (1 + x)).rsqrt());
         /// The inverse tangent, from -π/2 to π/2.
         inverse_trig::atan() => unary!(|x, _| 1 / x.fma(x, 1));
         /// The angle of the point `(x, self)`, from -π to π.
@@ -104,6 +104,8 @@ impl<T: FloatKind> Value<T> {
         activation::erfc() or coarse => unary!(|x, _| (-x * x).exp() * -FRAC_2_SQRT_PI);
         /// `1 / (1 + exp(-self))`.
         activation::sigmoid() or coarse => unary!(|_, y| slope::sigmoid(y));
+        /// `log(1 + exp(self))`, without overflow, and accurate in the negative tail too.
+        activation::softplus() or coarse => unary!(|x, _| x.sigmoid());
         /// `self * sigmoid(self)`. As in PyTorch, negative infinity gives NaN.
         activation::silu() or coarse => unary!(|x, _| slope::silu(x));
         /// `self * (1 + erf(self / √2)) / 2`, accurate in the negative tail too. As in PyTorch, negative infinity

@@ -2,7 +2,7 @@
 
 use std::ops::{Add, Mul};
 
-use super::division::rough_quotient;
+use super::division::rough_inverse;
 use super::float::{Float, Table};
 use crate::target;
 
@@ -69,7 +69,7 @@ impl Pair {
 
     /// `self / divisor`, for a normalized divisor of moderate size.
     pub fn over(self, divisor: Self) -> Self {
-        let inverse = rough_quotient(self.high.like(1), divisor.high);
+        let inverse = rough_inverse(divisor.high);
         let high = self.high * inverse;
         let rest = residual(self.high, high, divisor.high) + (-high).fma(divisor.low, self.low);
         Self { high, low: rest * inverse }

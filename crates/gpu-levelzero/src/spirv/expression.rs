@@ -78,6 +78,10 @@ impl Emitter<'_> {
             Unary::Not => module.compute(Op::Not, ty, &[value]),
             Unary::Abs => module.call(OpenCl::fabs, ty, &[value]),
             Unary::RoughRsqrt => module.call(OpenCl::rsqrt, ty, &[value]),
+            Unary::RoughInverse => {
+                let one = module.constant(ty, 1f32.to_bits().into());
+                module.compute(Op::FDiv, ty, &[one, value])
+            }
             Unary::RoughExp2 => module.call(OpenCl::exp2, ty, &[value]),
             Unary::Sqrt => module.call(OpenCl::sqrt, ty, &[value]),
             Unary::Floor => module.call(OpenCl::floor, ty, &[value]),

@@ -1,6 +1,6 @@
 //! A model's tensors, by name.
 
-use std::fmt::Display;
+use std::fmt::{Display, Write};
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::rc::Rc;
@@ -86,7 +86,7 @@ impl<B: Backend> Visitor<'_, B> {
     /// Visits a part, whose tensors' names then begin with this one.
     pub fn field<T, P: Parameters<B, T> + ?Sized>(&mut self, name: impl Display, part: &P) -> P::Owned {
         let length = self.name.len();
-        self.name += &format!("{}{name}", if length == 0 { "" } else { "." });
+        _ = write!(self.name, "{}{name}", if length == 0 { "" } else { "." });
         let copy = part.visit(self);
         self.name.truncate(length);
         copy

@@ -154,6 +154,13 @@ impl Emitter<'_> {
     }
 
     pub(super) fn atomic(&mut self, result: Register, op: Atomic, at: &Place, value: Operand) {
+        if at.unit == Unit::Word(Type::F64) {
+            let (at, value) = (self.element(at, Shape::Plain(1), false).0, self.operand(value));
+            return self.line(&format!(
+                "let r{} = step({at}, {value}); // Becomes an atomic addition in the SPIR-V.",
+                result.0
+            ));
+        }
         let (at, value) = (self.element(at, Shape::Atomic, false).0, self.operand(value));
         let before = match op {
             Atomic::Load => format!("atomicLoad(&{at})"),

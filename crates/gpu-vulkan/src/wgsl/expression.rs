@@ -125,6 +125,7 @@ impl Emitter<'_> {
             Unary::Abs => format!("abs({value})"),
             Unary::Sqrt => format!("sqrt({value})"),
             Unary::RoughRsqrt => format!("inverseSqrt({value})"),
+            Unary::RoughInverse => format!("1.0f / {value}"),
             Unary::RoughExp2 => format!("exp2({value})"),
             Unary::Floor => format!("floor({value})"),
             Unary::Ceil => format!("ceil({value})"),
