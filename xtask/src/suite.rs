@@ -88,7 +88,7 @@ impl Suite<'_> {
     /// `gpuops check`, which must end as `is_right` says. It takes every family only in a full run.
     fn gpuops_check(&mut self, name: &str, backend: &str, variables: Result<Variables>, is_right: bool) {
         let program = self.workspace.target.join(format!("debug/gpuops{EXE_SUFFIX}"));
-        let arguments = ["check", "--backend", backend].into_iter().chain((!self.full).then_some("norm"));
+        let arguments = ["check", "--backend", backend].into_iter().chain((!self.full).then_some("reduce"));
         self.report.step(&format!("{backend}: {name}"), || {
             let output = with_variables(cmd(program, arguments), &variables?).stdout_capture().unchecked().run()?;
             let text = String::from_utf8_lossy(&output.stdout);

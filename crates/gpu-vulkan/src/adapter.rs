@@ -67,6 +67,7 @@ impl Adapter {
             shader_subgroup_extended_types: target.subgroup_arithmetic,
             subgroup_size_control: target.subgroup_size > 1,
             shader_buffer_float32_atomic_add: target.f32_atomic_add,
+            shader_buffer_float64_atomic_add: target.f64_atomic_add,
             cooperative_matrix: !target.matrix_units.is_empty(),
             shader_bfloat16_cooperative_matrix: multiplies(Factor::Bf16),
         }
@@ -193,6 +194,7 @@ impl Report {
             (&mut self.features12.shader_subgroup_extended_types, enabled.shader_subgroup_extended_types),
             (&mut self.subgroup_control.subgroup_size_control, enabled.subgroup_size_control),
             (&mut self.float_atomics.shader_buffer_float32_atomic_add, enabled.shader_buffer_float32_atomic_add),
+            (&mut self.float_atomics.shader_buffer_float64_atomic_add, enabled.shader_buffer_float64_atomic_add),
             (&mut self.cooperative.cooperative_matrix, enabled.cooperative_matrix),
             (&mut self.bfloat16.cooperative_matrix, enabled.shader_bfloat16_cooperative_matrix),
         ];
@@ -271,7 +273,9 @@ impl Report {
         let (lanes, features12) = (self.target().subgroup_size, &self.features12);
         // Once the memory model is on, the other kernels' atomics need its device scope.
         let memory_model = all([features12.vulkan_memory_model, features12.vulkan_memory_model_device_scope]);
-        if !(all([self.cooperative.cooperative_matrix]) && self.int64() && memory_model && lanes > 1) {
+        // Lavapipe gives each lane a line of its 8 × 8 matrices, and crashes with 16 lanes.
+        let has_lanes = lanes > 1 && (lanes <= 8 || self.properties12.driver_id != vk::DriverId::MESA_LLVMPIPE);
+        if !(all([self.cooperative.cooperative_matrix]) && self.int64() && memory_model && has_lanes) {
             return Ok(Vec::new());
         }
         let extension = khr::cooperative_matrix::Instance::new(&instance.entry, &instance.functions);
@@ -363,6 +367,8 @@ impl Report {
         target.atomics64 = self.int64() && all([features12.shader_buffer_int64_atomics]);
         target.workgroup_atomics64 = self.int64() && all([features12.shader_shared_int64_atomics]);
         target.f32_atomic_add = all([self.float_atomics.shader_buffer_float32_atomic_add]);
+        target.f64_atomic_add =
+            target.f64 && target.atomics64 && all([self.float_atomics.shader_buffer_float64_atomic_add]);
         if let Some(size) = self.subgroup_size() {
             target.subgroup_size = size;
             target.subgroup_arithmetic = all([features12.shader_subgroup_extended_types])

@@ -49,7 +49,12 @@ impl Buffer {
         let index = (choices.iter().find_map(first_with))
             .ok_or_else(|| Error::new(ErrorKind::Driver, format!("Vulkan has no {choices:?} memory for buffers")))?;
         buffer.heap = types[index].heap_index;
-        let info = vk::MemoryAllocateInfo::default().allocation_size(needs.size).memory_type_index(index as u32);
+        // Without this, NVIDIA's driver maps gigabytes so that scattered reads of them take twice as long.
+        let mut dedicated = vk::MemoryDedicatedAllocateInfo::default().buffer(handle);
+        let info = vk::MemoryAllocateInfo::default()
+            .allocation_size(needs.size)
+            .memory_type_index(index as u32)
+            .push_next(&mut dedicated);
         // SAFETY: the allocation has the size and a type that the buffer asked for.
         unsafe {
             buffer.memory = device.allocate_memory(&info, None).during(&format!("allocate {bytes} bytes"))?;

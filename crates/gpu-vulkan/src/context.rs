@@ -90,8 +90,9 @@ fn create_device(instance: &Instance, adapter: &Adapter, wanted: Features) -> Re
     let mut subgroup_control = vk::PhysicalDeviceSubgroupSizeControlFeatures::default()
         .subgroup_size_control(true)
         .compute_full_subgroups(true);
-    let mut float_atomics =
-        vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT::default().shader_buffer_float32_atomic_add(true);
+    let mut float_atomics = vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT::default()
+        .shader_buffer_float32_atomic_add(wanted.shader_buffer_float32_atomic_add)
+        .shader_buffer_float64_atomic_add(wanted.shader_buffer_float64_atomic_add);
     let mut cooperative = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default().cooperative_matrix(true);
     let mut bfloat16 = Bfloat16Features::new(true);
     let mut statistics =
@@ -119,7 +120,7 @@ fn create_device(instance: &Instance, adapter: &Adapter, wanted: Features) -> Re
         extensions.push(ext::subgroup_size_control::NAME.as_ptr());
         info = info.push_next(&mut subgroup_control);
     }
-    if wanted.shader_buffer_float32_atomic_add {
+    if wanted.shader_buffer_float32_atomic_add || wanted.shader_buffer_float64_atomic_add {
         extensions.push(ext::shader_atomic_float::NAME.as_ptr());
         info = info.push_next(&mut float_atomics);
     }

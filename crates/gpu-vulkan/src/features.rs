@@ -24,6 +24,8 @@ pub struct Features {
     pub subgroup_size_control: bool,
     /// `VK_EXT_shader_atomic_float`, with `shaderBufferFloat32AtomicAdd`.
     pub shader_buffer_float32_atomic_add: bool,
+    /// The same, with `shaderBufferFloat64AtomicAdd`.
+    pub shader_buffer_float64_atomic_add: bool,
     /// `VK_KHR_cooperative_matrix`, with `cooperativeMatrix`, `vulkanMemoryModel` and `vulkanMemoryModelDeviceScope`.
     pub cooperative_matrix: bool,
     /// `VK_KHR_shader_bfloat16`, with `shaderBFloat16Type` and `shaderBFloat16CooperativeMatrix`.

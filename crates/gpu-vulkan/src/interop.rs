@@ -58,7 +58,7 @@ impl Vulkan {
     /// # Safety
     /// - The handles belong together, and are valid until the device and all that came from it are dropped.
     /// - The instance asked for Vulkan 1.2 or later.
-    /// - The `VkDevice` has enabled `timelineSemaphore`, `hostQueryReset`, the declared [`Features`], and `shaderInt64`
+    /// - The `VkDevice` has enabled `timelineSemaphore`, `hostQueryReset`, the declared [`Features`](crate::Features), and `shaderInt64`
     ///   if the GPU has that. If it has `vulkanMemoryModel`, it also has `vulkanMemoryModelDeviceScope`.
     /// - Nothing else uses the queue during a call on the device, another `Device` on the same queue included.
     pub unsafe fn open_with(handles: Handles) -> Result<Device<Self>> {

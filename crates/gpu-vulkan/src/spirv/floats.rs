@@ -1,7 +1,9 @@
-//! Passes that hold floats to IEEE 754.
+//! Passes that hold floats to IEEE 754, and give them their atomics.
+
+use std::collections::HashMap;
 
 use rspirv::dr::{Builder, Operand};
-use rspirv::spirv::{Capability, Decoration, ExecutionMode, GlslStd450Op, Op};
+use rspirv::spirv::{Capability, Decoration, ExecutionMode, GlslStd450Op, MemoryModel, Op, Scope};
 
 use super::edit::{change_opcode, code, declarations};
 
@@ -46,5 +48,35 @@ pub fn set_float_modes(builder: &mut Builder) {
             builder.capability(Capability::RoundingModeRTE);
             builder.execution_mode(main, ExecutionMode::RoundingModeRTE, [width]);
         }
+    }
+}
+
+/// naga has no atomics of f64. So `step` of an element and a value, which the IR does not have, stands for adding one.
+pub fn add_f64_atomically(builder: &mut Builder) {
+    let is_step = |instruction: &&mut rspirv::dr::Instruction| {
+        instruction.operands.get(1) == Some(&Operand::LiteralExtInstInteger(GlslStd450Op::Step as u32))
+    };
+    let mut pointers: HashMap<_, _> =
+        code(builder.module_mut()).filter(is_step).map(|step| (step.operands[2].id_ref_any(), None)).collect();
+    if pointers.is_empty() {
+        return;
+    }
+    builder.extension("SPV_EXT_shader_atomic_float_add");
+    builder.capability(Capability::AtomicFloat64AddEXT);
+    let model = builder.module_ref().memory_model.as_ref().map(|model| model.operands[1].unwrap_memory_model());
+    let scope = if model == Some(MemoryModel::Vulkan) { Scope::QueueFamily } else { Scope::Device };
+    let word = builder.type_int(32, 0);
+    let [scope, relaxed] = [scope as u32, 0].map(|value| builder.constant_bit32(word, value));
+    let module = builder.module_mut();
+    for block in module.functions.iter_mut().flat_map(|function| &mut function.blocks) {
+        block.instructions.retain(|load| {
+            pointers.get_mut(&load.result_id).map(|pointer| *pointer = Some(load.operands[0].clone())).is_none()
+        });
+    }
+    for step in code(module).filter(is_step) {
+        let pointer = pointers[&step.operands[2].id_ref_any()].clone().expect("the element is loaded");
+        change_opcode(step, Op::AtomicFAddEXT);
+        step.operands =
+            vec![pointer, Operand::IdScope(scope), Operand::IdMemorySemantics(relaxed), step.operands[3].clone()];
     }
 }

@@ -26,6 +26,7 @@ pub fn compile(shader: &Shader) -> Result<Vec<u32>, String> {
     }
     floats::keep_float_semantics(&mut builder);
     floats::set_float_modes(&mut builder);
+    floats::add_f64_atomically(&mut builder);
     memory::narrow_bytes(&mut builder);
     memory::loosen_arrays(&mut builder);
     memory::forget_initializers(&mut builder);

@@ -11,6 +11,7 @@ use crate::arguments::{ArgumentLayout, GUARANTEED_PUSH_BYTES};
 fn before_and_after(body: impl FnOnce()) -> [String; 2] {
     let mut target = Target::MINIMAL;
     (target.subgroup_size, target.byte_access, target.half_access, target.f16_conversion) = (16, true, true, true);
+    (target.f64, target.f64_atomic_add) = (true, true);
     target.matrix_units =
         vec![MatrixUnit { factor: Factor::Bf16, shape: [8, 8, 16], lanes: 16, holding: Holding::Opaque }];
     let options = Options { name: "test", target: &target, workgroup_size: 16, wide: false, checked: false };
@@ -57,6 +58,12 @@ fn floats_are_not_contracted_and_nan_is_unequal_and_loses() {
 fn special_values_are_kept_and_f16_rounds_to_even() {
     let body = || tensor(1, Format::F16).store(0, tensor(0, Type::F32).load(0));
     expect_changes(body, &["SignedZeroInfNanPreserve 32", "DenormPreserve 16", "RoundingModeRTE 16"], &[]);
+}
+
+#[test]
+fn f64_is_added_atomically() {
+    let body = || _ = tensor(0, Type::F64).atomic_add(global_id(), 0.5);
+    expect_changes(body, &["OpAtomicFAddEXT", "AtomicFloat64AddEXT"], &[" Step "]);
 }
 
 #[test]
