@@ -3,6 +3,7 @@
 mod formula;
 mod gradient;
 mod linear;
+mod run;
 mod tiled;
 mod typed;
 

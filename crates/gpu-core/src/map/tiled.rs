@@ -4,21 +4,26 @@
 use gpu_ir::internal::Fragment;
 use gpu_ir::{Value, barrier, for_range, group_id, local_id, when, workgroup_size};
 
+use super::run::{Runs, Start};
 use crate::Result;
-use crate::internal::{Any, AnyArray};
+use crate::internal::AnyArray;
 use crate::launch::{Closure, Const, Divisor, Grid, Launch, Overwritten, Walk};
 use crate::raw::{Dims, RawTensor};
 
 /// In a thinner matrix, the cache already gathers what neighbouring invocations read.
 const SHORTEST_SIDE: usize = 16;
+/// The side of the largest square tile. A thin matrix gets as many elements in another shape.
+const SIDE: u32 = 64;
 
 /// The compiled-in layout. A tile's columns are the walk's innermost dim, and its rows the dim that the turned inputs
 /// are contiguous in.
 #[derive(Clone, Debug, Hash)]
 struct Tile {
-    side: u32,
-    /// For each input, whether it passes through workgroup memory.
-    turned: Vec<bool>,
+    rows: u32,
+    columns: u32,
+    /// For each input that passes through workgroup memory, the rows that one load takes.
+    turned: Vec<Option<u32>>,
+    runs: Runs,
 }
 
 /// A launch for which tiles pay.
@@ -38,15 +43,23 @@ impl Plan {
             shape[dim].min(shape[inner]) >= SHORTEST_SIDE && (0..inputs.len()).any(|input| lies_along(input, dim))
         };
         let row_dim = (0..inner).find(|&dim| suits(dim))?;
-        let turned: Vec<_> = (0..inputs.len()).map(|input| lies_along(input, row_dim)).collect();
-        let staged = inputs.iter().zip(&turned).filter(|&(_, &turned)| turned);
-        let bytes: u32 = staged.map(|(input, _)| input.dtype().register().unsigned().bytes()).sum();
-        let room = outputs[0].runtime().target().workgroup_memory.min(32 << 10);
-        let fits = |side: u32| {
-            (side + 1) * side * bytes <= room && (side == 32 || shape[row_dim].min(shape[inner]) >= side as usize)
+        let turned = || (0..inputs.len()).filter(|&input| lies_along(input, row_dim));
+        let bytes: u32 = turned().map(|input| inputs[input].dtype().register().unsigned().bytes()).sum();
+        let (memory, size) = (outputs[0].runtime().target().workgroup_memory, outputs[0].runtime().workgroup_size());
+        let takes = |elements: u32| (elements + elements / SHORTEST_SIDE as u32) * bytes;
+        // Five workgroups or more should share a compute unit, to hide each other's barrier.
+        let elements = [SIDE * SIDE, SIDE * SIDE / 2].into_iter().find(|&elements| takes(elements) <= memory / 5);
+        let elements = elements.or(Some(SIDE * SIDE / 4).filter(|&least| takes(least) <= memory))?;
+        let covering = |dim: usize, most: u32| shape[dim].min(most as usize).next_power_of_two() as u32;
+        let rows = covering(row_dim, elements / covering(inner, (elements / SIDE).max(32)));
+        let columns = elements / rows;
+        let width = |input: usize| {
+            let mut steps = walk.strides(outputs.len() + input).to_vec();
+            steps[row_dim] = shape[row_dim];
+            inputs[input].vector_width(&steps).min(elements / size)
         };
-        let side = [64, 32].into_iter().find(|&side| fits(side))?;
-        Some(Self { row_dim, tile: Tile { side, turned } })
+        let turned = (0..inputs.len()).map(|input| lies_along(input, row_dim).then(|| width(input))).collect();
+        Some(Self { row_dim, tile: Tile { rows, columns, turned, runs: Runs::new(outputs, inputs, walk) } })
     }
 
     pub fn run(self, outputs: &[&RawTensor], inputs: &[&RawTensor], walk: &Walk, closure: &Fragment) -> Result<()> {
@@ -59,9 +72,8 @@ impl Plan {
         let batches = Walk::new(&outer(walk.shape()), outer_strides.iter().map(|strides| &**strides));
         let strides: Vec<_> =
             operands.map(|operand| (walk.strides(operand)[row_dim], walk.strides(operand)[inner])).collect();
-        let (down, across) = (rows.div_ceil(tile.side as usize), columns.div_ceil(tile.side as usize));
-        let size = (8 * tile.side).min(1 << runtime.target().max_workgroup_size.ilog2());
-        let grid = Grid { groups: batches.count() * down * across, size };
+        let (down, across) = (rows.div_ceil(tile.rows as usize), columns.div_ceil(tile.columns as usize));
+        let grid = Grid { groups: batches.count() * down * across, size: runtime.workgroup_size() };
         let arrays = (outputs.iter().map(|output| Overwritten(output)).collect::<Vec<_>>(), inputs);
         let layout = (batches, strides, Divisor(down), Divisor(across), rows, columns);
         let arguments = (arrays, layout, closure, Const(tile));
@@ -70,17 +82,18 @@ impl Plan {
                 let (batches, strides, down, across, rows, columns) = layout;
                 let (rest, tile_column) = across.div_rem(group_id());
                 let (batch, tile_row) = down.div_rem(rest);
-                let (row, column) = (tile_row * tile.side, tile_column * tile.side);
+                let (row, column) = (tile_row * tile.rows, tile_column * tile.columns);
                 let corner = |((array, start), (row_stride, column_stride))| {
                     Matrix { array, row_stride, column_stride }.moved_to(start, row, column)
                 };
                 let mut operands =
                     outputs.iter().chain(&inputs).copied().zip(batches.at(batch)).zip(strides).map(corner);
                 let outputs = operands.by_ref().take(outputs.len()).collect();
-                let (rows, columns) = ((rows - row).min(tile.side).cast(), (columns - column).min(tile.side).cast());
+                let (rows, columns) = ((rows - row).min(tile.rows).cast(), (columns - column).min(tile.columns).cast());
                 Kernel { outputs, inputs: operands.collect(), rows, columns, tile }.run(&closure);
             });
         // SAFETY: each workgroup has one tile of one batch, and touches only the tile's rows and columns that exist.
+        // The widths of its accesses divide the matrix's sides, and keep them aligned.
         unsafe { launch.run_unchecked() }
     }
 }
@@ -97,8 +110,8 @@ impl Matrix {
         Self { array: self.array.skip(start + row * self.row_stride + column * self.column_stride), ..self }
     }
 
-    fn at(self, row: Value<u32>, column: Value<u32>) -> AnyArray {
-        self.array.skip(self.row_stride * row + self.column_stride * column)
+    fn at(self, row: Value<u32>, column: Value<u32>) -> Start {
+        (self.array.skip(self.row_stride * row + self.column_stride * column), self.column_stride)
     }
 }
 
@@ -113,46 +126,49 @@ struct Kernel {
 
 impl Kernel {
     fn run(&self, closure: &Closure) {
-        let staged: Vec<_> = self
-            .inputs
-            .iter()
-            .zip(&self.tile.turned)
-            .map(|(&input, turned)| turned.then(|| self.stage(input)))
-            .collect();
+        let Tile { columns, runs, turned, .. } = &self.tile;
+        let stage = |(&input, width): (&Matrix, &Option<u32>)| width.map(|width| self.stage(input, width));
+        let staged: Vec<_> = self.inputs.iter().zip(turned).map(stage).collect();
         barrier();
-        let (first_row, column) = (local_id() / self.tile.side, local_id() % self.tile.side);
-        when(column.lt(self.columns), || {
-            for_range(first_row, self.rows, workgroup_size() / self.tile.side, |row: Value<u32>| {
-                let load = |(input, staged): (&Matrix, &Option<AnyArray>)| match staged {
-                    Some(staged) => staged.load(self.slot(row, column)),
-                    None => input.at(row, column).load(0),
+        let (width, per_row) = (runs.width, columns / runs.width);
+        for_range(local_id(), self.rows * per_row, workgroup_size(), |number: Value<u32>| {
+            let (row, column) = (number / per_row, number % per_row * width);
+            when(column.lt(self.columns), || {
+                let load = |(operand, (input, staged)): (usize, (&Matrix, &Option<AnyArray>))| match staged {
+                    Some(staged) => {
+                        (0..width).map(|step| staged.load(self.slot(row, column) + step * self.pitch())).collect()
+                    }
+                    None => runs.load(operand, input.at(row, column), width),
                 };
-                let elements: Vec<Any> = self.inputs.iter().zip(&staged).map(load).collect();
-                for (output, result) in self.outputs.iter().zip(closure.call(&elements)) {
-                    output.at(row, column).store(0, result.cast_to(output.array.ty()));
-                }
+                let inputs: Vec<_> = (self.outputs.len()..).zip(self.inputs.iter().zip(&staged)).map(load).collect();
+                runs.store(self.outputs.iter().map(|output| output.at(row, column)), closure, &inputs, width);
             });
         });
     }
 
     /// Copies a tile into workgroup memory, with neighbouring invocations going down its columns. Past the matrix's
-    /// edge it repeats the last element, so that no branch keeps the loads from being in flight together.
-    fn stage(&self, input: Matrix) -> AnyArray {
-        let staged = AnyArray::workgroup_of(input.array.ty(), (self.tile.side + 1) * self.tile.side);
-        let (row, first_column) = (local_id() % self.tile.side, local_id() / self.tile.side);
-        let steps = (0..self.tile.side).step_by((workgroup_size() / self.tile.side) as usize);
-        let columns: Vec<_> = steps.map(|step| first_column + step).collect();
-        let (top, last_column) = (input.array.skip(row.min(self.rows - 1)), self.columns - 1);
-        let loaded: Vec<_> =
-            columns.iter().map(|column| top.load(input.column_stride * column.min(last_column))).collect();
-        for (&column, value) in columns.iter().zip(loaded) {
-            staged.store(self.slot(row, column), value);
+    /// edge it repeats the last elements, so that no branch keeps the loads from being in flight together.
+    fn stage(&self, input: Matrix, width: u32) -> AnyArray {
+        let staged = AnyArray::workgroup_of(input.array.ty(), self.pitch() * self.tile.columns);
+        let per_column = self.tile.rows / width;
+        let load = |first: u32| {
+            let (row, column) = ((local_id() + first) % per_column * width, (local_id() + first) / per_column);
+            let start = input.column_stride * column.min(self.columns - 1) + row.min(self.rows - width);
+            (self.slot(row, column), input.array.load_many(start, width))
+        };
+        let firsts = (0..per_column * self.tile.columns).step_by(workgroup_size() as usize);
+        for (slot, run) in firsts.map(load).collect::<Vec<_>>() {
+            (0u32..).zip(run).for_each(|(step, value)| staged.store(slot + step, value));
         }
         staged
     }
 
     /// A spare element in each column keeps a row's elements in different banks.
+    fn pitch(&self) -> u32 {
+        self.tile.rows + 1
+    }
+
     fn slot(&self, row: Value<u32>, column: Value<u32>) -> Value<u32> {
-        column * (self.tile.side + 1) + row
+        column * self.pitch() + row
     }
 }

@@ -1,31 +1,48 @@
 //! The elements in another order, with a border, or several times.
 
-use gpu_core::internal::{Any, Dims, Grid, Launch, Out, RawTensor, Walk};
+use std::cmp::Reverse;
+
+use gpu_core::internal::{Any, Const, Dims, Grid, Launch, Out, RawTensor, Walk};
 use gpu_core::{DType, Result, refuse, require};
-use gpu_ir::{global_id, when};
+use gpu_ir::{Value, group_id, local_id, when, workgroup_size};
 
 use crate::index::segment_reduce;
 use crate::{Over, Reduce};
 
+/// The bytes that an invocation has in flight.
+const FLIPPED_TOGETHER: usize = 16;
+
+/// The result's dims lie in memory in the order of those of `x`, so that loads and stores both follow it.
 pub(crate) fn flip(x: &RawTensor, dims: &[isize]) -> Result<RawTensor> {
     let flipped = Over::from(dims).resolve(x.rank())?;
+    let mut order: Dims = (0..x.rank()).collect();
+    if !x.is_contiguous() && !x.strides().contains(&0) {
+        order.sort_by_key(|&dim| Reverse(x.strides()[dim]));
+    }
     let strides = |of_flipped: bool| -> Dims {
-        (0..x.rank()).map(|dim| if flipped.contains(&dim) == of_flipped { x.strides()[dim] } else { 0 }).collect()
+        order.iter().map(|dim| if flipped.contains(dim) == of_flipped { x.strides()[*dim] } else { 0 }).collect()
     };
-    let walk = Walk::new(x.shape(), [&*strides(false), &*strides(true)]);
+    let shape: Dims = order.iter().map(|&dim| x.shape()[dim]).collect();
+    let walk = Walk::new(&shape, [&*strides(false), &*strides(true)]);
     let start: usize = flipped.iter().map(|&dim| x.shape()[dim].saturating_sub(1) * x.strides()[dim]).sum();
-    let (runtime, out) = (x.runtime(), x.new_uninitialized(x.dtype(), x.shape())?);
-    let (grid, arguments) = (Grid::covering(runtime, x.len()), (x.detach(), walk, start, Out(&out), x.len()));
-    let launch = Launch::new(runtime, "flip", grid, arguments, |(x, offsets, start, out, count)| {
-        when(global_id().lt(count), || {
-            let offsets = offsets.at(global_id());
-            out.store(global_id(), x.load(start - offsets[1] + offsets[0]));
-        });
+    let (runtime, out) = (x.runtime(), x.new_uninitialized(x.dtype(), &shape)?);
+    let each = (FLIPPED_TOGETHER / x.dtype().size()).min(8);
+    let grid = Grid::covering(runtime, x.len().div_ceil(each));
+    let arguments = (x.detach(), walk, start, Out(&out), x.len(), Const(each as u32));
+    let launch = Launch::new(runtime, "flip", grid, arguments, |(x, offsets, start, out, count, each)| {
+        let first = group_id() * (workgroup_size() * each) + local_id();
+        let load = |position: Value<usize>| {
+            let offsets = offsets.at(position.min(count - 1));
+            (position, x.load(start - offsets[1] + offsets[0]))
+        };
+        let loaded: Vec<_> = (0..each).map(|step| load(first + step * workgroup_size())).collect();
+        loaded.into_iter().for_each(|(position, value)| when(position.lt(count), || out.store(position, value)));
     });
     // SAFETY: `start` is the sum of the flipped dims' largest offsets, so each load is of an element of `x`.
     unsafe { launch.run_unchecked()? };
-    let dims = dims.to_vec();
-    Ok(x.linear_op("flip", out, move |grad| flip(grad, &dims)))
+    let (dims, mut back) = (dims.to_vec(), order);
+    order.iter().enumerate().for_each(|(place, &dim)| back[dim] = place);
+    Ok(x.linear_op("flip", out.reorder(&back), move |grad| flip(grad, &dims)))
 }
 
 pub(super) fn roll(x: &RawTensor, shift: isize, dim: isize) -> Result<RawTensor> {
