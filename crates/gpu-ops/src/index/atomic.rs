@@ -2,10 +2,13 @@
 
 use gpu_core::DType::{self, F16, F64};
 use gpu_core::Result;
-use gpu_core::internal::{CheckIndices, Const, Grid, IndexChecker, Launch, Out, RawOperand, RawTensor, map_raw_into};
+use gpu_core::internal::{
+    Any, CheckIndices, Const, Grid, IndexChecker, Launch, Out, RawOperand, RawTensor, map_raw_into,
+};
 use gpu_ir::{Value, Var, for_range, when};
 
-use super::guard::Guard;
+use super::bands::{CACHE_LINE, bands};
+use super::guard::{Guard, Pick};
 use super::job::{Job, copy_if_given, tensor_of};
 use super::runs::{Run, Runs, batch, dividing_width};
 use super::stage::Stage;
@@ -50,6 +53,20 @@ fn apply(job: Job<'_>, from: Option<&RawTensor>, out: &RawTensor) -> Result<()> 
     if let Some(stage) = Stage::new(start, Some(out), job.index, job.dim, keeps_residuals).filter(|_| can_stage) {
         return launch(job, out, None, Some(stage));
     }
+    // A copy of a band has no gaps, and so needs no whole lines of the cache.
+    let least_bytes = if copies_destination(job, out.dtype()) { 0 } else { CACHE_LINE };
+    if let Some(mut bands) = bands(out, (job.index, job.dim), working.size() << u8::from(keeps_residuals), least_bytes)
+    {
+        return out.runtime().all_or_nothing(|| {
+            bands.try_for_each(|band| {
+                let (src, from) =
+                    (tensor_of(job.src).map(|src| band.of(src)).transpose()?, from.map(|from| band.of(from)));
+                let job =
+                    Job { index: &band.of(job.index)?, src: src.as_ref().map_or(job.src, RawOperand::Tensor), ..job };
+                apply(job, from.transpose()?.as_ref(), &band.of(out)?)
+            })
+        });
+    }
     if keeps_residuals {
         let (sums, residuals) = (start.copy()?, RawTensor::zeros(out.runtime(), working, out.shape())?);
         launch(job, &sums, Some(&residuals), None)?;
@@ -59,7 +76,11 @@ fn apply(job: Job<'_>, from: Option<&RawTensor>, out: &RawTensor) -> Result<()> 
         copy_if_given(from, out)?;
         return launch(job, out, None, None);
     }
-    let wider = start.cast(working)?;
+    let wider = if job.onto_zeros && job.update == Update::ADD {
+        RawTensor::zeros(out.runtime(), working, out.shape())?
+    } else {
+        start.cast(working)?
+    };
     launch(job, &wider, None, None)?;
     out.copy_from(&wider)
 }
@@ -86,39 +107,49 @@ fn launch(job: Job<'_>, out: &RawTensor, residuals: Option<&RawTensor>, stage: O
     let number = if let RawOperand::Number(number) = job.src { Some(number) } else { None };
     let values = src.unwrap_or(index);
     let runs = Runs::new(index.shape(), &[index.strides(), values.strides(), &out.strides().with(dim, 0)]);
-    // Atomics on a tensor are fastest when neighbouring invocations have neighbouring elements.
-    let runs = runs.widened(if stage.is_some() { dividing_width(index.shape()[dim], 4) } else { 1 }, &[index, values]);
-    let batch = batch(runtime, if stage.is_some() { 8 / runs.width() } else { 4 });
-    let workgroup = runtime.workgroup_size();
-    let span = if stage.is_some() { index.shape()[dim] } else { (workgroup * batch) as usize };
-    let grid = Grid { groups: index.len().div_ceil(span), size: workgroup };
-    let destination = (Out(out), residuals.map(Out), out.strides()[dim], out.shape()[dim], stage);
     let may_overflow = |src: &RawTensor| {
         src.dtype().is_float() && src.dtype() != F16 && src.dtype().register() == out.dtype().register()
     };
-    let minds_huge = job.update.reduce() == Some(Reduce::Sum) && src.is_some_and(may_overflow);
+    let is_sum = job.update.reduce() == Some(Reduce::Sum);
+    let minds_huge = is_sum && src.is_some_and(may_overflow);
+    let joins = is_sum && !minds_huge && residuals.is_none() && stage.is_none() && runs.repeats(OUT);
+    // Otherwise atomics on a tensor are fastest when neighbouring invocations have neighbouring elements.
+    let width = if stage.is_some() || joins { dividing_width(index.shape()[dim], 4) } else { 1 };
+    let runs = runs.widened(width, &[index, values]);
+    let batch = batch(runtime, if stage.is_some() { 8 } else { 4 } / runs.width());
+    // Workgroup memory holds few long lines, which then need large workgroups to fill a compute unit.
+    let is_long =
+        stage.is_some() && out.shape()[dim].min(index.shape()[dim]) >= 4096 && runtime.target().registers > 128;
+    let workgroup = (runtime.workgroup_size() << u8::from(is_long)).min(runtime.target().max_workgroup_size);
+    let span = if stage.is_some() { index.shape()[dim] } else { (workgroup * batch * runs.width()) as usize };
+    let grid = Grid { groups: index.len().div_ceil(span), size: workgroup };
+    let destination = (Out(out), residuals.map(Out), out.strides()[dim], out.shape()[dim], stage);
     let (plan, along) =
-        (Const((batch, job.update, minds_huge)), (index.shape()[dim], index.shape().contiguous_strides()[dim]));
+        (Const((batch, job.update, minds_huge, joins)), (index.shape()[dim], index.shape().contiguous_strides()[dim]));
     let arguments = (&runs, (span, along), plan, index, (src, number), destination, CheckIndices(job.op));
     let launch = Launch::new(runtime, "scatter", grid, arguments, |(runner, sizes, plan, index, src, to, checker)| {
-        let ((span, (length, spacing)), (batch, update, minds_huge)) = (sizes, plan);
+        let ((span, (length, spacing)), (batch, update, minds_huge, joins)) = (sizes, plan);
         let ((src, number), (out, residuals, step, size, line)) = (src, to);
         let (guard, met_huge) = (Guard::new(index, size), Var::<bool>::new(false));
         let load = |run: &Run<'_>| {
             let values = src.map_or_else(|| Vec::from_iter(number), |src| run.load(SRC, src));
             (guard.check(run.load(INDEX, index)), values)
         };
-        let element_and_residual = |run: &Run<'_>, place: Value<usize>| match &line {
-            Some(line) => (line.at(place), line.residual_at(place)),
-            None => {
-                let offset = run.offset(OUT, 0) + place * step;
-                (out.skip(offset), residuals.map(|all| all.skip(offset)))
+        let element_and_residual = |run: &Run<'_>, place: Value<usize>| {
+            let offset = run.offset(OUT, 0) + place * step;
+            match &line {
+                Some(line) => (line.at(place), line.residuals().map(|all| all.skip(offset))),
+                None => (out.skip(offset), residuals.map(|all| all.skip(offset))),
             }
         };
         line.iter().for_each(|line| line.read());
         runner.visit(span, batch, load, |run, (picks, values)| {
-            for (pick, value) in picks.iter().zip(values.iter().cycle()) {
-                let value = value.cast_to(out.ty());
+            let mut terms: Vec<_> =
+                picks.into_iter().zip(values.iter().map(|value| value.cast_to(out.ty())).cycle()).collect();
+            if joins {
+                join_neighbours(&mut terms);
+            }
+            for (pick, value) in terms {
                 let waits = if minds_huge { is_huge(value) } else { false.into() };
                 met_huge.update(|met| met | waits);
                 when(pick.valid & !waits, || {
@@ -160,4 +191,13 @@ fn launch(job: Job<'_>, out: &RawTensor, residuals: Option<&RawTensor>, stage: O
     // SAFETY: the walk stays within `index`, `src`, `out` and `residuals`, only valid picks are followed, and the runs are as wide
     // as `index` and `src` allow.
     unsafe { launch.run_unchecked() }
+}
+
+/// Passes each term on to the next if that has the same place, so that sorted indices need few atomics.
+fn join_neighbours(terms: &mut [(Pick, Any)]) {
+    for at in 1..terms.len() {
+        let ((earlier, term), (later, own)) = (terms[at - 1], terms[at]);
+        let joins = earlier.valid & later.valid & earlier.place.eq(later.place);
+        (terms[at - 1].0.valid, terms[at].1) = (earlier.valid & !joins, joins.select(term + own, own));
+    }
 }

@@ -4,6 +4,7 @@ use gpu_core::internal::{Any, AnyArray, CheckIndices, Const, Dims, Grid, Launch,
 use gpu_core::{DType, Result, require};
 use gpu_ir::Value;
 
+use super::bands::{CACHE_LINE, bands};
 use super::guard::{Guard, Pick};
 use super::runs::{Run, Runs, aligned_width, batch, dividing_width, full_width};
 use super::shapes::{at_least_1d, covered, spread};
@@ -65,31 +66,48 @@ pub(super) fn read(op: &'static str, x: &RawTensor, dim: usize, index: &RawTenso
     if index.is_empty() {
         return x.new_uninitialized(x.dtype(), index.shape());
     }
-    let (runtime, size) = (x.runtime(), x.shape()[dim]);
+    let size = x.shape()[dim];
     let mut x = covered("x", x, index, Some(dim))?;
     if size == 0 {
         // A bad index reads place 0, and drops what it finds.
         x = x.new_uninitialized(x.dtype(), &x.shape().with(dim, 1))?;
     }
     let out = x.new_uninitialized(x.dtype(), index.shape())?;
-    let (stage, step) = (Stage::new(&x, None, index, dim, false), x.strides()[dim]);
+    match bands(&x, (index, dim), x.dtype().size(), CACHE_LINE) {
+        Some(mut bands) => {
+            bands.try_for_each(|band| read_into(&band.of(&out)?, op, &band.of(&x)?, (dim, size), &band.of(index)?))?
+        }
+        None => read_into(&out, op, &x, (dim, size), index)?,
+    }
+    Ok(out)
+}
+
+/// `x` has the shape of `index`, but along `dim`, where it has at least `size` places and one.
+fn read_into(
+    out: &RawTensor,
+    op: &'static str,
+    x: &RawTensor,
+    (dim, size): (usize, usize),
+    index: &RawTensor,
+) -> Result<()> {
+    let runtime = x.runtime();
+    let (stage, step) = (Stage::new(x, None, index, dim, false), x.strides()[dim]);
     let runs = Runs::new(index.shape(), &[out.strides(), index.strides(), &x.strides().with(dim, 0)]);
     let whole_runs = stage.is_none() && runs.repeats(INDEX);
     let runs = match &stage {
-        Some(_) => runs.widened(dividing_width(index.shape()[dim], 4), &[&out, index]),
-        None if whole_runs => runs.widened(aligned_width(&x, &[step], full_width(&x)), &[&out, index, &x]),
-        None => runs.widened(4, &[&out, index]),
+        Some(_) => runs.widened(dividing_width(index.shape()[dim], 4), &[out, index]),
+        None if whole_runs => runs.widened(aligned_width(x, &[step], full_width(x)), &[out, index, x]),
+        None => runs.widened(4, &[out, index]),
     };
     let batch = batch(runtime, (8 / runs.width()).max(2));
     let workgroup = runtime.workgroup_size();
     let span = if stage.is_some() { index.shape()[dim] } else { (workgroup * batch * runs.width()) as usize };
     let grid = Grid { groups: out.len().div_ceil(span), size: workgroup };
     let plan = Const((batch, whole_runs));
-    let arguments = (&runs, span, plan, &x, (step, size), stage, index, Out(&out), CheckIndices(op));
+    let arguments = (&runs, span, plan, x, (step, size), stage, index, Out(out), CheckIndices(op));
     let launch =
         Launch::new(runtime, op, grid, arguments, |(runner, span, plan, x, along, line, index, out, checker)| {
             let ((batch, whole_runs), (step, size)) = (plan, along);
-
             let source = match &line {
                 Some(line) => {
                     line.read();
@@ -108,8 +126,7 @@ pub(super) fn read(op: &'static str, x: &RawTensor, dim: usize, index: &RawTenso
         });
     // SAFETY: the walk stays within `out`, `index` and the corner of `x`, a pick's place is within `x` along `dim`, and
     // the runs are as wide as the tensors that are accessed by vectors allow.
-    unsafe { launch.run_unchecked() }?;
-    Ok(out)
+    unsafe { launch.run_unchecked() }
 }
 
 /// Where the elements are read. A tensor comes with its stride along the indexed dim.

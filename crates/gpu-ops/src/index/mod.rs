@@ -1,6 +1,7 @@
 //! Gathering and scattering by indices.
 
 mod atomic;
+mod bands;
 mod gather;
 mod guard;
 mod job;

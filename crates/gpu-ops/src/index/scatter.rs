@@ -133,7 +133,7 @@ impl Job<'_> {
             last != self.dim && index.strides()[last] == 0 && index.shape()[last] * dtype.size() >= WIDE_ROW;
         let changes_little = out.len() >= MANY_ELEMENTS.max(index.len().saturating_mul(SPARSE));
         (self.has_long_chains() && long_chains_suffer)
-            || (has_wide_rows && index.len() >= MANY_ELEMENTS)
+            || (has_wide_rows && index.len() >= 2 * MANY_ELEMENTS)
             || (changes_little && atomic::copies_destination(self, dtype))
     }
 

@@ -143,7 +143,10 @@ impl List {
             .map(new_part)
             .collect::<Result<_>>()?;
         let parts: Vec<_> = self.values.iter().map(|part| &part.tensor).collect();
-        let batch = batch(runtime, (if row.width() > 1 { 4 } else { 8 }) / self.values.len() as u32);
+        // The later lists are short, and so bound by the wait for each batch.
+        let widest_in_long_batches = if self.counts.is_some() { 4 } else { 1 };
+        let batch =
+            batch(runtime, (if row.width() > widest_in_long_batches { 4 } else { 8 }) / self.values.len() as u32);
         let arguments = (
             (&row, Divisor(lanes), length, entries, Const((update, batch))),
             (&self.keys, parts, values.starts(), self.positions.as_ref(), self.counts.as_ref()),

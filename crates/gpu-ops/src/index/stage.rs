@@ -1,7 +1,7 @@
 //! Holding one line of a tensor in workgroup memory, where scattered accesses are cheap.
 
-use gpu_core::internal::{AnyArray, Argument, Binder, Const, Out, RawTensor, Tracer, knob};
-use gpu_ir::{Value, barrier, group_id};
+use gpu_core::internal::{Any, AnyArray, Argument, Binder, Const, Out, RawTensor, Tracer, knob};
+use gpu_ir::{Value, barrier, group_id, storage_barrier};
 
 use super::runs::{Run, Runner, Runs, batch, dividing_width};
 use super::sums::with_residual;
@@ -33,7 +33,8 @@ type Fields<'a> = (&'a RawTensor, Option<Out<'a>>, &'a Runs, usize, Const<(u32, 
 
 impl<'a> Stage<'a> {
     /// A stage for lines that `index` addresses along `dim`, if they fit and that pays. The tensors have the shape of
-    /// `index` in the other dims. With `has_residuals`, each element has a second one for what its sum loses.
+    /// `index` in the other dims. With `has_residuals`, what each sum loses is kept in its element of `into`, which is
+    /// idle until the line is written.
     pub fn new(
         from: &'a RawTensor,
         into: Option<&'a RawTensor>,
@@ -42,9 +43,7 @@ impl<'a> Stage<'a> {
         has_residuals: bool,
     ) -> Option<Self> {
         let (runtime, size, picks) = (from.runtime(), from.shape()[dim], index.shape()[dim]);
-        let planes = 1 + u32::from(has_residuals);
-        let room =
-            (runtime.target().workgroup_memory / planes).min(MOST_BYTES) / from.dtype().register().unsigned().bytes();
+        let room = runtime.target().workgroup_memory.min(MOST_BYTES) / from.dtype().register().unsigned().bytes();
         let pays =
             picks >= SHORTEST_LINE.max(size / SPARSEST) && index.len() / picks >= runtime.info().compute_units as usize;
         let fits = dim + 1 == from.rank() && (1..=room as usize).contains(&size);
@@ -73,8 +72,8 @@ impl Argument for Stage<'_> {
 
     fn trace(&self, tracer: &mut Tracer) -> Line {
         let (from, into, runner, size, (capacity, batch, has_residuals)) = self.fields().trace(tracer);
-        let array = || AnyArray::workgroup_of(from.ty(), capacity);
-        Line { elements: array(), residuals: has_residuals.then(array), capacity, batch, from, into, runner, size }
+        let (elements, residuals) = (AnyArray::workgroup_of(from.ty(), capacity), into.filter(|_| has_residuals));
+        Line { elements, residuals, capacity, batch, from, into, runner, size }
     }
 }
 
@@ -98,28 +97,38 @@ impl Line {
             self.batch,
             |run| run.load(0, self.from),
             |run, values| {
-                for (slot, value) in self.slots(run).zip(values) {
-                    self.elements.store(slot, value);
-                    self.residuals.iter().for_each(|residuals| residuals.store(slot, 0));
-                }
+                self.slots(run).zip(values).for_each(|(slot, value)| self.elements.store(slot, value));
             },
         );
         barrier();
+        // Only now, since the line may have come from there.
+        if let Some(residuals) = self.residuals {
+            let zeros = vec![Any::number(residuals.ty(), 0); self.runner.width() as usize];
+            self.runner.visit(self.size, 1, |_| (), |run, ()| run.store(1, residuals, &zeros));
+            storage_barrier();
+        }
     }
 
     /// Waits for the workgroup, and writes the line where it goes.
     pub fn write(&self) {
         let Some(into) = self.into else { return };
-        barrier();
-        let result = |slot: Value<usize>| {
-            let element = self.elements.load(slot);
-            self.residuals.map_or(element, |residuals| with_residual(element, residuals.load(slot)))
-        };
+        if self.residuals.is_some() {
+            storage_barrier()
+        } else {
+            barrier()
+        }
+        let residuals = |run: &Run<'_>| self.residuals.map(|residuals| run.load(1, residuals));
         self.runner.visit(
             self.size,
-            1,
-            |run| self.slots(run).map(result).collect::<Vec<_>>(),
-            |run, values| run.store(1, into, &values),
+            if self.residuals.is_some() { self.batch } else { 1 },
+            residuals,
+            |run, residuals| {
+                let result = |(at, slot): (usize, Value<usize>)| {
+                    let element = self.elements.load(slot);
+                    residuals.as_ref().map_or(element, |residuals: &Vec<_>| with_residual(element, residuals[at]))
+                };
+                run.store(1, into, &Vec::from_iter(self.slots(run).enumerate().map(result)))
+            },
         );
     }
 
@@ -128,9 +137,9 @@ impl Line {
         self.elements.skip(self.slot(place))
     }
 
-    /// The same for its residual, if the line has those.
-    pub fn residual_at(&self, place: Value<usize>) -> Option<AnyArray> {
-        self.residuals.map(|residuals| residuals.skip(self.slot(place)))
+    /// The whole tensor that holds the residuals, if the line has those.
+    pub fn residuals(&self) -> Option<AnyArray> {
+        self.residuals
     }
 
     /// Each element of a run has a plane of its own, so that neighbouring invocations reach different banks.

@@ -14,7 +14,7 @@ fn every_type_and_dim_of_views(device: &Device) -> Result<()> {
         let (x, picks) = (Host::random(&mut rng, dtype, &shape), index_shape(&mut rng, &shape, dim));
         let index = Host::random_indices(&mut rng, INDICES[turn % 3], &picks, shape[dim]);
         let inputs = [("x", &x.upload_as_view(device, &mut rng)?), ("index", &index.upload_as_view(device, &mut rng)?)];
-        on_paths(&[DIRECT, STAGED], || {
+        on_paths(&[DIRECT, STAGED, BANDED], || {
             expect_equal(&run_one(device, "gather", &inputs, &[("dim", &dim)])?, &gathered(&x, dim, &index))
         })?;
     }

@@ -19,8 +19,9 @@ const REDUCES: [Reduce; 5] = [Reduce::Sum, Reduce::Mean, Reduce::Prod, Reduce::M
 type Path = &'static [(&'static str, usize)];
 const DIRECT: Path = &[("index_stage", 0), ("index_sorted", 0)];
 const STAGED: Path = &[("index_stage", 1), ("index_sorted", 0)];
+const BANDED: Path = &[("index_stage", 0), ("index_sorted", 0), ("index_band", 2)];
 const SORTED: Path = &[("index_sorted", 1), ("index_chunk", 10)];
-const PATHS: [Path; 3] = [DIRECT, STAGED, SORTED];
+const PATHS: [Path; 4] = [DIRECT, STAGED, SORTED, BANDED];
 
 /// Runs `body` on each path.
 fn on_paths(paths: &[Path], body: impl Fn() -> Result<()>) -> Result<()> {

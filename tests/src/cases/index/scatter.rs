@@ -5,6 +5,7 @@ use super::*;
 cases![
     assigns_every_type,
     reduces_by_atomics,
+    reduces_in_bands,
     reduces_in_workgroup_memory,
     reduces_by_sorting,
     adds_along_long_lines,
@@ -88,6 +89,10 @@ fn check_reductions(device: &Device, path: Path, seed: u64) -> Result<()> {
 
 fn reduces_by_atomics(device: &Device) -> Result<()> {
     check_reductions(device, DIRECT, 0)
+}
+
+fn reduces_in_bands(device: &Device) -> Result<()> {
+    check_reductions(device, BANDED, 3)
 }
 
 fn reduces_in_workgroup_memory(device: &Device) -> Result<()> {
