@@ -9,10 +9,11 @@ mod shape;
 
 use gpu_core::internal::{Any, AnyArray, Argument, Binder, Const, Divider, Divisor, RawTensor, Tracer, knob};
 use gpu_core::{DType, Result};
-use gpu_ir::{Value, local_id, subgroup, when};
+use gpu_ir::{Value, branch, local_id, subgroup, when};
 
 use self::shape::TileShape;
 use super::order::{Coder, Order};
+use crate::collective::StateVar;
 
 /// Tiles that are counted together, at most. Only their total goes through the running sum.
 const MAX_BLOCK_TILES: usize = 8;
@@ -127,10 +128,17 @@ impl Tiles {
         (0..self.shape.items).map(|item| first + item * subgroup::size()).collect()
     }
 
-    /// Clamping needs no branch, so all the loads are in flight together.
+    /// The elements at an invocation's [`positions`](Self::positions). Past the row's end, the last is repeated.
     fn load(&self, array: AnyArray, row: Value<usize>, positions: &[Value<u32>]) -> Vec<Any> {
         let (row, last) = (self.row(array, row), self.row_len - 1);
-        positions.iter().map(|position| row.load(position.min(last))).collect()
+        let loaded = StateVar::new(vec![Any::number(row.ty(), 0); positions.len()]);
+        let first = row.skip(positions[0]);
+        branch(
+            positions[positions.len() - 1].le(last),
+            || loaded.set((0..self.shape.items).map(|item| first.load(item * subgroup::size())).collect::<Vec<_>>()),
+            || loaded.set(positions.iter().map(|position| row.load(position.min(last))).collect::<Vec<_>>()),
+        );
+        loaded.get()
     }
 
     /// Past the row's end come keys of all ones, which therefore stay last.

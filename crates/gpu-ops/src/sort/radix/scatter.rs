@@ -3,7 +3,7 @@
 use gpu_core::Result;
 use gpu_core::internal::{Any, Grid, Launch, Out, RawTensor};
 use gpu_ir::internal::{Type, hint_resident_groups};
-use gpu_ir::{Array, Value, Var, barrier, choose, group_id, local_id, subgroup, when};
+use gpu_ir::{Array, Value, Var, barrier, group_id, local_id, subgroup, when};
 
 use super::count::Places;
 use super::{Order, Pass, TileShape, Tiles};
@@ -33,11 +33,13 @@ impl Pass<'_> {
             let of_block = of_block.load(tiles.block_slot(row, block, digit));
             let first_place = of_block + in_block.load(tiles.tile_slot(row, tile, digit));
 
-            let board = Board::new(&tiles, &keys, keys.iter().map(|&key| early.digit(key)), first_place.assume());
-            let payload = match payload {
+            let load_payload = || match payload {
                 Some(payload) => tiles.load(payload, row, &positions),
                 None => positions.iter().map(|position| position.erase()).collect(),
             };
+            let first = tiles.shape.loads_early.then(load_payload);
+            let board = Board::new(&tiles, &keys, keys.iter().map(|&key| early.digit(key)), first_place.assume());
+            let payload = first.unwrap_or_else(load_payload);
             let (keys, payload) = (board.reorder(&keys), board.reorder(&payload));
 
             let (keys_out, payload_out) = (tiles.row(keys_out, row), tiles.row(payload_out, row));
@@ -45,7 +47,9 @@ impl Pass<'_> {
                 let (is_filled, place) = board.place(slot, tiles.digit(key));
                 when(is_filled & place.lt(tiles.row_len), || {
                     let written = match original {
-                        Some((coder, x)) => coder.element(key, || tiles.load(x, row, &[payload.cast()])[0]),
+                        Some((coder, x)) => {
+                            coder.element(key, || tiles.row(x, row).load(payload.cast::<u32>().min(tiles.row_len - 1)))
+                        }
                         None => key.bitcast_to(keys_out.ty()),
                     };
                     keys_out.store(place, written);
@@ -82,7 +86,7 @@ impl Board {
         let counters = words.skip(subgroup::id() * digits);
         (0..digits).step_by(subgroup::size() as usize).for_each(|first| counters.store(subgroup::lane() + first, 0));
         subgroup::barrier();
-        counted.for_each(|digit| _ = counters.atomic_add(digit, 1));
+        let ranks = in_pairs(counted.map(|digit| take_rank(counters, digit, shape.digit_bits)));
         barrier();
 
         // Each subgroup's count of a digit becomes its first slot for that digit.
@@ -102,8 +106,13 @@ impl Board {
         });
         barrier();
 
-        let slots: Vec<_> = keys.iter().map(|&key| take_slot(counters, tiles.digit(key), shape.digit_bits)).collect();
-        Self { shape, words, runs, slots: slots.chunks(2).map(|two| pair(two[0], two[two.len() - 1])).collect() }
+        let firsts = in_pairs(keys.iter().map(|&key| counters.load(tiles.digit(key))));
+        Self {
+            shape,
+            words,
+            runs,
+            slots: firsts.into_iter().zip(ranks).map(|(firsts, ranks)| firsts + ranks).collect(),
+        }
     }
 
     fn own_slots(&self) -> impl Iterator<Item = Value<u32>> {
@@ -143,14 +152,20 @@ fn pair(low: Value<u32>, high: Value<u32>) -> Value<u32> {
     low | high << 16
 }
 
+fn in_pairs(numbers: impl Iterator<Item = Value<u32>>) -> Vec<Value<u32>> {
+    Vec::from_iter(numbers).chunks(2).map(|two| pair(two[0], two[two.len() - 1])).collect()
+}
+
 fn unpair(word: Value<u32>) -> [Value<u32>; 2] {
     [word & 0xffff, word >> 16]
 }
 
-/// Gives the lanes with one digit consecutive slots, in their order. The last of them takes the slots for all.
-fn take_slot(next_slots: Array<u32>, digit: Value<u32>, bits: u32) -> Value<u32> {
+/// The number of the subgroup's earlier keys with this digit. The last lane that has the digit counts them all.
+fn take_rank(counters: Array<u32>, digit: Value<u32>, bits: u32) -> Value<u32> {
     let peers = Lanes::agreeing_on(digit, bits);
-    let (earlier, taker) = (peers.earlier().count(), peers.last());
-    let first = choose(subgroup::lane().eq(taker), || next_slots.atomic_add(digit, earlier + 1), 0u32);
-    subgroup::shuffle(first, taker) + earlier
+    let rank = counters.load(digit) + peers.earlier().count();
+    subgroup::barrier();
+    when(subgroup::lane().eq(peers.last()), || counters.store(digit, rank + 1));
+    subgroup::barrier();
+    rank
 }

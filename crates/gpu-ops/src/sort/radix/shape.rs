@@ -18,6 +18,8 @@ pub(super) struct TileShape {
     pub alignment: u32,
     /// Workgroups that share a compute unit's registers without spilling.
     pub resident: u32,
+    /// Whether the payload is on its way while the keys are ranked.
+    pub loads_early: bool,
 }
 
 impl TileShape {
@@ -25,15 +27,23 @@ impl TileShape {
     pub fn new(runtime: &Runtime, entry_bytes: u32) -> Self {
         let target = runtime.target();
         let is_wide = target.subgroup_size >= 32 && target.max_workgroup_size >= 512 && target.registers >= 128;
-        let (workgroup, held_bytes, alignment, resident) = match target.workgroup_memory >> 10 {
-            64.. if is_wide => (512, 192, SECTOR, 1),
-            48.. if is_wide => (512, 128, SECTOR, 2),
+        let (workgroup, held_bytes, alignment, resident, loads_early) = match target.workgroup_memory >> 10 {
+            64.. if is_wide => (512, 128, SECTOR, 2, true),
+            // Only one such workgroup fits, and longer runs gain it more than gaps would.
+            48.. if is_wide => (512, 176, 1, 1, false),
             // These runs are too short to be worth aligning.
-            _ => (runtime.workgroup_size(), 64, 1, 2),
+            _ => (runtime.workgroup_size(), 64, 1, 2, false),
         };
-        let counters = MAX_COUNTERS.min(target.workgroup_memory / 8);
+        let counters = (MAX_COUNTERS.max(workgroup * 8)).min(target.workgroup_memory / 6);
         let digits = (counters / (workgroup / target.subgroup_size)).min(workgroup).min(MAX_DIGITS);
-        Self { workgroup, items: held_bytes / entry_bytes, digit_bits: digits.ilog2(), alignment, resident }
+        Self {
+            workgroup,
+            items: held_bytes / entry_bytes,
+            digit_bits: digits.ilog2(),
+            alignment,
+            resident,
+            loads_early,
+        }
     }
 
     /// The keys in a tile.
