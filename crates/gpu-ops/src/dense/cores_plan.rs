@@ -34,9 +34,12 @@ pub(super) struct Tiling {
 impl Tiling {
     /// Those that the device has room for, largest first.
     fn family(target: &Target, engine: Engine<Dyn>, along_terms: [bool; 2]) -> Vec<Self> {
+        let is_roomy = engine.is_opaque() && target.registers > 128;
         let blocks: &[_] = match engine.lanes() {
             // Split factors take twice the registers.
             32.. if engine.splits() => &[([4, 2], [32, 32]), ([2, 2], [32, 32])],
+            // These are read from workgroup memory slowly, so each read serves as many sums as the registers hold.
+            32.. if is_roomy => &[([2, 2], [64, 64]), ([4, 2], [32, 32]), ([2, 2], [32, 32])],
             32.. => &[([2, 4], [64, 32]), ([4, 2], [32, 32]), ([2, 2], [32, 32])],
             // Level Zero doubles the registers of a kernel that uses XMX, and Vulkan does not.
             16 if !engine.is_opaque() => &[([4, 4], [32, 32]), ([2, 4], [32, 16])],
@@ -49,6 +52,8 @@ impl Tiling {
             true => &[(4, 3), (2, 4), (2, 2)],
             // Intel's compiler reads all of a step's slices ahead, and would spill.
             false if engine.lanes() < 32 => &[(2, 1)],
+            // Little workgroup memory lets three workgroups share a compute unit.
+            false if is_roomy => &[(2, 1)],
             false => &[(4, 1), (2, 1)],
         };
         let fitting = blocks.iter().filter_map(|&(subgroups, each)| {

@@ -113,7 +113,10 @@ fn by_tiles(a: &RawTensor, b: &RawTensor, term: Term, epilogue: &Epilogue) -> Re
     let (count, shape, sum_type) = (batch.iter().product(), [batch, &[m, n]].concat(), sum_type(a.dtype()));
     let least_splits =
         if k > LONGEST_SPAN { k.div_ceil(SHORT_SPAN).min(affordable_splits(&shape, sum_type)) } else { 1 };
-    let plan = Plan::choose(a.runtime(), sum_type, [count, m, k, n], least_splits);
+    let mut plan = Plan::choose(a.runtime(), sum_type, [count, m, k, n], least_splits);
+    if plan.splits == 1 && epilogue.closure().is_some() {
+        plan.tile = plan.tile.lightened(a.runtime().target());
+    }
     let factors = Factors::new(a, b, plan)?;
     let run = |step: &Epilogue, dtype: DType| {
         let out = a.new_uninitialized(dtype, &[plan.splits, count, m, n])?;

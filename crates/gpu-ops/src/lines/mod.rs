@@ -199,7 +199,12 @@ impl Lines {
     /// Cuts lines into chunks, if they are too long for one team or too few to fill a device.
     pub fn cut_for(self, compute_units: u32) -> Self {
         let wanted = (compute_units as usize * GROUPS_PER_UNIT / self.line_groups()).max(1);
-        let chunks = wanted.min(self.steps() / MIN_STEPS).max(self.steps().div_ceil(MAX_STEPS));
+        let worthwhile = match self.steps() / MIN_STEPS {
+            0 | 1 => 1,
+            // The launch is then paid for, and idle compute units can take even single steps.
+            long => long.max((2 * compute_units as usize / self.line_groups()).min(self.steps())),
+        };
+        let chunks = wanted.min(worthwhile).max(self.steps().div_ceil(MAX_STEPS));
         let steps = knob("lines_chunk_steps").unwrap_or(self.steps().div_ceil(chunks));
         self.cut_every(steps)
     }
@@ -217,6 +222,11 @@ impl Lines {
     /// The chunks in a line.
     pub fn chunks(&self) -> usize {
         self.steps().div_ceil(self.chunk_steps)
+    }
+
+    /// Whether they leave most of a device idle, unless they are cut.
+    pub fn are_few_for(&self, compute_units: u32) -> bool {
+        2 * self.line_groups() <= compute_units as usize
     }
 
     /// Whether a workgroup has one line to itself.

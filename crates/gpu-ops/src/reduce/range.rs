@@ -71,11 +71,17 @@ pub(super) mod product {
         normalized(Pair::from(x), Any::number(Type::I64, 0))
     }
 
+    /// Of up to four factors, whose mantissas cannot leave the range together.
+    pub fn of_few(factors: &[Any]) -> Vec<Any> {
+        let parts = |&x: &Any| (x * Unit::of(x).inverse(), Unit::of(x).exponent().cast_to(Type::I32));
+        let (first, exponent) = parts(&factors[0]);
+        let (product, exponent) = (factors[1..].iter().map(parts))
+            .fold((Pair::from(first), exponent), |(product, sum), (x, exponent)| (product.times(x), sum + exponent));
+        settled(product, exponent.cast_to(Type::I64))
+    }
+
     pub fn merge(a: &[Any], b: &[Any]) -> Vec<Any> {
-        let product = Pair { high: a[0], low: a[1] } * Pair { high: b[0], low: b[1] };
-        let (exact, is_ordinary) = (product.normalized(), product.high.is_finite() & product.high.ne(0));
-        let (high, low) = (is_ordinary.select(exact.high, product.high), is_ordinary.select(exact.low, 0));
-        normalized(Pair { high, low }, a[2] + b[2])
+        settled(Pair { high: a[0], low: a[1] } * Pair { high: b[0], low: b[1] }, a[2] + b[2])
     }
 
     pub fn finish(state: &[Any]) -> Any {
@@ -83,6 +89,12 @@ pub(super) mod product {
         let exponent = state[2].max(-limit).min(limit);
         let half = exponent >> 1u32;
         state[0] * Unit::with_exponent(half, ty).0 * Unit::with_exponent(exponent - half, ty).0
+    }
+
+    fn settled(product: Pair, exponent: Any) -> Vec<Any> {
+        let (exact, is_ordinary) = (product.normalized(), product.high.is_finite() & product.high.ne(0));
+        let (high, low) = (is_ordinary.select(exact.high, product.high), is_ordinary.select(exact.low, 0));
+        normalized(Pair { high, low }, exponent)
     }
 
     fn normalized(Pair { high, low }: Pair, exponent: Any) -> Vec<Any> {

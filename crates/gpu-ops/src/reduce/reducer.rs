@@ -166,6 +166,7 @@ impl Reducer {
                 let shift = finite_or_zero(maximum);
                 vec![maximum, sum(&values.iter().map(|&value| (value - shift).exp()).collect::<Vec<_>>())]
             }
+            Self::Prod if zero.ty().is_float() => tree(&Vec::from_iter(values.chunks(4).map(product::of_few)), &merge),
             _ => tree(&values.iter().map(|&value| self.of_one(value)).collect::<Vec<_>>(), &merge),
         }
     }

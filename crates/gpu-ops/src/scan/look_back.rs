@@ -30,7 +30,13 @@ pub(super) fn rows(x: &RawTensor, out: &RawTensor, dims: &[usize]) -> Option<Lin
     let is_gpu = matches!(x.runtime().info().kind, DeviceKind::DiscreteGpu | DeviceKind::IntegratedGpu);
     let wanted = knob("scan_look_back").map_or(is_gpu, |wanted| wanted != 0);
     // Waiting workgroups load nothing, so the speed follows the share of the registers that hold elements.
-    let elements = (x.runtime().target().registers.min(128) - WORKING_REGISTERS) * 4 / out.dtype().register().bytes();
+    let spare = x.runtime().target().registers.min(128) - WORKING_REGISTERS;
+    // Sums of 64 bits need more working registers, and so does a compiler that is not told of the resident workgroups.
+    let elements = match out.dtype().register().bytes() {
+        8 => spare / 3,
+        _ if x.runtime().target().workgroup_memory < 64 << 10 => spare * 5 / 6,
+        _ => spare,
+    };
     let lines = Lines::new(&[x, out], dims, x.runtime().workgroup_size(), elements);
     (wanted && lines.has_workgroup_per_line() && lines.steps() > 1).then(|| lines.cut_every(1))
 }

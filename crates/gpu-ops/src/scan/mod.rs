@@ -17,6 +17,9 @@ use crate::reduce::{Over, Pass, Reads, Reducer, total_dtype};
 use crate::registry::Op;
 use crate::types::ALL;
 
+/// One workgroup takes so many steps in the time of a look-back's two launches.
+const FEW_STEPS: usize = 3;
+
 pub(crate) const OPS: &[Op] = &[
     Op::new(
         "cumsum(x; dim, [exclusive])",
@@ -62,11 +65,14 @@ fn run(plan: Plan, inputs: &[&RawTensor], outputs: &[&RawTensor], dims: &[usize]
     let elements = if plan.in_stretch().identity().len() == 1 { elements_in_registers(out) } else { states };
     let lines = Lines::new(&[inputs, outputs].concat(), dims, reducer.workgroup_size(runtime, dtype), elements);
     let lines = lines.cut_for(runtime.info().compute_units);
+    let is_slow_whole =
+        lines.chunks() > 1 || lines.steps() > FEW_STEPS && lines.are_few_for(runtime.info().compute_units);
+    let may_look_back = is_slow_whole && reducer.is_sum() && !plan.of_states;
+    if let Some(rows) = may_look_back.then(|| look_back::rows(x, out, dims)).flatten() {
+        return look_back::scan(&rows, x, out, plan);
+    }
     if lines.chunks() == 1 {
         return scan_chunks(plan, &lines, (inputs, outputs), &[]);
-    }
-    if let Some(rows) = look_back::rows(x, out, dims).filter(|_| reducer.is_sum() && !plan.of_states) {
-        return look_back::scan(&rows, x, out, plan);
     }
     let reads = if plan.of_states { Reads::States } else { Reads::Elements(None) };
     let totals = Pass { reducer, inputs, reads, dtype }.run(&lines, None)?;

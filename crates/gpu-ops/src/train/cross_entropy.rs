@@ -13,7 +13,7 @@ use crate::reduce::{SoftmaxOutput, softmax};
 /// What an invocation takes of a row in a step.
 const ELEMENTS: u32 = 16;
 /// Up to this many logits, one workgroup takes less time than a second launch.
-const FEW_LOGITS: usize = 1 << 15;
+const FEW_LOGITS: usize = 1 << 12;
 const GROUPS_PER_UNIT: usize = 32;
 
 /// The options of [`cross_entropy_with`](super::Losses::cross_entropy_with). By default no label is ignored or smoothed.

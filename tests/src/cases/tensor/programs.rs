@@ -161,7 +161,8 @@ fn compare(device: &Device, seed: u64) -> Result<()> {
 }
 
 fn replays_give_the_bits_that_running_gives(device: &Device) -> Result<()> {
-    let few = if device.info().kind == DeviceKind::Software { 2 } else { 30 };
+    // Each program has dozens of new kernels to compile.
+    let few = if device.info().kind == DeviceKind::Software { 2 } else { 8 };
     let programs = if sample::is_sampled() { few } else { 8 * few };
     (0..programs).try_for_each(|seed| compare(device, seed).with_context(|| format!("program {seed}")))
 }

@@ -17,7 +17,7 @@ fn problem(device: &Device, shape: [usize; 2]) -> Result<Problem> {
 }
 
 fn a_small_step_takes_few_launches(device: &Device) -> Result<()> {
-    let (x, labels, affine) = problem(device, [1000, 7])?;
+    let (x, labels, affine) = problem(device, [500, 7])?;
     let (adam, running) =
         (Optimizer::adam(&affine, 0.1, Adam::default())?, gpu_ops::RunningStatistics::new(device, 7)?);
     let loss = |[weight, bias]: &[Tensor<f32>; 2]| x.batch_norm(weight, bias, &running, 1e-5)?.cross_entropy(&labels);
