@@ -12,6 +12,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch  # type: ignore[import-not-found, unused-ignore]
@@ -87,9 +88,9 @@ PEERS: dict[str, Callable[..., Call]] = {
     "add": lambda *shape: given(torch.add, randn(shape), randn(shape)),
     "add_row": lambda *shape: given(torch.add, randn(shape), randn(shape[-1])),
     "gelu": lambda *shape: given(functional.gelu, randn(shape)),
-    "sum": lambda *shape: given(lambda x: x.sum(-1), randn(shape)),
-    "sum_columns": lambda *shape: given(lambda x: x.sum(0), randn(shape)),
-    "softmax": lambda *shape: given(lambda x: x.softmax(-1), randn(shape)),
+    "sum": lambda *shape: given(partial(torch.sum, dim=-1), randn(shape)),
+    "sum_columns": lambda *shape: given(partial(torch.sum, dim=0), randn(shape)),
+    "softmax": lambda *shape: given(partial(torch.softmax, dim=-1), randn(shape)),
     "layer_norm": layer_norm,
     "matvec": lambda m, k: given(torch.matmul, randn(m, k), randn(k)),
     "vecmat": lambda k, n: given(torch.matmul, randn(k), randn(k, n)),

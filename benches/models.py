@@ -38,6 +38,8 @@ def classifier(convs: Sequence[nn.Module], hidden: int, sizes: tuple[int, int, i
     keys = (popular_nodes(edges, nodes) * nodes + popular_nodes(edges, nodes)).sort().values
     ends, x, labels = torch.stack([keys % nodes, keys // nodes]), randn(nodes, features), randint(classes, (nodes,))
     norms = [nn.BatchNorm1d(hidden) for _ in convs[1:]]
+    # Some of PyG's layers ignore the default device.
+    nn.ModuleList(convs).to(x.device)
 
     def loss(graph: Tensor) -> Tensor:
         h = x

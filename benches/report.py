@@ -93,14 +93,24 @@ MODELS = {
 # The README's rows.
 HEADLINES = {
     "gatv2_arxiv": "a training step of GATv2, 2.3 million edges",
-    "sage_sampled": "a step of GraphSAGE, with its sampling",
-    "forces": "a step of a potential on forces",
-    "add": "elementwise add, at the memory limit",
-    "matmul_f32": "f32 matmul, 4096³",
-    "matmul_bf16": "bf16 matmul, 4096³ (no tensor cores on Vulkan)",
-    "spmm": "SpMM, 128 columns",
-    "topk": "top-k",
+    "sage_arxiv": "the same of GraphSAGE",
+    "sage_sampled": "a step of GraphSAGE, with its sampling from 124 million edges",
+    "gine_molecules": "a step of GINE on a new batch of molecules",
+    "forces": "a step of a potential, trained on forces",
+    "minilm_f32": "MiniLM's inference, in f32",
+    "minilm_bf16": "the same in bf16",
+    "attention_long": "causal attention over 4,096 tokens, in bf16",
+    "matmul_bf16": "bf16 matmul, 4096³",
     "sort": "sort",
+}
+RUST_PEERS = ["Burn", "candle"]
+# The README's rows of those.
+RUST_HEADLINES = {
+    "gcn_epoch_small": "a training step of a GCN at Cora's sizes",
+    "minilm_bf16": "MiniLM's inference, in bf16",
+    "matmul_bf16": "bf16 matmul, 4096³",
+    "unfused_chain": "a chain of eight elementwise operators",
+    "softmax": "softmax",
 }
 
 
@@ -118,7 +128,7 @@ class Row:
 
 @dataclass
 class Times:
-    """What `scoreboard` or peers.py wrote."""
+    """What `scoreboard`, peers.py or `rust-peers` wrote."""
 
     device: str
     ms: dict[str, dict[str, float]]
@@ -128,7 +138,7 @@ class Times:
 def read_times(path: Path) -> Times:
     try:
         report = json.loads(path.read_bytes())
-        times = Times(report["device"], report["ms"], report["peak_mb"])
+        times = Times(report.get("device", ""), report["ms"], report.get("peak_mb", {}))
         if all(ms > 0 for row in times.ms.values() for ms in row.values()):
             return times
     except (OSError, ValueError) as error:
@@ -179,9 +189,25 @@ def model_table(rows: dict[str, Row], ours: Times, peers: Times) -> str:
     return table(header, (timings(rows, name, work) + memory(name) for name, work in MODELS.items()))
 
 
-def headline_table(rows: dict[str, Row]) -> str:
-    cells = ([work, *(f"{x:.2f}×" for x in rows[name].speed_ups().values())] for name, work in HEADLINES.items())
-    return table(["work", *BACKENDS.values()], cells)
+def headline_table(rows: dict[str, Row], ours: Times, peers: Times) -> str:
+    def cells(name: str, work: str) -> list[str]:
+        share = max(ours.peak_mb[name].values()) / max(1, min(peers.peak_mb[name].values()))
+        memory = f"{share:.2f}×" if name in MODELS else ""
+        return [work, *(f"{x:.2f}×" for x in rows[name].speed_ups().values()), memory]
+
+    return table(["work", "speed on CUDA", "on Vulkan", "memory"], (cells(*row) for row in HEADLINES.items()))
+
+
+def rust_table(rows: dict[str, Row], rust: Times, labels: dict[str, str]) -> str:
+    def cells(name: str, label: str) -> list[str]:
+        theirs = rust.ms.get(name, {})
+        return [
+            label,
+            f"{rows[name].ours['CUDA']:.3f}",
+            *(f"{theirs[x]:.3f}" if x in theirs else "-" for x in RUST_PEERS),
+        ]
+
+    return table(["milliseconds on CUDA", "ours", *RUST_PEERS], (cells(*row) for row in labels.items()))
 
 
 def shader_table(ours: Times) -> str:
@@ -210,8 +236,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ours", type=Path, help="what a whole run of scoreboard wrote")
     parser.add_argument("peers", type=Path, help="what a whole run of peers.py wrote, on the same card")
+    parser.add_argument("rust_peers", type=Path, help="what rust-peers wrote, on the same card")
     arguments = parser.parse_args()
-    ours, peers = read_times(arguments.ours), read_times(arguments.peers)
+    ours, peers, rust = (read_times(arguments.ours), read_times(arguments.peers), read_times(arguments.rust_peers))
     rows = join(ours, peers)
 
     drawn = {"Whole models": MODELS} | GROUPS
@@ -220,9 +247,15 @@ def main() -> None:
     readme, page = ROOT / "README.md", ROOT / "docs/performance.md"
     # All are made before any is written.
     files = {
-        readme: with_sections(readme, headlines=headline_table(rows)),
+        readme: with_sections(
+            readme, headlines=headline_table(rows, ours, peers), rust=rust_table(rows, rust, RUST_HEADLINES)
+        ),
         page: with_sections(
-            page, models=model_table(rows, ours, peers), scoreboard=scoreboard_table(rows), shaders=shader_table(ours)
+            page,
+            models=model_table(rows, ours, peers),
+            scoreboard=scoreboard_table(rows),
+            rust=rust_table(rows, rust, {name: name for name in rows if name in rust.ms}),
+            shaders=shader_table(ours),
         ),
         ROOT / "docs/scoreboard.svg": chart.draw(title, groups),
     }
