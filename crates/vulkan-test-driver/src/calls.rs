@@ -77,12 +77,13 @@ fn instructions(code: &[u32]) -> impl Iterator<Item = (u32, &[u32])> {
 }
 
 fn with_a_fault(code: &[u32]) -> Vec<u32> {
-    let (mut faulty, mut at, mut last) = (code.to_vec(), HEADER_WORDS, None);
+    let (mut faulty, mut at) = (code.to_vec(), HEADER_WORDS);
     for (opcode, operands) in instructions(code) {
-        last = (opcode == OP_F_ADD).then_some(at).or(last);
+        if opcode == OP_F_ADD {
+            faulty[at] += OP_F_SUB - OP_F_ADD;
+        }
         at += 1 + operands.len();
     }
-    last.into_iter().for_each(|at| faulty[at] += OP_F_SUB - OP_F_ADD);
     faulty
 }
 

@@ -34,7 +34,7 @@ pub enum Device {
     OldApple,
     /// MoltenVK 1.4 on Intel's GPU.
     IntelMac,
-    /// Its compiler turns the last float addition of each kernel into a subtraction.
+    /// Its compiler turns additions of floats into subtractions.
     Faulty,
 }
 
