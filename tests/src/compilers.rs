@@ -43,8 +43,8 @@ impl Compiler {
             Self::LevelZero(driver) => (driver.compile(kernel)?.spilled_bytes().into(), "bytes"),
             Self::Metal => return translate_to_metal(kernel),
         };
-        // These cases write their own kernels, as users do, so no choice of the library's keeps them small.
-        let may_spill = ["ir::", "wgsl::"].iter().any(|family| case.starts_with(family));
+        // These cases write their own kernels or long closures, as users do, so no choice of the library's keeps them small.
+        let may_spill = case.starts_with("ir::") || case.starts_with("wgsl::") || case.contains("::random_closures");
         ensure!(may_spill || spills == 0, "spills {spills} {unit}, in workgroups of {}", kernel.workgroup_size);
         Ok(())
     }

@@ -16,8 +16,9 @@ use crate::workspace::Workspace;
 /// Environment variables.
 pub type Variables = Vec<(&'static str, OsString)>;
 
+/// Of two values for one name the later counts. With `duct`, that is the one that is given first.
 pub fn with_variables(command: Expression, variables: &Variables) -> Expression {
-    variables.iter().fold(command, |command, (name, value)| command.env(name, value))
+    variables.iter().rev().fold(command, |command, (name, value)| command.env(name, value))
 }
 
 /// The search path in `variable`, with `dirs` in front.

@@ -244,8 +244,10 @@ impl Report {
         })
     }
 
+    /// With 16 lanes, lavapipe's compiler crashes on some values of 64 bits, and on its 8 × 8 matrices.
     fn int64(&self) -> bool {
-        all([self.features.shader_int64])
+        let is_lavapipe = self.properties12.driver_id == vk::DriverId::MESA_LLVMPIPE;
+        all([self.features.shader_int64]) && !(is_lavapipe && self.subgroup_size().is_some_and(|lanes| lanes > 8))
     }
 
     fn is_metal(&self) -> bool {
@@ -273,9 +275,7 @@ impl Report {
         let (lanes, features12) = (self.target().subgroup_size, &self.features12);
         // Once the memory model is on, the other kernels' atomics need its device scope.
         let memory_model = all([features12.vulkan_memory_model, features12.vulkan_memory_model_device_scope]);
-        // Lavapipe gives each lane a line of its 8 × 8 matrices, and crashes with 16 lanes.
-        let has_lanes = lanes > 1 && (lanes <= 8 || self.properties12.driver_id != vk::DriverId::MESA_LLVMPIPE);
-        if !(all([self.cooperative.cooperative_matrix]) && self.int64() && memory_model && has_lanes) {
+        if !(all([self.cooperative.cooperative_matrix]) && self.int64() && memory_model && lanes > 1) {
             return Ok(Vec::new());
         }
         let extension = khr::cooperative_matrix::Instance::new(&instance.entry, &instance.functions);
