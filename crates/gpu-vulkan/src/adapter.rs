@@ -239,15 +239,19 @@ impl Report {
             push_descriptors: self.has_push_descriptors,
             portability_subset: self.has_portability_subset,
             is_metal: self.is_metal(),
-            is_lavapipe: self.properties12.driver_id == vk::DriverId::MESA_LLVMPIPE,
+            is_lavapipe: self.is_lavapipe(),
             keeps_statistics: false,
         })
     }
 
     /// With 16 lanes, lavapipe's compiler crashes on some values of 64 bits, and on its 8 × 8 matrices.
     fn int64(&self) -> bool {
-        let is_lavapipe = self.properties12.driver_id == vk::DriverId::MESA_LLVMPIPE;
-        all([self.features.shader_int64]) && !(is_lavapipe && self.subgroup_size().is_some_and(|lanes| lanes > 8))
+        all([self.features.shader_int64])
+            && !(self.is_lavapipe() && self.subgroup_size().is_some_and(|lanes| lanes > 8))
+    }
+
+    fn is_lavapipe(&self) -> bool {
+        self.properties12.driver_id == vk::DriverId::MESA_LLVMPIPE
     }
 
     fn is_metal(&self) -> bool {
@@ -291,9 +295,7 @@ impl Report {
     }
 
     fn shortcoming(&self) -> Option<String> {
-        if self.properties12.driver_id == vk::DriverId::MESA_LLVMPIPE
-            && vk::api_version_major(self.properties.driver_version) < OLDEST_LAVAPIPE
-        {
+        if self.is_lavapipe() && vk::api_version_major(self.properties.driver_version) < OLDEST_LAVAPIPE {
             let version = self.properties12.driver_info_as_c_str().unwrap_or_default().to_string_lossy();
             return Some(format!(
                 "is from {version}, which may cut long loops short: it needs Mesa {OLDEST_LAVAPIPE} or later"
