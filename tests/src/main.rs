@@ -61,7 +61,7 @@ fn main() -> anyhow::Result<ExitCode> {
     }
     support::SMALL.store(small, Ordering::Relaxed);
     let opener = Arc::new(Opener::new(backend, dump));
-    opener.dump_tensor_cores()?;
+    opener.dump_pipelines()?;
     let device = match opener.open() {
         Ok(device) => Some(device),
         Err(error) if error.kind() == ErrorKind::Unavailable => {

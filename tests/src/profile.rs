@@ -76,12 +76,13 @@ impl Opener {
         Self { profile, dump, backlog }
     }
 
-    /// Adds the kernels that are not written in the IR, and so never pass through a simulated device.
-    pub fn dump_tensor_cores(&self) -> anyhow::Result<()> {
-        let (Profile::PtxSm90, Some(folder)) = (self.profile, &self.dump) else { return Ok(()) };
-        std::fs::create_dir_all(folder)?;
-        let write = |(name, ptx): (String, String)| std::fs::write(folder.join(name + ".ptx"), ptx);
-        Ok(gpu_cuda::tensor_core_modules()?.into_iter().try_for_each(write)?)
+    /// Adds the kernels that the CPU cannot run, and only refuses once they have been dumped.
+    pub fn dump_pipelines(&self) -> anyhow::Result<()> {
+        let (Profile::PtxSm90, Some(folder)) = (self.profile, self.dump.clone()) else { return Ok(()) };
+        let runtime = simulate("Hopper", gpu_cuda::target(90), 132);
+        let info = runtime.info().clone();
+        let observer = move |kernel: &Kernel| Profile::PtxSm90.dump(kernel, &info, &folder);
+        crate::cases::build_pipelines(&Device::from_runtime(runtime.observed_by(observer)))
     }
 
     pub fn open(&self) -> Result<Device> {
@@ -142,11 +143,15 @@ impl Profile {
             Self::PtxSm60 => gpu_cuda::target(60),
             Self::PtxSm75 => gpu_cuda::target(75),
             Self::PtxSm80 => gpu_cuda::target(80),
-            Self::PtxSm90 => gpu_cuda::target(90),
+            Self::PtxSm90 => {
+                let mut target = gpu_cuda::target(90);
+                target.pipelines = false;
+                target
+            }
             Self::MatricesNvidia => with_matrices(host()?, 32, 48, 255, cooperative([16, 16, 16], 32)),
             Self::MatricesAmd => with_matrices(host()?, 64, 64, 255, cooperative([16, 16, 16], 64)),
             Self::MatricesIntel => with_matrices(host()?, 16, 64, 64, cooperative([8, 8, 16], 16)),
-            Self::XmxDg2 => with_matrices(host()?, 16, 64, 64, gpu_levelzero::matrix_units(12, 55)),
+            Self::XmxDg2 => with_matrices(host()?, 8, 64, 64, gpu_levelzero::matrix_units(12, 55)),
             Self::XmxPvc => with_matrices(host()?, 16, 128, 64, gpu_levelzero::matrix_units(12, 60)),
         };
         Ok(simulate(&format!("{self:?}"), target, 4))

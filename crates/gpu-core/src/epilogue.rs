@@ -73,23 +73,23 @@ impl Epilogue {
 
 /// What a kernel knows of an input's strides.
 #[derive(Clone, Copy, Debug, Hash)]
-pub struct Reading {
+struct Reading {
     /// All its rows are the same, as a bias's are, so that a compiler can share their loads.
-    pub one_row: bool,
+    one_row: bool,
     /// A run of columns is an aligned vector.
-    pub vectors: bool,
+    vectors: bool,
 }
 
 impl Reading {
     /// For runs of `width` columns of `[.., m, n]`.
-    pub fn of(input: &RawTensor, width: u32) -> Self {
+    fn of(input: &RawTensor, width: u32) -> Self {
         let (outer, column_stride) = input.strides().split_at(input.rank() - 1);
         let aligned = input.vector_width(outer) >= width.min(16 / input.dtype().size() as u32);
         Self { one_row: outer.last() == Some(&0), vectors: column_stride == [1] && aligned }
     }
 
     /// The run that starts at a row and column of a matrix with these strides.
-    pub fn run(self, matrix: AnyArray, strides: [Value<usize>; 2], at: [Value<usize>; 2], width: u32) -> Vec<Any> {
+    fn run(self, matrix: AnyArray, strides: [Value<usize>; 2], at: [Value<usize>; 2], width: u32) -> Vec<Any> {
         let line = if self.one_row { matrix } else { matrix.skip(at[0] * strides[0]) };
         if self.vectors {
             return line.load_many(at[1], width);
@@ -105,6 +105,7 @@ type Layout = (usize, usize, Const<Reading>);
 pub struct FusedEpilogue<'a>((&'a [RawTensor], Walk, Vec<Layout>, &'a Option<Fragment>));
 
 /// An [`Epilogue`] inside a kernel.
+#[derive(Clone)]
 pub struct Finisher {
     inputs: Vec<AnyArray>,
     batches: Offsets,
@@ -127,9 +128,14 @@ impl Argument for FusedEpilogue<'_> {
 
 impl Finisher {
     /// Moves the inputs to one matrix of the batch.
-    pub fn for_matrix(mut self, matrix: Value<usize>) -> Self {
-        self.inputs.iter_mut().zip(self.batches.at(matrix)).for_each(|(input, start)| *input = input.skip(start));
-        self
+    pub fn for_matrix(&self, matrix: Value<usize>) -> Self {
+        let inputs = self.inputs.iter().zip(self.batches.at(matrix)).map(|(input, start)| input.skip(start)).collect();
+        Self { inputs, ..self.clone() }
+    }
+
+    /// How many inputs it reads.
+    pub fn inputs(&self) -> usize {
+        self.inputs.len()
     }
 
     /// Each input's run of neighbouring columns. A kernel that reads many before it finishes any waits only once.

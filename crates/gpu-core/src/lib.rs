@@ -58,7 +58,7 @@ pub mod internal {
     pub use crate::dlpack::{AddressSpace, Addressed};
     pub use crate::effort::{effort, most_effort, work_of};
     pub use crate::element::Beside;
-    pub use crate::epilogue::{Epilogue, Finisher, Reading};
+    pub use crate::epilogue::{Epilogue, Finisher};
     pub use crate::error::op;
     pub use crate::knob::knob;
     pub use crate::launch::{

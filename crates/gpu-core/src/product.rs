@@ -1,4 +1,4 @@
-//! The one op that a backend may take over, where it has a faster way than the IR can say.
+//! A batch of matrix products, which the CPU backend takes over: a library does them faster than a kernel's lanes can.
 
 use gpu_ir::matrix::Accuracy;
 

@@ -44,6 +44,7 @@ pub fn target(sm: u32) -> Target {
     target.fast_tf32 = matches!(sm, 80 | 90 | 100);
     target.async_copies = sm >= 80;
     target.shared_products = sm == 90;
+    target.pipelines = sm == 90;
     target
 }
 

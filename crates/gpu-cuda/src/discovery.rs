@@ -98,6 +98,7 @@ fn describe_gpu(ordinal: i32) -> Result<Gpu> {
     // SAFETY: the driver writes the version.
     let cuda_version = unsafe { fetch(QUERY, |version| sys::cuDriverGetVersion(version)) }?;
     info.target.shared_products &= cuda_version >= 12_000;
+    info.target.pipelines &= cuda_version >= 12_000;
     info.driver = format!("for CUDA {}.{}", cuda_version / 1000, cuda_version % 1000 / 10);
     Ok(Gpu { handle, ordinal: ordinal as usize, sm, cuda_version, info })
 }

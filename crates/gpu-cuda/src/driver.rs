@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use gpu_core::internal::{Addressed, Binding, Dispatch, Driver, Product, Streamed};
+use gpu_core::internal::{Addressed, Binding, Dispatch, Driver, Streamed};
 use gpu_core::{DeviceInfo, Result};
 use gpu_ir::code::Kernel;
 
 use crate::context::{Event, Memory};
 use crate::discovery::Gpu;
 use crate::graph::Graph;
-use crate::matmul;
 use crate::program::{Program, Source};
 use crate::queue::Queue;
 use crate::sys::{self, CUevent_flags};
@@ -76,11 +75,6 @@ impl Driver for CudaDriver {
     unsafe fn replay(&self, graph: &Graph) -> Result<()> {
         // SAFETY: the caller's conditions are the same.
         unsafe { graph.launch(self.queue.stream()?) }
-    }
-
-    unsafe fn matmul(&self, product: &Product<'_>) -> Result<bool> {
-        // SAFETY: the caller's conditions are the same.
-        unsafe { matmul::multiply(&self.gpu, self.queue.context(), product) }
     }
 
     fn addressed(&self) -> Option<&dyn Addressed> {

@@ -13,7 +13,7 @@ use crate::context::{Context, Memory, Owned, Stream};
 use crate::discovery::Gpu;
 use crate::program::{Function, KernelNode, Parameters, Program};
 use crate::status::{check, fetch};
-use crate::sys::{self, CUgraph, CUgraphEdgeData, CUgraphExec, CUgraphNode};
+use crate::sys::{self, CUgraph, CUgraphEdgeData, CUgraphExec, CUgraphNode, CUtensorMap};
 
 const ACTION: &str = "build a graph";
 
@@ -81,6 +81,11 @@ impl Template {
         }
         let functions = launches.iter().map(|launch| [launch.function.clone(), launch.function.clone()]).collect();
         Ok(Self { graph: nodes.instantiate()?, nodes, functions })
+    }
+
+    /// Whether only the nodes' arguments would change, which takes a tenth of the time.
+    pub fn has_kernels_of(&self, launches: &[Held]) -> bool {
+        launches.iter().zip(&self.functions).all(|(launch, [_, current])| Arc::ptr_eq(&launch.function, current))
     }
 
     /// # Safety
@@ -160,12 +165,14 @@ impl Nodes {
 pub(crate) struct Held {
     pub function: Arc<Function>,
     pub groups: u32,
-    /// Where its parameters are among all the held launches' words.
+    pub maps: Vec<CUtensorMap>,
+    /// Where its other parameters are among all the held launches' words.
     pub words: Range<usize>,
 }
 
 impl Held {
     pub fn with_parameters<R>(&self, words: &[u64], call: impl FnOnce(Parameters) -> R) -> R {
-        Parameters::with(words[self.words.clone()].iter().map(ptr::from_ref), call)
+        let maps = self.maps.iter().map(|map| map.opaque.as_ptr());
+        Parameters::with(maps.chain(words[self.words.clone()].iter().map(ptr::from_ref)), call)
     }
 }

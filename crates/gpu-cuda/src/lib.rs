@@ -6,12 +6,12 @@
 //! Nothing is linked and no toolkit is needed. The driver is looked for when a device is listed or opened.
 
 mod architecture;
+mod box_map;
 mod context;
 mod discovery;
 mod driver;
 mod graph;
 mod interop;
-mod matmul;
 mod pointer;
 mod program;
 mod ptx;
@@ -25,9 +25,6 @@ use gpu_core::{Backend, DeviceInfo, Error, ErrorKind, Result};
 
 use crate::context::{Context, Stream};
 pub use crate::interop::Handles;
-#[cfg(feature = "testing")]
-#[doc(hidden)]
-pub use crate::matmul::tensor_core_modules;
 use crate::queue::Queue;
 #[doc(hidden)]
 pub use crate::{architecture::target, ptx::emit};

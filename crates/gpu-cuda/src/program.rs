@@ -8,30 +8,22 @@ use std::sync::{Arc, OnceLock};
 
 use gpu_core::internal::Binding;
 use gpu_core::{Error, ErrorKind, Result};
-use gpu_ir::code::{Kernel, MAX_ARGUMENTS};
+use gpu_ir::code::{BoxMap, Kernel, MAX_ARGUMENTS, MAX_MAPS};
 
 use crate::architecture::MAX_BUFFERS;
 use crate::context::{Context, Memory, Owned, Stream};
 use crate::status::{check, fetch};
-use crate::sys::{self, CUfunction, CUfunction_attribute, CUjit_option, CUmodule};
-use crate::{matmul, ptx};
+use crate::sys::{self, CUfunction, CUfunction_attribute, CUjit_option, CUmodule, CUtensorMap};
+use crate::{box_map, ptx};
 
 const LOG_BYTES: usize = 8 << 10;
-
-/// How a launch's buffers and arguments become a kernel's parameters.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Signature {
-    /// Each buffer's address, and then each argument.
-    Portable,
-    /// What [`matmul::parameters`] makes of them.
-    TensorCores,
-}
 
 /// A module of one kernel.
 pub(crate) struct Source {
     pub ptx: String,
     pub entry: String,
-    pub signature: Signature,
+    pub maps: Vec<BoxMap>,
+    pub has_clusters: bool,
     pub workgroup_size: u32,
     pub dynamic_shared_bytes: u32,
 }
@@ -41,7 +33,8 @@ impl Source {
         Ok(Self {
             ptx: ptx::emit(kernel, sm)?,
             entry: ptx::entry_name(kernel),
-            signature: Signature::Portable,
+            maps: kernel.maps.clone(),
+            has_clusters: kernel.cluster_size.is_some(),
             workgroup_size: kernel.workgroup_size,
             dynamic_shared_bytes: ptx::dynamic_shared_bytes(kernel),
         })
@@ -64,9 +57,6 @@ impl Program {
 
     /// The kernel's [twin that may start early](ptx::starting_early), compiled on first use. It needs sm_90.
     pub fn early_starter(&self) -> Result<Option<&Function>> {
-        if self.source.signature != Signature::Portable {
-            return Ok(None);
-        }
         if self.early_starter.get().is_none() {
             let ptx = ptx::starting_early(&self.source.ptx);
             _ = self.early_starter.set(Function::load(self.function.module.context(), &self.source, &ptx)?);
@@ -91,19 +81,25 @@ impl Program {
     }
 
     #[inline]
+    pub fn maps(&self, buffers: &[Binding<'_, Memory>], arguments: &[u64]) -> Result<Vec<CUtensorMap>> {
+        self.source
+            .maps
+            .iter()
+            .map(|map| box_map::encode(map, self.function.module.context(), buffers, arguments))
+            .collect()
+    }
+
+    /// A kernel's parameters are its maps, its buffers' addresses and its arguments.
+    #[inline]
     pub fn with_parameters(
         &self,
         buffers: &[Binding<'_, Memory>],
         arguments: &[u64],
         call: impl FnOnce(Parameters) -> Result<()>,
     ) -> Result<()> {
-        let addresses = buffers.iter().map(|buffer| buffer.memory.handle());
-        if self.source.signature == Signature::Portable {
-            return Parameters::with(addresses.chain(arguments).map(ptr::from_ref), call);
-        }
-        let starts: Vec<_> = addresses.copied().collect();
-        let (maps, scalars) = matmul::parameters(self.function.module.context(), &starts, arguments)?;
-        Parameters::with(maps.iter().map(|map| map.opaque.as_ptr()).chain(scalars.iter().map(ptr::from_ref)), call)
+        let maps = self.maps(buffers, arguments)?;
+        let words = buffers.iter().map(|buffer| buffer.memory.handle()).chain(arguments).map(ptr::from_ref);
+        Parameters::with(maps.iter().map(|map| map.opaque.as_ptr()).chain(words), call)
     }
 }
 
@@ -116,7 +112,7 @@ impl Parameters {
     /// The array lasts until `call` returns.
     #[inline]
     pub fn with<R>(values: impl Iterator<Item = *const u64>, call: impl FnOnce(Self) -> R) -> R {
-        let mut pointers = [MaybeUninit::<*const u64>::uninit(); MAX_BUFFERS as usize + MAX_ARGUMENTS];
+        let mut pointers = [MaybeUninit::<*const u64>::uninit(); MAX_MAPS + MAX_BUFFERS as usize + MAX_ARGUMENTS];
         values.enumerate().for_each(|(position, value)| _ = pointers[position].write(value));
         call(Self(pointers.as_mut_ptr().cast()))
     }

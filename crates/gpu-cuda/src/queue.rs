@@ -15,14 +15,16 @@ use gpu_core::{Error, ErrorKind, Result};
 use crate::context::{Context, Memory, Stream};
 use crate::discovery::Gpu;
 use crate::graph::{Held, Template};
-use crate::program::{Function, Program, Signature};
+use crate::program::Program;
 
 /// The short launches in a row that make a burst.
-const BURST: usize = 32;
+const BURST: usize = 8;
 /// The launches of one graph. On an H100, twice as many gain 2%.
 const GRAPH_NODES: usize = 32;
 /// The most that a short kernel's buffers hold together.
-const SHORT_BYTES: usize = 4 << 20;
+const SHORT_BYTES: usize = 32 << 20;
+/// The graphs that are kept. A loop meets the same runs of kernels again and again.
+const MOST_TEMPLATES: usize = 64;
 
 pub(crate) struct Queue {
     stream: Stream,
@@ -68,7 +70,7 @@ impl Queue {
         } else if gatherer.streak < BURST {
             gatherer.streak += 1;
         } else {
-            return gatherer.hold(&self.stream, &program.function, groups, buffers, arguments);
+            return gatherer.hold(&self.stream, program, groups, buffers, arguments);
         }
         // SAFETY: the caller's conditions are the same.
         unsafe { program.launch(&self.stream, groups, buffers, arguments) }?;
@@ -83,36 +85,37 @@ impl Queue {
 
 /// A kernel's first launch may fail for want of local memory, which its caller must hear of. So it is never held back.
 fn is_short(program: &Program, buffers: &[Binding<'_, Memory>]) -> bool {
-    program.source.signature == Signature::Portable
-        && program.source.dynamic_shared_bytes == 0
+    !program.source.has_clusters
         && program.has_run.load(Relaxed)
         && buffers.iter().map(|buffer| buffer.bytes).sum::<usize>() <= SHORT_BYTES
 }
 
 #[derive(Default)]
 struct Gatherer {
-    /// Unset once the stream is lost. The template stays, since it may still be running.
+    /// Unset once the stream is lost. The templates stay, since they may still be running.
     gathers: bool,
     lost: Option<Error>,
     /// The short launches since any other use of the stream, up to [`BURST`].
     streak: usize,
     held: Vec<Held>,
     words: Vec<u64>,
-    template: Option<Template>,
+    templates: Vec<Template>,
+    /// The one that last gave way to other kernels.
+    replaced: usize,
 }
 
 impl Gatherer {
     fn hold(
         &mut self,
         stream: &Stream,
-        function: &Arc<Function>,
+        program: &Program,
         groups: u32,
         buffers: &[Binding<'_, Memory>],
         arguments: &[u64],
     ) -> Result<()> {
-        let start = self.words.len();
+        let (start, maps) = (self.words.len(), program.maps(buffers, arguments)?);
         self.words.extend(buffers.iter().map(|buffer| buffer.memory.handle()).chain(arguments));
-        self.held.push(Held { function: function.clone(), groups, words: start..self.words.len() });
+        self.held.push(Held { function: program.function.clone(), groups, maps, words: start..self.words.len() });
         if self.held.len() < GRAPH_NODES {
             return Ok(());
         }
@@ -126,13 +129,18 @@ impl Gatherer {
     }
 
     fn launch_as_graph(&mut self, stream: &Stream) -> Result<()> {
+        let mut reused = self.templates.iter().position(|template| template.has_kernels_of(&self.held));
+        if reused.is_none() && self.templates.len() == MOST_TEMPLATES {
+            self.replaced = (self.replaced + 1) % MOST_TEMPLATES;
+            reused = Some(self.replaced);
+        }
         // SAFETY: each is a valid launch, whose buffers are alive since the stream has not been waited for.
         unsafe {
-            let template = match &mut self.template {
-                Some(template) => template.change(&self.held, &self.words).map(|()| template)?,
-                none => none.insert(Template::new(stream.context(), &self.held, &self.words)?),
-            };
-            template.graph.launch(stream)
+            match reused {
+                Some(position) => self.templates[position].change(&self.held, &self.words)?,
+                None => self.templates.push(Template::new(stream.context(), &self.held, &self.words)?),
+            }
+            self.templates[reused.unwrap_or(self.templates.len() - 1)].graph.launch(stream)
         }
     }
 

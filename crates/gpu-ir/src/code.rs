@@ -5,6 +5,7 @@
 //! *unspecified* below, any result will do, but it must not trap or hang.
 
 pub use crate::matrix::instruction::{Factor, Holding, MatrixStep, MatrixUnit, Role, Slot, SwizzledFactor};
+pub use crate::pipeline::instruction::{BoxMap, MAX_MAPS, PipelineStep, TeamFactor};
 
 /// The type of a register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -396,6 +397,10 @@ pub struct Kernel {
     pub opaque_unit: Option<MatrixUnit>,
     /// The role of each opaque fragment.
     pub slots: Vec<Role>,
+    /// The matrices that its bulk copies move.
+    pub maps: Vec<BoxMap>,
+    /// If set, so many neighbouring workgroups run at the same time, and can reach each other's signals and arrays.
+    pub cluster_size: Option<u32>,
     /// The code.
     pub body: Vec<Instruction>,
 }

@@ -22,12 +22,16 @@ mod control;
 mod fragment;
 mod grid;
 mod halves;
+mod key;
 mod kind;
 mod math;
 pub mod matrix;
 mod node;
 mod op;
 mod operators;
+mod passes;
+#[doc(hidden)]
+pub mod pipeline;
 mod rewrite;
 mod slope;
 pub mod subgroup;
@@ -50,12 +54,14 @@ pub mod internal {
     pub use crate::control::{exit, hoisted, in_loop, leave_loop};
     pub use crate::fragment::{Backward, Fragment, Gradient, Read};
     pub use crate::grid::{allow_rough_division, argument, hint_product, hint_resident_groups, reuse_results};
+    pub use crate::key::KeyWriter;
     pub use crate::kind::{Dyn, Format};
     pub use crate::math::coarse::rounded_to;
     pub use crate::math::exponential::rough_exp2;
     pub use crate::math::pair::Pair;
     pub use crate::math::roots::rough_rsqrt;
     pub use crate::matrix::expand::expand_matrices;
+    pub use crate::passes::{with_full_subgroups, without_int64};
     pub use crate::slope::{Slope, relu as relu_slope, sigmoid as sigmoid_slope, tanh as tanh_slope};
     pub use crate::value::{call, call_with_slopes};
 }

@@ -74,6 +74,9 @@ pub struct Target {
     /// Four subgroups can multiply by one right factor of 16 bits, where it lies in workgroup memory.
     #[doc(hidden)]
     pub shared_products: bool,
+    /// It has all of [`pipeline`](crate::pipeline).
+    #[doc(hidden)]
+    pub pipelines: bool,
 }
 
 impl Target {
@@ -105,5 +108,12 @@ impl Target {
         fast_tf32: false,
         async_copies: false,
         shared_products: false,
+        pipelines: false,
     };
+
+    /// Whether kernels must hold as little as they can, lest they spill.
+    #[doc(hidden)]
+    pub fn has_few_registers(&self) -> bool {
+        self.registers <= Self::MINIMAL.registers
+    }
 }

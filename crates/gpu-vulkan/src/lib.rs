@@ -27,7 +27,6 @@ mod memory;
 mod metal;
 mod program;
 mod queue;
-mod rewrite;
 mod spirv;
 mod timeline;
 mod transfer;
@@ -90,6 +89,6 @@ pub fn emit_for_metal(kernel: &Kernel) -> Result<Vec<u32>> {
 }
 
 fn shader(kernel: &Kernel) -> Result<wgsl::Shader> {
-    let kernel = rewrite::with_full_subgroups(kernel);
+    let kernel = gpu_ir::internal::with_full_subgroups(kernel);
     wgsl::emit(&kernel, &ArgumentLayout::new(&kernel, arguments::GUARANTEED_PUSH_BYTES))
 }

@@ -7,12 +7,13 @@ use ash::vk;
 use gpu_core::internal::{Binding, effort, work_of};
 use gpu_core::{Error, ErrorKind, Result};
 use gpu_ir::code::{Kernel, Work};
+use gpu_ir::internal::{with_full_subgroups, without_int64};
 
 use crate::arguments::ArgumentLayout;
 use crate::context::Context;
 use crate::error::During;
 use crate::memory::Memory;
-use crate::{metal, rewrite, spirv, wgsl};
+use crate::{metal, spirv, wgsl};
 
 pub struct Program {
     context: Arc<Context>,
@@ -50,9 +51,9 @@ impl Program {
             work: work_of(kernel),
             writes: kernel.buffers.iter().map(|buffer| buffer.written).collect(),
         };
-        let (adapter, mut kernel) = (&context.adapter, rewrite::with_full_subgroups(kernel));
+        let (adapter, mut kernel) = (&context.adapter, with_full_subgroups(kernel));
         if !adapter.int64 {
-            kernel = Cow::Owned(rewrite::without_int64(&kernel));
+            kernel = Cow::Owned(without_int64(&kernel));
         }
         let layout = ArgumentLayout::new(&kernel, adapter.limits.max_push_constants_size);
         let arguments = ArgumentLayout { in_words: !adapter.int64, ..layout };

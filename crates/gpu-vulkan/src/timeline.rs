@@ -1,12 +1,16 @@
 //! The device's progress.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use ash::vk;
 use gpu_core::Result;
 
 use crate::context::Context;
 use crate::error::During;
+
+/// How long a wait asks again and again before it sleeps. Waking takes as long as several short kernels.
+const POLLING: Duration = Duration::from_millis(2);
 
 /// Counts finished submissions, which are numbered from 1. Threads wait on it without holding the queue.
 pub struct Timeline {
@@ -25,6 +29,12 @@ impl Timeline {
 
     /// Waits for a submission that has been made.
     pub fn wait(&self, submission: u64) -> Result<()> {
+        let started = Instant::now();
+        // SAFETY: the semaphore is this device's.
+        let count = || unsafe { self.context.device.get_semaphore_counter_value(self.semaphore) };
+        while started.elapsed() < POLLING && count().is_ok_and(|count| count < submission) {
+            std::thread::yield_now();
+        }
         let (semaphores, values) = ([self.semaphore], [submission]);
         let info = vk::SemaphoreWaitInfo::default().semaphores(&semaphores).values(&values);
         // SAFETY: the semaphore is this device's. On a lost device the call returns.

@@ -21,6 +21,7 @@ mod train;
 mod vulkan;
 mod wgsl;
 
+pub use self::tensor_cores::build_pipelines;
 use crate::support::Case;
 
 pub fn all() -> impl Iterator<Item = &'static Case> {

@@ -104,9 +104,16 @@ pub struct Back<'a> {
     pub(super) grads: &'a [Option<RawTensor>],
     pub(super) wanted: &'a [bool],
     pub(super) sum_to: SumTo,
+    pub(super) earlier: &'a dyn Fn(usize) -> Option<RawTensor>,
 }
 
 impl Back<'_> {
+    /// Takes what other ops have given to an input's gradient so far, in its shape and type. The rule must add it to its
+    /// own, which it may do in fewer passes than the tape.
+    pub fn take_earlier(&self, input: usize) -> Option<RawTensor> {
+        (self.earlier)(input)
+    }
+
     /// For an op with one float result: the gradient by it, in its shape and type. It may be any view.
     pub fn grad(&self) -> &RawTensor {
         self.grads.iter().flatten().next().expect("a rule runs only when a result has a gradient")

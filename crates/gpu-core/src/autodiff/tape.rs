@@ -1,5 +1,6 @@
 //! One differentiation: its inputs, its results, and the pass from those back to these.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -75,7 +76,14 @@ impl Tape {
         let own = |edge: &Option<Edge>| edge.clone().filter(|edge| edge.origin.node.belongs_to(&self.scope));
         let edges: Few<_> = step.inputs.iter().map(own).collect();
         let wanted: Few<_> = edges.iter().map(Option::is_some).collect();
-        let gradients = (step.rule)(&Back { node, step: &step, grads: &grads, wanted: &wanted, sum_to: self.sum_to })?;
+        let lent = RefCell::new(reached);
+        let earlier = &|input: usize| {
+            let Origin { node, result } = &edges[input].as_ref()?.origin;
+            lent.borrow_mut().get_mut(&node.number)?.1[*result as usize].take()
+        };
+        let gradients =
+            (step.rule)(&Back { node, step: &step, grads: &grads, wanted: &wanted, sum_to: self.sum_to, earlier })?;
+        let reached = lent.into_inner();
         require!(
             gradients.len() == edges.len(),
             "its rule gives {} gradients for {} inputs",

@@ -2,11 +2,11 @@
 
 use std::hash::Hash;
 
-use gpu_ir::internal::{Format, Fragment, argument, buffer};
+use gpu_ir::internal::{Format, Fragment, KeyWriter, argument, buffer};
 use gpu_ir::{Scalar, Value};
 
 use super::Grid;
-use super::bound::{Bound, KeyWriter};
+use super::bound::Bound;
 use crate::internal::{Any, AnyArray};
 use crate::raw::RawTensor;
 use crate::runtime::{BoundBlock, Role, Runtime};
@@ -229,7 +229,7 @@ impl Argument for Any {
 }
 
 /// A traced closure inside a kernel.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Closure {
     fragment: Fragment,
     captured: Vec<Any>,

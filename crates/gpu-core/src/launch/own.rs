@@ -3,7 +3,8 @@
 use std::any::TypeId;
 use std::hash::Hash;
 
-use super::bound::KeyWriter;
+use gpu_ir::internal::KeyWriter;
+
 use crate::Result;
 use crate::raw::RawTensor;
 use crate::runtime::{BoundBlock, Call, Role, Runtime};

@@ -2,7 +2,7 @@
 //! workgroup memory, so that loads and stores both follow their memory.
 
 use gpu_ir::internal::Fragment;
-use gpu_ir::{Value, barrier, for_range, group_id, local_id, when, workgroup_size};
+use gpu_ir::{Value, barrier, for_range, group_id, local_id, workgroup_size};
 
 use super::run::{Runs, Start};
 use crate::Result;
@@ -131,9 +131,12 @@ impl Kernel {
         let staged: Vec<_> = self.inputs.iter().zip(turned).map(stage).collect();
         barrier();
         let (width, per_row) = (runs.width, columns / runs.width);
-        for_range(local_id(), self.rows * per_row, workgroup_size(), |number: Value<u32>| {
-            let (row, column) = (number / per_row, number % per_row * width);
-            when(column.lt(self.columns), || {
+        // An invocation keeps its column, so that little arithmetic is left for each element.
+        let across = per_row.min(workgroup_size());
+        for first in (0..per_row).step_by(across as usize) {
+            let column = (local_id() % across + first) * width;
+            let rows = column.lt(self.columns).select(self.rows, 0);
+            for_range(local_id() / across, rows, workgroup_size() / across, |row: Value<u32>| {
                 let load = |(operand, (input, staged)): (usize, (&Matrix, &Option<AnyArray>))| match staged {
                     Some(staged) => {
                         (0..width).map(|step| staged.load(self.slot(row, column) + step * self.pitch())).collect()
@@ -143,7 +146,7 @@ impl Kernel {
                 let inputs: Vec<_> = (self.outputs.len()..).zip(self.inputs.iter().zip(&staged)).map(load).collect();
                 runs.store(self.outputs.iter().map(|output| output.at(row, column)), closure, &inputs, width);
             });
-        });
+        }
     }
 
     /// Copies a tile into workgroup memory, with neighbouring invocations going down its columns. Past the matrix's

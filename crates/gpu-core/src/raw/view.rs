@@ -20,6 +20,9 @@ impl RawTensor {
 
     /// The same elements, in row-major order, in another shape: a view if possible, and otherwise a copy.
     pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
+        if *self.shape == *shape {
+            return Ok(self.clone());
+        }
         let shape = Dims::shape(shape)?;
         let (old, count) = (self.shape, self.len());
         require!(shape.iter().product::<usize>() == count, "{count} elements of shape {old:?} do not fill {shape:?}");

@@ -10,9 +10,6 @@ impl Emitter<'_> {
         let result = self.register(result);
         let (ty, untyped) = (typed(result.ty()), bits(result.ty()));
         match *expression {
-            Expression::Argument(position) if let Some(given) = self.given.get(position as usize) => {
-                put!(self, "mov.{untyped} {result}, {given}");
-            }
             Expression::Argument(position) => put!(self, "ld.param.{ty} {result}, [argument{position}]"),
             Expression::LocalId => put!(self, "mov.u32 {result}, %tid.x"),
             Expression::GroupId => put!(self, "mov.u32 {result}, %ctaid.x"),

@@ -1,19 +1,24 @@
 //! Tensor cores, and the loads and copies that feed them.
 
-use gpu_ir::code::{Factor, Instruction, Kernel, MatrixStep, Memory, Operand, Register, SwizzledFactor, Variable};
+use gpu_ir::code::{
+    Factor, Instruction, Kernel, MatrixStep, Memory, Operand, PipelineStep, Register, SwizzledFactor, TeamFactor,
+    Variable,
+};
 
 use super::Emitter;
 
 /// The bytes after which `wgmma`'s swizzle repeats, and to which its arrays are aligned.
 pub(super) const SWIZZLE_PERIOD: u32 = 1024;
 
-/// The arrays that `wgmma` reads.
+/// The arrays that `wgmma` or bulk copies use.
 pub(super) fn swizzled_arrays(kernel: &Kernel) -> Vec<Memory> {
     let mut arrays = Vec::new();
-    kernel.for_each_instruction(|instruction| {
-        if let Instruction::Matrix(MatrixStep::SharedMultiplyAdd { right, .. }) = instruction {
-            arrays.push(right.start.memory);
-        }
+    kernel.for_each_instruction(|instruction| match instruction {
+        Instruction::Matrix(MatrixStep::SharedMultiplyAdd { right, .. }) => arrays.push(right.start.memory),
+        Instruction::Matrix(MatrixStep::Pipeline(
+            PipelineStep::Load { to: boxes, .. } | PipelineStep::Store { from: boxes, .. },
+        )) => arrays.push(boxes.memory),
+        _ => {}
     });
     arrays
 }
@@ -38,8 +43,14 @@ impl Emitter<'_> {
                 put!(self, "mma.sync.aligned.m{m}n{n}k{k}.row.col.{sum}.{ty}.{ty}.{sum} {operands}");
             }
             MatrixStep::SharedMultiplyAdd { factor, ref left, right, ref sums, adds } => {
-                self.shared_multiply_add(factor, left, right, sums, adds);
+                self.start_products(factor, sums, adds, left.len() / 4, |emitter, slice| {
+                    emitter.describe("%address", right, slice as u32);
+                    let left = emitter.list(left[4 * slice..][..4].iter().copied());
+                    [(left, None), ("%address".into(), Some(right.along_terms))]
+                });
+                self.pipeline_step(&PipelineStep::AwaitProducts(0));
             }
+            MatrixStep::Pipeline(ref step) => self.pipeline_step(step),
             MatrixStep::LoadBlocks { ref results, row, transposed } => {
                 let (address, count, turn) = (self.address(row), results.len(), if transposed { ".trans" } else { "" });
                 put!(
@@ -63,38 +74,53 @@ impl Emitter<'_> {
         }
     }
 
-    fn shared_multiply_add(
+    /// `pair` names each of so many pairs of slices, and says of those in workgroup memory whether they lie along the terms.
+    pub(super) fn start_products(
         &mut self,
         factor: Factor,
-        left: &[Operand],
-        right: SwizzledFactor,
         sums: &[Variable],
         adds: bool,
+        pairs: usize,
+        pair: impl Fn(&mut Self, usize) -> [(String, Option<bool>); 2],
     ) {
-        // A descriptor counts in 16 bytes. It has the address and the distance from block to block, and in its high
-        // word that from 8 lines to the next and the kind of swizzle.
-        const HIGH_WORD: u32 = (1 << 30) | (SWIZZLE_PERIOD / 16);
-        let (block, address) = (right.block_words / 4, self.address(right.start));
-        let (base, displacement) = address.split_once('+').unwrap_or((&address, "0"));
-        put!(self, "add.u32 %offset, {base}, {displacement}");
-        put!(self, "bfe.u32 %offset, %offset, 4, 14");
-        put!(self, "wgmma.fence.sync.aligned");
-        let (ty, columns, turn) = (suffix(factor), 2 * sums.len(), u32::from(!right.along_terms));
+        let (ty, columns, bytes) = (suffix(factor), 2 * sums.len(), factor.format().bytes());
         let sums = sums.iter().map(|&sum| self.variable(sum).to_string()).collect::<Vec<_>>().join(", ");
-        for (slice, left) in (0u32..).zip(left.chunks(4)) {
-            let (start, leading) =
-                if right.along_terms { (slice / 4 * block + slice % 4 * 2, 1) } else { (slice * 128, block) };
-            put!(self, "add.u32 %active, %offset, {}", start + (leading << 16));
-            put!(self, "mov.b64 %address, {{%active, {HIGH_WORD}}}");
-            let (left, keeps) = (self.list(left.iter().copied()), u32::from(adds || slice > 0));
-            let operands = format!("{{{sums}}}, {left}, %address, {keeps}, 1, 1, {turn}");
-            put!(self, "wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.{ty}.{ty} {operands}");
+        put!(self, "wgmma.fence.sync.aligned");
+        for number in 0..pairs {
+            let ([(left, left_lies), (right, right_lies)], keeps) = (pair(self, number), u32::from(adds || number > 0));
+            let lie = [left_lies, right_lies].into_iter().flatten().filter(|_| bytes == 2);
+            let turns: String = lie.map(|along_terms| if along_terms { ", 0" } else { ", 1" }).collect();
+            let operands = format!("{{{sums}}}, {left}, {right}, {keeps}, 1, 1{turns}");
+            put!(self, "wgmma.mma_async.sync.aligned.m64n{columns}k{}.f32.{ty}.{ty} {operands}", 32 / bytes);
         }
         put!(self, "wgmma.commit_group.sync.aligned");
-        put!(self, "wgmma.wait_group.sync.aligned 0");
     }
 
-    fn list(&self, operands: impl Iterator<Item = Operand>) -> String {
+    pub(super) fn team_factor(&self, factor: &TeamFactor) -> (String, Option<bool>) {
+        match *factor {
+            TeamFactor::Held(ref registers) => (self.list(registers.iter().copied()), None),
+            TeamFactor::Shared { description, along_terms } => {
+                (self.operand(description).to_string(), Some(along_terms))
+            }
+        }
+    }
+
+    /// A descriptor counts in 16 bytes. It has the address and the distance from block to block, and in its high word
+    /// that from 8 lines to the next and the kind of swizzle.
+    pub(super) fn describe(&mut self, register: &str, factor: SwizzledFactor, slice: u32) {
+        const HIGH_WORD: u32 = (1 << 30) | (SWIZZLE_PERIOD / 16);
+        let (block, address) = (factor.block_words / 4, self.address(factor.start));
+        let (base, displacement) = address.split_once('+').unwrap_or((&address, "0"));
+        let (start, leading) =
+            if factor.along_terms { (slice / 4 * block + slice % 4 * 2, 1) } else { (slice * 128, block) };
+        put!(self, "add.u32 %offset, {base}, {displacement}");
+        // In a cluster, an address also holds the workgroup's place.
+        put!(self, "bfe.u32 %offset, %offset, 4, 14");
+        put!(self, "add.u32 %offset, %offset, {}", start + (leading << 16));
+        put!(self, "mov.b64 {register}, {{%offset, {HIGH_WORD}}}");
+    }
+
+    pub(super) fn list(&self, operands: impl Iterator<Item = Operand>) -> String {
         format!("{{{}}}", operands.map(|operand| self.operand(operand).to_string()).collect::<Vec<_>>().join(", "))
     }
 

@@ -10,6 +10,7 @@ macro_rules! put {
 mod expression;
 mod matrix;
 mod memory;
+mod pipeline;
 mod syntax;
 
 use gpu_core::{Error, ErrorKind, Result};
@@ -27,7 +28,7 @@ use crate::architecture::{STATIC_SHARED_BYTES, max_resident_groups, ptx_dialect}
 pub fn emit(kernel: &Kernel, sm: u32) -> Result<String> {
     let (version, target) =
         ptx_dialect(sm).ok_or_else(|| Error::new(ErrorKind::Unsupported, format!("sm_{sm} is older than sm_60")))?;
-    let mut emitter = Emitter::new(kernel, sm, &[], String::new());
+    let mut emitter = Emitter::new(kernel, sm);
     let (version, own) = if emitter.swizzled.is_empty() { (version, "") } else { ("8.0", "a") };
     emitter.text = format!(".version {version}\n.target sm_{target}{own}\n.address_size 64\n\n");
     emitter.signature();
@@ -37,26 +38,6 @@ pub fn emit(kernel: &Kernel, sm: u32) -> Result<String> {
     emitter.block(&kernel.body);
     put!(emitter, "ret");
     Ok(emitter.text + "}\n")
-}
-
-/// The kernel's code as a block within another's. Its first arguments are that one's `given` registers, the rest are
-/// among that one's [`parameters`], and its last variables end up in `results`, of 32 bits. It has no arrays.
-pub(crate) fn emit_inline(kernel: &Kernel, sm: u32, given: &[String], results: &[String]) -> String {
-    let mut emitter = Emitter::new(kernel, sm, given, "{\n".into());
-    emitter.declare_registers();
-    emitter.declare_memory();
-    emitter.block(&kernel.body);
-    for (variable, result) in (0..kernel.variables.len() as u32).rev().zip(results.iter().rev()) {
-        put!(emitter, "mov.b32 {result}, {}", emitter.variable(Variable(variable)));
-    }
-    emitter.text + "}"
-}
-
-/// The declarations of its buffers, and of its arguments after so many.
-pub(crate) fn parameters(kernel: &Kernel, skipped: usize) -> Vec<String> {
-    let buffers = (0..kernel.buffers.len()).map(|i| format!(".param .u64 buffer{i}"));
-    let arguments = kernel.arguments.iter().enumerate().skip(skipped);
-    buffers.chain(arguments.map(|(i, &ty)| format!(".param .{} argument{i}", typed(ty)))).collect()
 }
 
 /// The twin of an sm_90 kernel from [`emit`] that a graph may start before the kernel ahead of it has ended. Its first
@@ -80,8 +61,6 @@ pub(crate) fn dynamic_shared_bytes(kernel: &Kernel) -> u32 {
 struct Emitter<'a> {
     kernel: &'a Kernel,
     sm: u32,
-    /// The registers that stand for its first arguments.
-    given: &'a [String],
     displacements: Displacements,
     swizzled: Vec<Memory>,
     text: String,
@@ -91,9 +70,9 @@ struct Emitter<'a> {
 }
 
 impl<'a> Emitter<'a> {
-    fn new(kernel: &'a Kernel, sm: u32, given: &'a [String], text: String) -> Self {
+    fn new(kernel: &'a Kernel, sm: u32) -> Self {
         let (displacements, swizzled) = (Displacements::of(kernel), swizzled_arrays(kernel));
-        Self { kernel, sm, given, displacements, swizzled, text, labels: 0, loop_exits: Vec::new() }
+        Self { kernel, sm, displacements, swizzled, text: String::new(), labels: 0, loop_exits: Vec::new() }
     }
 
     fn signature(&mut self) {
@@ -102,9 +81,16 @@ impl<'a> Emitter<'a> {
             let alignment = if self.swizzled.is_empty() { 16 } else { SWIZZLE_PERIOD };
             self.text += &format!(".extern .shared .align {alignment} .b8 dynamic_shared[];\n\n");
         }
-        let parameters = parameters(kernel, 0).iter().map(|line| format!("\n    {line}")).collect::<Vec<_>>().join(",");
+        let maps = (0..kernel.maps.len()).map(|i| format!(".align 64 .b8 map{i}[128]"));
+        let buffers = (0..kernel.buffers.len()).map(|i| format!(".u64 buffer{i}"));
+        let arguments = kernel.arguments.iter().enumerate().map(|(i, &ty)| format!(".{} argument{i}", typed(ty)));
+        let lines = maps.chain(buffers).chain(arguments).map(|parameter| format!("\n    .param {parameter}"));
+        let parameters = lines.collect::<Vec<_>>().join(",");
         self.text += &format!(".visible .entry {}({parameters}\n)\n", entry_name(kernel));
         self.text += &format!(".reqntid {}, 1, 1\n", kernel.workgroup_size);
+        if let Some(size) = kernel.cluster_size {
+            self.text += &format!(".explicitcluster\n.reqnctapercluster {size}, 1, 1\n");
+        }
         if let Some(groups) = kernel.resident_groups {
             let groups = groups.min(max_resident_groups(self.sm, kernel.workgroup_size)).max(1);
             self.text += &format!(".minnctapersm {groups}\n");
@@ -176,6 +162,10 @@ impl<'a> Emitter<'a> {
     fn repeat(&mut self, body: &[Instruction]) {
         let (start, exit) = (self.new_label(), self.new_label());
         self.place_label(start);
+        if !self.kernel.maps.is_empty() {
+            // A pipeline's roles have no registers to spare.
+            put!(self, ".pragma \"nounroll\"");
+        }
         self.loop_exits.push(exit);
         self.block(body);
         self.loop_exits.pop();

@@ -127,6 +127,25 @@ impl<T: FloatKind> Elements<T> {
         };
         Left(Lines::held(engine, self.size, self.erased().into_iter().map(line).collect()))
     }
+
+    /// [`to_left`](Self::to_left) of some columns. Without a matrix unit they need only be whole steps of terms.
+    #[doc(hidden)]
+    pub fn columns_to_left(&self, columns: Range<u32>) -> Left<T> {
+        if self.engine.is_native() {
+            return self.slice_columns(columns).to_left();
+        }
+        let axis = self.engine.layout().columns;
+        let term = |row: &[Any], (rank, own): (u32, usize)| {
+            let term = row[own].round_to(self.engine.format);
+            if axis.lanes == 1 { term } else { subgroup::shuffle(term, axis.lane_with(rank.into())) }
+        };
+        let line = |row: Vec<Any>| columns.clone().map(|column| term(&row, axis.holder(column))).collect();
+        Left(Lines::held(
+            self.engine,
+            [self.size[0], columns.len() as u32],
+            self.erased().into_iter().map(line).collect(),
+        ))
+    }
 }
 
 impl<T: FloatKind> Tile<T> {

@@ -24,7 +24,7 @@ const NOT_YET: u64 = 0x7ffa_7ffa_7ffa_7ffa;
 /// The kernel without [`Instruction::Matrix`].
 ///
 /// # Errors
-/// If it becomes too long.
+/// If it becomes too long, or is a pipeline.
 pub fn expand_matrices<'a>(kernel: &'a Kernel, target: &Target) -> Result<Cow<'a, Kernel>, BuildError> {
     let (mut has_steps, mut copies) = (false, Vec::new());
     kernel.for_each_instruction(|instruction| {
@@ -129,6 +129,7 @@ impl Expander<'_> {
             }
             MatrixStep::GroupCopies => self.copies.groups.update(|groups| groups + 1),
             MatrixStep::AwaitCopies(in_flight) => self.copies.land(in_flight),
+            MatrixStep::Pipeline(_) => _ = with_builder(|builder| builder.lacks("subgroups that wait for each other")),
             _ => {
                 let slots = self.slots.as_ref().expect("the builder notes a kernel's opaque unit");
                 slots.step(step, |place| array(place).skip(self.value(place.index).assume::<u32>()));

@@ -49,7 +49,7 @@ impl<T: FloatKind> Lines<T> {
         let (own, low) = match (engine.unit.map(|unit| unit.factor), engine.accuracy) {
             (Some(Factor::Tf32), Accuracy::Tf32) => (each(&|term| (rounded(term), term)).0, Vec::new()),
             (Some(Factor::Tf32), Accuracy::FullIfFinite) => each(&split_finite),
-            (Some(Factor::Tf32), _) => each(&split),
+            (Some(Factor::Tf32), _) => each(&split_for_tf32),
             _ => (own, Vec::new()),
         };
         Self { own, low, ..Self::opaque(engine, size, Vec::new()) }
@@ -97,7 +97,7 @@ fn rounded(x: Any) -> Any {
 ///
 /// A value that would round to infinity is cut short instead. An infinity goes whole into the low part, with ±1 for
 /// the high one: there it meets only the other factor's high part, whose sign and zeroness are that factor's own.
-fn split(x: Any) -> (Any, Any) {
+pub fn split_for_tf32(x: Any) -> (Any, Any) {
     let (bits, rounds) = (x.bitcast::<u32>(), x.abs().lt(f32::from_bits(0x7f7f_f000)));
     let high = rounds.select(bits + TF32_HALF, bits) & x.is_finite().select(TF32_BITS, (-1f32).to_bits());
     (high.bitcast_to(Type::F32), x - high.bitcast_to(Type::F32))

@@ -1,6 +1,6 @@
 //! Matrix units and their instructions, as data.
 
-use crate::code::{Operand, Place, Register, Type, Variable};
+use crate::code::{Operand, PipelineStep, Place, Register, Type, Variable};
 use crate::kind::Format;
 
 /// The type of what a unit multiplies. Its sums are `F64` for `F64`, and `F32` otherwise.
@@ -76,7 +76,7 @@ impl MatrixUnit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Slot(pub u32);
 
-/// A right factor in a workgroup array of `U32`, as `wgmma` reads it: blocks of lines of 128 bytes, whose eight pieces
+/// A factor in a workgroup array of `U32`, as `wgmma` reads it: blocks of lines of 128 bytes, whose eight pieces
 /// have their numbers XORed with the line's. It starts at a multiple of eight lines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SwizzledFactor {
@@ -84,11 +84,11 @@ pub struct SwizzledFactor {
     pub start: Place,
     /// From the first 64 elements of a line to the next.
     pub block_words: u32,
-    /// Whether a line is a column, and not a row.
+    /// Whether a line is a run of terms: of a right factor, a column.
     pub along_terms: bool,
 }
 
-/// A step of a matrix product. All of a subgroup's lanes reach it together, unless it is one of the copies.
+/// A step of a matrix product. All of a subgroup's lanes reach it together, unless it is one of the copies or of a pipeline.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum MatrixStep {
@@ -117,6 +117,8 @@ pub enum MatrixStep {
     GroupCopies,
     /// Waits for all but so many of this invocation's latest groups.
     AwaitCopies(u32),
+    /// Needs `Target::pipelines`.
+    Pipeline(PipelineStep),
     /// Clears sums. This and the rest need an opaque unit.
     Clear(Slot),
     /// From a workgroup array of `U32`, in which rows (or columns) start `pitch` words apart. The place is the same in

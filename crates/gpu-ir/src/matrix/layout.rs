@@ -94,7 +94,7 @@ impl Layout {
 
     /// For plain multiply-adds.
     pub fn plain(lanes: u32) -> Self {
-        let across = (1 << (lanes.ilog2() / 2)).min(4);
+        let across = (1 << lanes.ilog2().div_ceil(2)).min(4);
         let down = lanes / across;
         Self::with_all_terms([(2 * down).min(16), 4 * across, 4], Axis::new(across, down, 1), Axis::new(1, across, 4))
     }

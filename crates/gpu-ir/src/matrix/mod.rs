@@ -43,7 +43,7 @@ pub use self::elements::Elements;
 pub use self::engine::Accuracy;
 pub use self::engine::Engine;
 #[doc(hidden)]
-pub use self::factors::FactorsVar;
+pub use self::factors::{FactorsVar, split_for_tf32};
 pub use self::factors::{Left, Right};
 #[doc(hidden)]
 pub use self::fetch::{Fetch, await_fetches};
@@ -60,12 +60,16 @@ use crate::node::Node;
 type Any = Value<Dyn>;
 
 /// Adds a step without results.
-fn take_step(make: impl FnOnce(&mut Builder) -> MatrixStep) {
+pub(crate) fn take_step(make: impl FnOnce(&mut Builder) -> MatrixStep) {
     compute(Type::U32, 0, |builder, _| make(builder));
 }
 
 /// Adds a step with so many results.
-fn compute(ty: Type, count: usize, make: impl FnOnce(&mut Builder, Vec<Register>) -> MatrixStep) -> Vec<Any> {
+pub(crate) fn compute(
+    ty: Type,
+    count: usize,
+    make: impl FnOnce(&mut Builder, Vec<Register>) -> MatrixStep,
+) -> Vec<Any> {
     let nodes = with_builder(|builder| {
         let (results, nodes) = (0..count).map(|_| builder.new_register(ty)).unzip();
         let step = make(builder, results);

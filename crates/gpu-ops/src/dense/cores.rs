@@ -8,6 +8,7 @@ use gpu_ir::matrix::{FactorsVar, Fetch, Left, Right, Sums, Tile, await_fetches};
 use gpu_ir::{Value, Var, barrier, break_if, group_id, repeat, subgroup, when};
 
 use super::cores_plan::{Cut, Tiling, engine_for};
+use super::operand::Operand;
 use super::{Epilogue, sum_type};
 use crate::reduce::{Reducer, Source};
 
@@ -16,11 +17,11 @@ const BAND: u32 = 16;
 
 /// Queues the product, if the device has tensor cores for it that are likely to win.
 pub(super) fn multiply(product: &Product<'_>) -> Result<bool> {
-    let operands = [Operand::new(product.a)?, Operand::new(&product.b.reorder(&[0, 2, 1]))?];
-    let Some(engine) = engine_for(product, operands.each_ref().map(Operand::is_aligned)) else { return Ok(false) };
+    let operands = Operand::of(product, true);
+    let Some(engine) = engine_for(product, operands.each_ref().map(Operand::is_in_chunks)) else { return Ok(false) };
     let along_terms = operands.each_ref().map(|operand| operand.along_terms);
     let Some(cut) = Cut::best(product, engine, along_terms) else { return Ok(false) };
-    let operands = [operands[0].aligned()?, operands[1].aligned()?];
+    let operands = [operands[0].in_chunks()?, operands[1].in_chunks()?];
     let (out, plain) = (product.out, Epilogue::store(product.out.dtype()));
     if cut.parts == 1 {
         return launch(product, &operands, cut, out, product.epilogue.unwrap_or(&plain)).map(|()| true);
@@ -28,48 +29,6 @@ pub(super) fn multiply(product: &Product<'_>) -> Result<bool> {
     let parts = out.new_uninitialized(sum_type(product.a.dtype()), &[&[cut.parts], &**out.shape()].concat())?;
     launch(product, &operands, cut, &parts, &plain)?;
     product.finish(&Source::from(&parts).reduce(Reducer::Sum, 0)?).map(|()| true)
-}
-
-/// A batch of matrices whose lines (the rows of `a`, or the columns of `b`) are runs of terms.
-#[derive(Clone)]
-struct Operand {
-    /// `[batch, lines, terms]` if `along_terms`, and otherwise `[batch, terms, lines]`.
-    rows: RawTensor,
-    along_terms: bool,
-}
-
-impl Operand {
-    fn new(lines: &RawTensor) -> Result<Self> {
-        let along_terms = lines.strides()[2] <= lines.strides()[1];
-        Ok(Self { rows: if along_terms { lines.clone() } else { lines.transpose(1, 2)? }, along_terms })
-    }
-
-    /// The elements of 16 bytes.
-    fn chunk(&self) -> usize {
-        16 / self.rows.dtype().size()
-    }
-
-    /// Whether its rows are whole, aligned chunks.
-    fn is_aligned(&self) -> bool {
-        let (shape, strides) = (self.rows.shape(), self.rows.strides());
-        let steps = [strides[0] * usize::from(shape[0] > 1), strides[1], shape[2]];
-        strides[2] == 1 && self.rows.vector_width(&steps) as usize == self.chunk()
-    }
-
-    /// The operand where it lies if it can be, and otherwise a copy whose rows are padded with zeros.
-    fn aligned(&self) -> Result<Self> {
-        if self.is_aligned() {
-            return Ok(self.clone());
-        }
-        let (rows, [batch, count, length]) = (&self.rows, [0, 1, 2].map(|dim| self.rows.shape()[dim]));
-        let (distinct, whole) = (if rows.strides()[0] == 0 { 1 } else { batch }, length.next_multiple_of(self.chunk()));
-        // Rows that start in the middle of a sector take almost twice as long to read.
-        let padded =
-            rows.new_uninitialized(rows.dtype(), &[distinct, count, length.next_multiple_of(2 * self.chunk())])?;
-        padded.slice(2, 0, length, 1)?.copy_from(&rows.slice(0, 0, distinct, 1)?)?;
-        padded.slice(2, length, whole, 1)?.fill(Value::from(0.0f32).erase())?;
-        Ok(Self { rows: padded.slice(2, 0, whole, 1)?.expand(&[batch, count, whole])?, ..*self })
-    }
 }
 
 fn launch(

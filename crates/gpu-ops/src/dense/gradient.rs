@@ -38,7 +38,13 @@ fn with_product_rule(a: &RawTensor, b: &RawTensor, product: RawTensor) -> RawTen
         let saved = |saved: &Option<Saved>| saved.as_ref().expect("the other factor was tracked").get().cloned();
         let by_a = back.by(0, || {
             let b = as_matrix(&saved(&for_a)?, is_column, -1)?;
-            summed_product(&grad, &turned(&b)?, shapes[0].len() <= 2, by_columns[0])
+            let has_shape_of_a = !is_row && shapes[1].len() == 2 && !by_columns[0];
+            match has_shape_of_a.then(|| back.take_earlier(0)).flatten() {
+                Some(earlier) => {
+                    matmul_then(&grad, &turned(&b)?, Epilogue::new(dtype, &[&earlier], dtype, |sum, x| sum + x[0])?)
+                }
+                None => summed_product(&grad, &turned(&b)?, shapes[0].len() <= 2, by_columns[0]),
+            }
         })?;
         let by_b = back.by(1, || {
             let a = as_matrix(&saved(&for_b)?, is_row, -2)?;
@@ -64,9 +70,10 @@ fn summed_product(left: &RawTensor, right: &RawTensor, is_shared: bool, by_colum
         let (batch, [rows, columns]) = split_matrix(matrices.shape());
         matrices.reshape(&[batch.iter().product::<usize>() * rows, columns])
     };
-    let (left, right) =
-        if is_shared { (turned(&stacked(&turned(left)?)?)?, stacked(right)?) } else { (left.clone(), right.clone()) };
-    if by_columns { turned(&matmul(&turned(&right)?, &turned(&left)?)?) } else { matmul(&left, &right) }
+    if is_shared && left.rank().max(right.rank()) > 2 {
+        return summed_product(&turned(&stacked(&turned(left)?)?)?, &stacked(right)?, false, by_columns);
+    }
+    if by_columns { turned(&matmul(&turned(right)?, &turned(left)?)?) } else { matmul(left, right) }
 }
 
 /// [`pairwise_sq_distance`], where an input is tracked.

@@ -5,7 +5,9 @@ mod cores;
 mod cores_plan;
 mod distance;
 mod gradient;
+mod hopper;
 mod knn;
+mod operand;
 mod panel;
 mod product;
 mod shuffled;
@@ -72,6 +74,9 @@ pub(crate) fn matmul_then(a: &RawTensor, b: &RawTensor, epilogue: Epilogue) -> R
         return gradient::tracked_product(a, b, epilogue);
     }
     let Shapes { batch, m, k, n, result } = Shapes::of(a, b)?;
+    if a.rank() == 2 && b.rank() == 2 {
+        return fusible_product(a, b, &epilogue.viewed(|input| input.expand(&result))?, product::multiply);
+    }
     let batched = |rows, columns| [&batch[..], &[rows, columns]].concat();
     let b = if b.rank() == 1 { &b.unsqueeze(1)? } else { b };
     let epilogue = epilogue.viewed(|input| input.expand(&result)?.reshape(&batched(m, n)))?;

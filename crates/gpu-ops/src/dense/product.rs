@@ -6,7 +6,7 @@ use gpu_core::{DType, MAX_RANK, Precision, Result};
 
 use super::block::{Factors, Term, store_width};
 use super::tile::Plan;
-use super::{Epilogue, cores, split_matrix, sum_type};
+use super::{Epilogue, cores, hopper, split_matrix, sum_type};
 use crate::reduce::{Reducer, Source};
 
 /// The most terms that are added one after another, which bounds the growth of their rounding errors.
@@ -85,6 +85,9 @@ pub(super) fn on_matrix_units(
     let stacks = batches.strides(1)[last] == 0 && batches.strides(0)[last] == m * split_matrix(a.strides()).1[0];
     let (matrices, m) = if stacks { (1, evenly_spaced * m) } else { (evenly_spaced, m) };
     let part = |tensor: &RawTensor, mut number: usize| {
+        if offers == 1 {
+            return Ok(tensor.clone());
+        }
         let (_, matrix) = split_matrix(tensor.shape());
         let mut part = tensor.reshape(&[batches.shape(), &matrix].concat())?;
         for dim in (0..last).rev() {
@@ -98,10 +101,12 @@ pub(super) fn on_matrix_units(
         let view = |input: &RawTensor| part(input, number)?.reshape(&[matrices, m, n]);
         let epilogue = epilogue.map(|epilogue| epilogue.viewed(view)).transpose()?;
         let (a, out) = (part(a, number)?.reshape(&[matrices, m, k])?, view(out)?);
-        let b = part(b, number)?.slice(0, 0, matrices, 1)?;
+        let b = part(b, number)?.reshape(&[evenly_spaced, k, n])?;
+        let b = if matrices < evenly_spaced { b.slice(0, 0, matrices, 1)? } else { b };
         let product = Product { a: &a, b: &b, out: &out, epilogue: epilogue.as_ref(), precision };
         // SAFETY: the shapes were just made to agree, and the callers' `out` is new and of a type that fits.
-        if !((knob("matmul_cores").is_none() && unsafe { product.offer()? }) || cores::multiply(&product)?) {
+        let is_taken = knob("matmul_cores").is_none() && (unsafe { product.offer()? } || hopper::multiply(&product)?);
+        if !(is_taken || cores::multiply(&product)?) {
             return Ok(false);
         }
     }

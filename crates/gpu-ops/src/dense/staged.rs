@@ -3,9 +3,7 @@
 
 use gpu_core::internal::{Any, AnyArray};
 use gpu_ir::internal::Type;
-use gpu_ir::{
-    Target, Value, Var, barrier, break_if, for_range, local_id, repeat, subgroup, target, when, workgroup_size,
-};
+use gpu_ir::{Value, Var, barrier, break_if, for_range, local_id, repeat, subgroup, target, when, workgroup_size};
 
 use super::block::{Block, Sums};
 use super::panel::{Panel, Reader, Step};
@@ -48,7 +46,7 @@ fn multiply(block: &Block, sides: &[Side; 2], first_term: Value<u32>, sums: &Sum
         sums.add(&a, &b);
     };
     // Unrolled, the loads run ahead of the arithmetic, which takes registers.
-    if target().registers > Target::MINIMAL.registers {
+    if !target().has_few_registers() {
         (0..block.tile.depth).for_each(|term| add_term(term.into()));
     } else {
         subgroup::pin_size();

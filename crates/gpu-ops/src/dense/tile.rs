@@ -35,6 +35,12 @@ const STAGED: &[Tile] = &[
     staged([16, 16], [8, 8], 8),
     staged([8, 16], [16, 8], 8),
 ];
+/// For a thin product that is over so soon that its time is that of its steps' waits for memory.
+const DEEP: Tile = staged([32, 4], [2, 4], 32);
+/// Its workgroups on each compute unit.
+const DEEP_GROUPS: u32 = 4;
+/// The most elements of such a product's left factor.
+const FEW_ELEMENTS: usize = 1 << 23;
 
 /// Spare elements in each line of workgroup memory, so that a transposing store spreads over the banks.
 pub(super) const PADDING: u32 = 4;
@@ -92,12 +98,13 @@ impl Tile {
         (rows * columns + rows + columns + in_flight) * bytes / 4 + OTHER_REGISTERS
     }
 
-    fn fits(self, target: &Target, bytes: u32) -> bool {
+    /// Whether so many workgroups of it fit what one may have.
+    fn fits(self, target: &Target, bytes: u32, groups: u32) -> bool {
         let [rows, columns] = self.extents();
         let memory = 2 * self.depth * (rows + columns + 2 * PADDING) * bytes;
         self.workgroup_size() <= target.max_workgroup_size
             && self.registers(bytes) <= target.registers
-            && (self.sharing == Sharing::Shuffles || memory <= target.workgroup_memory)
+            && (self.sharing == Sharing::Shuffles || groups * memory <= target.workgroup_memory)
     }
 
     /// The tiles that a device can run for sums of `dtype`, of which there is at least one.
@@ -106,7 +113,7 @@ impl Tile {
         let lanes = target.subgroup_size;
         let shuffled =
             Self { invocations: [128 / lanes, lanes], each: [8, 8 / bytes], depth: 4, sharing: Sharing::Shuffles };
-        let larger = STAGED[1..].iter().copied().chain([shuffled]).filter(|tile| tile.fits(target, bytes));
+        let larger = STAGED[1..].iter().copied().chain([shuffled]).filter(|tile| tile.fits(target, bytes, 1));
         let tiles: Vec<_> = std::iter::once(STAGED[0]).chain(larger).collect();
         if let Some(forced) = knob("matmul_tile") {
             return vec![tiles[forced % tiles.len()]];
@@ -129,9 +136,7 @@ impl Tile {
             + match self.sharing {
                 Sharing::WorkgroupMemory => 2 * (rows + columns),
                 // Intel's GPUs, which have the few registers, read another lane's as part of the multiply-add.
-                Sharing::Shuffles if target.registers <= Target::MINIMAL.registers && target.subgroup_size >= 8 => {
-                    6 * columns
-                }
+                Sharing::Shuffles if target.has_few_registers() && target.subgroup_size >= 8 => 6 * columns,
                 Sharing::Shuffles => 8 * (rows + columns),
             };
         (per_invocation * self.workgroup_size()) as usize + COST_PER_STAGED_ELEMENT * (down + across) as usize
@@ -165,7 +170,17 @@ impl Plan {
             let merging = LAUNCH_COST + (batch * m * n).saturating_mul(plan.splits * COST_PER_PARTIAL_SUM) / units;
             half_turns.saturating_mul(per_tile) / 2 + if plan.splits > 1 { merging } else { 0 }
         };
-        plans.min_by_key(cost).expect("the first tile serves every device")
+        let best = plans.min_by_key(cost).expect("the first tile serves every device");
+        let is_brief = n <= DEEP.extents()[1] as usize && batch * m * k <= FEW_ELEMENTS && best.splits > least_splits;
+        let is_free = knob("matmul_tile").or(knob("matmul_splits")).is_none() && !runtime.target().lockstep;
+        if is_brief && is_free && DEEP.fits(runtime.target(), dtype.size() as u32, DEEP_GROUPS) {
+            return Self::new(
+                DEEP,
+                k,
+                (DEEP_GROUPS as usize * units / tiles(DEEP)).min(k / SHORTEST_SPAN).max(least_splits),
+            );
+        }
+        best
     }
 
     pub fn new(tile: Tile, k: usize, splits: usize) -> Self {

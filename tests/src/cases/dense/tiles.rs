@@ -5,7 +5,14 @@ use gpu_core::internal::with_knob;
 use super::{laid_out, matmul, product, with_each_tile};
 use crate::support::*;
 
-cases![each_tile_with_vectors, each_tile_with_odd_sizes, each_type, split_sums, sums_in_several_launches];
+cases![
+    each_tile_with_vectors,
+    each_tile_with_odd_sizes,
+    each_type,
+    split_sums,
+    long_and_thin,
+    sums_in_several_launches
+];
 
 fn check(device: &Device, dtype: DType, [m, k, n]: [usize; 3], layouts: usize) -> Result<()> {
     let mut rng = Rng::with_seed(1);
@@ -35,6 +42,11 @@ fn each_type(device: &Device) -> Result<()> {
 
 fn split_sums(device: &Device) -> Result<()> {
     with_each_tile(device, |_| with_knob("matmul_splits", 3, || check(device, F32, [20, 100, 24], 0)))
+}
+
+fn long_and_thin(device: &Device) -> Result<()> {
+    check(device, F32, [70, 1433, 16], 0)?;
+    check(device, F32, [45, 1000, 7], 3)
 }
 
 fn sums_in_several_launches(device: &Device) -> Result<()> {

@@ -1,9 +1,9 @@
-//! The product on tensor cores, and Hopper's own kernel, each forced in turn. A device without them ignores the knobs.
+//! The portable product on tensor cores, and Hopper's pipeline, each forced in turn. A device without them ignores the knobs.
 
 mod epilogues;
 
-use gpu_core::Precision;
 use gpu_core::internal::RawTensor;
+use gpu_core::{ErrorKind, Float, Precision, bf16, f16};
 use gpu_ops::prelude::Matmul;
 
 use crate::support::*;
@@ -27,10 +27,10 @@ cases![
 /// The portable kernel, with the tiling of this number.
 const CORES: &str = "matmul_cores";
 const SPLITS: &str = "matmul_cores_parts";
-const WGMMA: &str = "cuda_matmul_wgmma";
-const COLUMNS: &str = "cuda_matmul_columns";
-const CLUSTER: &str = "cuda_matmul_cluster";
-const PARTS: &str = "cuda_matmul_parts";
+const WGMMA: &str = "matmul_pipeline";
+const COLUMNS: &str = "matmul_pipeline_columns";
+const CLUSTER: &str = "matmul_pipeline_cluster";
+const PARTS: &str = "matmul_pipeline_parts";
 
 /// A's rows repeat with this period, which divides no tile, so that the reference of a tall product is quick.
 const PERIOD: usize = 13;
@@ -143,6 +143,39 @@ fn hopper(device: &Device, dtype: DType) -> Result<()> {
     }
     ensure!(failures.is_empty(), "{}", failures.join("\n"));
     Ok(())
+}
+
+/// Builds enough of Hopper's kernels to have each tile of each type, with the layouts, outputs and epilogues taken in
+/// turn, on a stand-in that must refuse them.
+pub fn build_pipelines(device: &Device) -> Result<()> {
+    fn build<T: Float>(device: &Device, precision: Precision) -> Result<()> {
+        device.set_matmul_precision(precision);
+        for (columns, turn) in [256, 192, 128, 64, 32].into_iter().flat_map(|it| [it; 2]).zip((0..4).cycle()) {
+            let laid_out = |[rows, columns]: [usize; 2], is_turned| match is_turned {
+                true => Tensor::<T>::zeros(device, &[columns, rows])?.transpose(0, 1),
+                false => Tensor::<T>::zeros(device, &[rows, columns]),
+            };
+            let n = if turn % 3 == 0 { 67 } else { 72 };
+            let (a, b) = (laid_out([40, 512], turn & 2 != 0)?, laid_out([512, n], turn & 1 != 0)?);
+            let (bias, residual) = (Tensor::<T>::zeros(device, &[n])?, laid_out([40, n], false)?);
+            let knobs =
+                [(WGMMA, 1), (COLUMNS, columns), (CLUSTER, 1 + turn % 2), (PARTS, if turn == 2 { 8 } else { 1 })];
+            let product = with_knobs(&knobs, &|| match turn {
+                1 => a.matmul_map(&b, (&bias, &residual), |sum, bias, residual| (sum + bias).gelu() + residual),
+                _ => a.matmul(&b),
+            });
+            let refusal = product.err().context("the stand-in ran a pipeline")?;
+            ensure!(
+                refusal.kind() == ErrorKind::Unsupported && refusal.to_string().contains("wait for each other"),
+                refusal
+            );
+        }
+        Ok(())
+    }
+    build::<f16>(device, Precision::Full)?;
+    build::<bf16>(device, Precision::Full)?;
+    build::<f32>(device, Precision::Full)?;
+    build::<f32>(device, Precision::Tf32)
 }
 
 macro_rules! variants {

@@ -33,6 +33,8 @@ pub enum Pace {
 pub struct Seen {
     pub plan: Option<Plan>,
     pub calls: usize,
+    /// Whether the last call asked for the device's progress, and was answered. A wait repeats that until time is up.
+    is_polling: bool,
     /// The functions that were made to fail.
     pub failed: Vec<&'static str>,
     pub submissions: usize,
@@ -50,8 +52,13 @@ impl Seen {
     }
 
     fn verdict(&mut self, name: &'static str) -> Option<vk::Result> {
+        let polls = name == "vkGetSemaphoreCounterValue";
+        if std::mem::replace(&mut self.is_polling, polls) && polls {
+            return None;
+        }
         self.calls += 1;
         let code = self.plan.as_ref().filter(|plan| plan.calls.contains(&(self.calls - 1)))?.code;
+        self.is_polling = false;
         self.failed.push(name);
         Some(code)
     }

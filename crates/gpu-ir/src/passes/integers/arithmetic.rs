@@ -1,10 +1,10 @@
 //! Arithmetic on pairs of words.
 
-use gpu_ir::code::Binary::{self, Add, And, Div, Max, Min, Mul, Or, Rem, Shl, Shr, Sub, Xor};
-use gpu_ir::code::{Compare, Expression, Instruction, Operand, Type, Unary, Variable};
+use crate::code::Binary::{self, Add, And, Div, Max, Min, Mul, Or, Rem, Shl, Shr, Sub, Xor};
+use crate::code::{Compare, Expression, Instruction, Operand, Type, Unary, Variable};
 
 use super::Pair;
-use crate::rewrite::{Writer, word};
+use crate::passes::{Writer, word};
 
 const ZERO: Pair = [Operand::Constant(Type::U32, 0); 2];
 

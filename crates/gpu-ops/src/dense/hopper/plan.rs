@@ -1,21 +1,20 @@
-//! Choosing a kernel, and how to cut a product into jobs.
+//! Whether a product takes a pipeline, and how it is cut into jobs.
 
-use gpu_core::internal::{Product, RawTensor, knob};
+use gpu_core::internal::{Product, knob};
 use gpu_core::{DType, Precision};
 
-use super::matrices::Matrices;
-use super::tile::SLICES;
-use super::variant::{Arithmetic, TILE_ROWS};
-use crate::discovery::Gpu;
+use super::is_copyable;
+use super::variant::{Arithmetic, SLICES, TILE_ROWS};
+use crate::dense::operand::Operand;
 
 /// Coordinates and job numbers have 32 bits, with room for a tile past the edge.
 const LARGEST_SIZE: usize = 1 << 30;
 
-/// The kernel's arithmetic, if the GPU has `wgmma` for it and that is likely to win.
+/// The kernel's arithmetic, if the device has a pipeline for it and that is likely to win.
 ///
-/// The knob `cuda_matmul_wgmma` forces it at any size.
-pub(super) fn choose(gpu: &Gpu, product: &Product<'_>) -> Option<Arithmetic> {
-    if !gpu.info.target.shared_products {
+/// The knob `matmul_pipeline` forces it at any size.
+pub(super) fn choose(product: &Product<'_>) -> Option<Arithmetic> {
+    if !product.out.runtime().target().pipelines {
         return None;
     }
     let arithmetic = match (product.a.dtype(), product.precision) {
@@ -28,9 +27,8 @@ pub(super) fn choose(gpu: &Gpu, product: &Product<'_>) -> Option<Arithmetic> {
     let [batches, m, k, n] = product.sizes();
     let most_tiles = batches * m.div_ceil(TILE_ROWS as usize) * n.div_ceil(32);
     let fits = m.max(k).max(n).max(most_tiles) <= LARGEST_SIZE;
-    let is_ready = |operand: &RawTensor| Matrices::new(operand, true).is_ok_and(|matrices| matrices.is_aligned());
-    let wins = product.suits_tensor_cores([product.a, product.b].map(is_ready));
-    (fits && (wins || knob("cuda_matmul_wgmma").is_some())).then_some(arithmetic)
+    let wins = product.suits_tensor_cores(Operand::of(product, true).each_ref().map(is_copyable));
+    (fits && (wins || knob("matmul_pipeline").is_some())).then_some(arithmetic)
 }
 
 /// How a product is cut into jobs.
@@ -47,7 +45,7 @@ pub(super) struct Cut {
 }
 
 impl Cut {
-    /// The cut with the least estimated time. The knobs `cuda_matmul_columns`, `_parts` and `_cluster` override it.
+    /// The cut with the least estimated time. The knobs `matmul_pipeline_columns`, `_parts` and `_cluster` override it.
     pub fn best(arithmetic: Arithmetic, sizes: [usize; 4], units: usize, whole_sectors: bool) -> Self {
         let [batches, m, k, n] = sizes;
         let (rows_of_tiles, steps) = (m.div_ceil(TILE_ROWS as usize), k.div_ceil(arithmetic.line() as usize));
@@ -55,14 +53,14 @@ impl Cut {
             let across = n.div_ceil(columns as usize);
             // A cluster saves reads of L2, which matter once the GPU is full, but an odd row of tiles wastes its twin.
             let pays = batches * rows_of_tiles * across >= units && (rows_of_tiles % 2 == 0 || rows_of_tiles > 40);
-            let wanted = knob("cuda_matmul_cluster").map_or(pays, |size| size > 1);
+            let wanted = knob("matmul_pipeline_cluster").map_or(pays, |size| size > 1);
             let cluster = if wanted && arithmetic.clusters(columns) { 2 } else { 1 };
-            let part_steps = steps.div_ceil(knob("cuda_matmul_parts").unwrap_or(parts).max(1));
+            let part_steps = steps.div_ceil(knob("matmul_pipeline_parts").unwrap_or(parts).max(1));
             let (down, parts) = (rows_of_tiles.div_ceil(cluster as usize), steps.div_ceil(part_steps));
             Self { columns, cluster, down, across, steps, part_steps, parts, jobs: parts * batches * down * across }
         };
         let widths = arithmetic.columns();
-        let forced = knob("cuda_matmul_columns").and_then(|wanted| widths.iter().find(|&&c| c as usize == wanted));
+        let forced = knob("matmul_pipeline_columns").and_then(|wanted| widths.iter().find(|&&c| c as usize == wanted));
         let cuts = forced.map_or(widths, std::slice::from_ref).iter().flat_map(|&columns| {
             let whole = cut(columns, 1);
             let tiles = whole.jobs * whole.cluster as usize;

@@ -4,7 +4,7 @@ mod arithmetic;
 
 use std::collections::HashMap;
 
-use gpu_ir::code::{
+use crate::code::{
     Binary, Expression, Instruction, Kernel, Memory, Operand, Place, Register, Type, Unary, Unit, Variable,
 };
 

@@ -1,11 +1,11 @@
-//! Rewrites of a kernel for what only Vulkan's devices lack.
+//! Rewrites of a finished kernel, for what a device lacks although its [`Target`](crate::Target) does not say so.
 
 mod integers;
 mod padding;
 
 use std::borrow::Cow;
 
-use gpu_ir::code::{Binary, Compare, Expression, Instruction, Kernel, Operand, Register, Type, Variable};
+use crate::code::{Binary, Compare, Expression, Instruction, Kernel, Operand, Register, Type, Variable};
 
 pub use self::integers::without_int64;
 

@@ -4,7 +4,7 @@
 //! reach every barrier, so they branch as their subgroup's first lane does. They touch no memory, and are inactive in
 //! subgroup operations.
 
-use gpu_ir::code::{Binary, Compare, Expression, Instruction, Kernel, Operand, Register, Type};
+use crate::code::{Binary, Compare, Expression, Instruction, Kernel, Operand, Register, Type};
 
 use super::{Writer, word};
 
