@@ -36,7 +36,8 @@ const LAVAPIPE: [(u32, bool, Share); 4] = [
 const LEVEL_ZERO: [(&str, Share); 2] = [("16", Share::Part(1, 8)), ("32", Share::Part(1, 24))];
 /// The kernels that use the most registers, and the instructions that drivers differ on.
 const VENDORS: Share = Share::Only(
-    "ir::subgroups,dense::tiles::each_tile_with_vectors,products::multiplies_in_every_type,tiles_in_several_bands",
+    "ir::subgroups,bool_operations,dense::tiles::each_tile_with_vectors,products::multiplies_in_every_type,\
+     tiles_in_several_bands",
 );
 const CPU: [(&str, Share); 7] = [
     ("cpu", Share::Whole),

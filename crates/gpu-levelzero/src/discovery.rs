@@ -11,12 +11,9 @@ use level_zero_sys::*;
 use crate::api::{call, check, get, list, text};
 use crate::{LevelZero, xmx};
 
-/// The widths that every Intel GPU compiles, best first: at 16, an invocation has twice the registers.
-const SUBGROUP_SIZES: [u32; 2] = [16, 32];
-
-/// GPUs up to Iris Xe, which run so many threads on a unit, have no large register file. Their reductions, scans and
-/// norms spill at width 16, and not at 8.
-const THREADS_WITHOUT_LARGE_REGISTER_FILE: u32 = 7;
+/// The widths to ask for, best first. The narrowest leaves an invocation the most registers: where 8 is offered,
+/// reductions, scans, norms and attention spill at 16.
+const SUBGROUP_SIZES: [u32; 3] = [8, 16, 32];
 
 /// The most subgroups that can share a barrier.
 const MAX_SUBGROUPS: u32 = 64;
@@ -282,8 +279,7 @@ impl Properties {
     fn subgroup_size(&self) -> Option<u32> {
         let has_ballots = self.extensions.subgroups || self.general.vendorId == INTEL;
         let offered = || self.compute.subGroupSizes.iter().take(self.compute.numSubGroupSizes as usize);
-        let narrow = (self.general.numThreadsPerEU == THREADS_WITHOUT_LARGE_REGISTER_FILE).then_some(8);
-        narrow.into_iter().chain(SUBGROUP_SIZES).find(|size| has_ballots && offered().any(|other| other == size))
+        SUBGROUP_SIZES.into_iter().find(|size| has_ballots && offered().any(|other| other == size))
     }
 }
 
@@ -311,7 +307,7 @@ mod tests {
         let summary = |gpu: &Properties| gpu.info().map(|info| (info.target.subgroup_size, info.max_allocation));
         assert_eq!(summary(&gpu).unwrap(), (1, (4 << 30) - 16));
         gpu.extensions = Extensions { float_atomics: false, relaxed_limits: true, subgroups: true };
-        assert_eq!(summary(&gpu).unwrap(), (16, 16 << 30));
+        assert_eq!(summary(&gpu).unwrap(), (8, 16 << 30));
     }
 
     #[test]
@@ -327,10 +323,12 @@ mod tests {
     }
 
     #[test]
-    fn a_gpu_without_a_large_register_file_gets_narrow_subgroups() {
+    fn subgroups_are_the_narrowest_offered_and_limit_the_workgroup() {
         let mut gpu = plain_gpu();
         (gpu.general.vendorId, gpu.general.numThreadsPerEU, gpu.general.numEUsPerSubslice) = (INTEL, 7, 16);
         assert_eq!((gpu.target().subgroup_size, gpu.target().max_workgroup_size), (8, 512));
+        (gpu.compute.numSubGroupSizes, gpu.compute.subGroupSizes) = (2, [16, 32, 0, 0, 0, 0, 0, 0]);
+        assert_eq!((gpu.target().subgroup_size, gpu.target().max_workgroup_size), (16, 1024));
     }
 
     #[test]

@@ -70,11 +70,7 @@ impl Emitter<'_> {
         let module = &mut self.module;
         Ok(match op {
             Unary::Neg => module.compute(Op::FNegate, ty, &[value]),
-            // Intel's graphics compiler 1.0.12504 (Debian 12's) can crash on `OpLogicalNot` of a comparison.
-            Unary::Not if ty == Type::Bool => {
-                let no = module.constant(ty, 0);
-                module.compute(Op::LogicalEqual, ty, &[value, no])
-            }
+            Unary::Not if ty == Type::Bool => self.negate(value),
             Unary::Not => module.compute(Op::Not, ty, &[value]),
             Unary::Abs => module.call(OpenCl::fabs, ty, &[value]),
             Unary::RoughRsqrt => module.call(OpenCl::rsqrt, ty, &[value]),
@@ -105,6 +101,12 @@ impl Emitter<'_> {
         })
     }
 
+    /// Intel's graphics compiler 1.0.12504 (Debian 12's) can crash on `OpLogicalNot` of a comparison.
+    fn negate(&mut self, condition: Word) -> Word {
+        let no = self.module.constant(Type::Bool, 0);
+        self.module.compute(Op::LogicalEqual, Type::Bool, &[condition, no])
+    }
+
     /// Swaps ever larger neighbours, since `OpBitReverse` needs a capability that Level Zero does not promise.
     fn reverse_bits(&mut self, mut value: Word) -> Word {
         for distance in [1, 2, 4, 8, 16] {
@@ -129,13 +131,19 @@ impl Emitter<'_> {
             Binary::Max => {
                 return self.module.call(by_type(ty, OpenCl::fmax, OpenCl::s_max, OpenCl::u_max), ty, &values);
             }
+            // The same compiler takes `OpLogicalOr` of a value with itself for a reversal of bits, and crashes.
+            Binary::Or if ty == Type::Bool => {
+                let negated = values.map(|value| self.negate(value));
+                let neither = self.module.compute(Op::LogicalAnd, ty, &negated);
+                return self.negate(neither);
+            }
             Binary::Add => by_type(ty, Op::FAdd, Op::IAdd, Op::IAdd),
             Binary::Sub => by_type(ty, Op::FSub, Op::ISub, Op::ISub),
             Binary::Mul => by_type(ty, Op::FMul, Op::IMul, Op::IMul),
             Binary::Div => by_type(ty, Op::FDiv, Op::SDiv, Op::UDiv),
             Binary::Rem => Op::UMod,
             Binary::And => logical(Op::LogicalAnd, Op::BitwiseAnd),
-            Binary::Or => logical(Op::LogicalOr, Op::BitwiseOr),
+            Binary::Or => Op::BitwiseOr,
             Binary::Xor => logical(Op::LogicalNotEqual, Op::BitwiseXor),
             Binary::Shl => Op::ShiftLeftLogical,
             Binary::Shr if ty.is_signed() => Op::ShiftRightArithmetic,

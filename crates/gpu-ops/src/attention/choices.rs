@@ -2,8 +2,8 @@
 
 use std::iter::successors;
 
-use gpu_core::DeviceKind;
 use gpu_core::internal::{RawTensor, knob};
+use gpu_core::{DeviceKind, Target};
 use gpu_ir::internal::Dyn;
 use gpu_ir::matrix::{Engine, SHARED_COLUMNS, SHARERS};
 
@@ -18,6 +18,10 @@ pub(super) fn engine_for(x: &RawTensor) -> Engine<Dyn> {
         target.matrix_units.clear();
     }
     Engine::of(&target, x.dtype().format(), accuracy)
+}
+
+pub(super) fn is_cramped(engine: Engine<Dyn>, target: &Target) -> bool {
+    !engine.is_native() && target.has_few_registers()
 }
 
 /// Plans without their widths, the best first, each with the workgroup memory that it may take.
@@ -103,10 +107,11 @@ fn is_tall(problem: &Problem, pass: Pass, is_long: bool) -> bool {
 /// A subgroup's rows and a block's, the best first. More rows use each factor more often once it is in registers.
 fn block_shapes(problem: &Problem, pass: Pass, engine: Engine<Dyn>, subgroups: u32) -> Vec<(u32, u32)> {
     let ([length, others], least) = (lengths(problem, pass), engine.shape()[0]);
-    let is_tall = is_tall(problem, pass, length > (subgroups * least) as usize);
+    let is_cramped = is_cramped(engine, problem.q.runtime().target());
+    let is_tall = !is_cramped && is_tall(problem, pass, length > (subgroups * least) as usize);
     let longest = match others {
         // Without a matrix unit, each term is instructions of its own.
-        _ if !engine.is_native() && problem.q.runtime().target().registers <= 64 => GRAIN,
+        _ if is_cramped => GRAIN,
         _ if !engine.is_native() => 32,
         ..=32 => 32,
         _ if problem.causal || others.next_multiple_of(128) > others + others / 16 => 64,

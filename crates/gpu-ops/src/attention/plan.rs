@@ -7,7 +7,7 @@ use gpu_core::{Error, ErrorKind, Result, Target};
 use gpu_ir::internal::Dyn;
 use gpu_ir::matrix::{Engine, SHARERS};
 
-use super::choices::{choices, engine_for};
+use super::choices::{choices, engine_for, is_cramped};
 use super::problem::Problem;
 
 /// Every engine's shape divides it.
@@ -75,6 +75,9 @@ pub(super) struct Plan {
     /// Whether the subgroups multiply in groups of [`SHARERS`]. Never with `holds_own`: `ptxas` lets other values
     /// overwrite a left factor that stays in registers from one turn of a loop to the next.
     pub shares: bool,
+    /// Whether plain multiply-adds come a few at a time, in loops and branches. Intel's compiler reads all the factors of
+    /// a run of code ahead, and spills them.
+    pub is_cramped: bool,
     /// The workgroups that a compute unit's registers must hold.
     pub resident_groups: u32,
 }
@@ -86,7 +89,9 @@ impl Plan {
         let engine = engine_for(q);
         let packs = engine.is_native() && !engine.is_opaque() && q.dtype().size() == 2 && problem.masks.is_empty();
         // The rest is for factors, which take more room unless they are packed, and for addresses.
-        let registers = |plan: &Self| (plan.all_registers(target) * if packs { 76 } else { 51 } / 100).max(48);
+        let is_cramped = is_cramped(engine, target);
+        let least = if is_cramped { 40 } else { 48 };
+        let registers = |plan: &Self| (plan.all_registers(target) * if packs { 76 } else { 51 } / 100).max(least);
         let memory = knob("attention_memory").map_or(target.workgroup_memory, |bytes| bytes as u32);
         let widths = [&problem.k, &problem.v].map(|x| x.shape()[3]);
         let widest = pass.summed().iter().map(|&position| widths[position]).max().unwrap_or(0);
@@ -95,14 +100,16 @@ impl Plan {
         let best = successors(Some(widest.div_ceil(WIDEST_WHOLE_ROW)), doubled).find_map(|slices| {
             let fits = |(plan, bytes): &(Self, u32)| {
                 let is_least = (plan.rows, plan.block) == (engine.shape()[0], GRAIN);
-                let may_spill = is_least && widest.div_ceil(slices) <= NARROWEST_SLICE;
+                // Pieces take more addresses.
+                let narrowest = NARROWEST_SLICE >> u32::from(is_cramped && plan.staging == Staging::InPieces);
+                let may_spill = is_least && widest.div_ceil(slices) <= narrowest;
                 let may_slice = !plan.shares && !plan.holds_own;
                 (may_spill || plan.registers(q) <= registers(plan))
                     && plan.bytes(q) <= *bytes
                     && (slices == 1 || may_slice)
             };
             let mut sized = choices.iter().map(|&(plan, bytes)| (plan.for_widths(widths, slices), bytes));
-            sized.find(fits).map(|(plan, _)| (plan, slices))
+            sized.find(fits).map(|(plan, _)| (Self { is_cramped, ..plan }, slices))
         });
         best.ok_or_else(|| {
             Error::new(ErrorKind::Unsupported, format!("no block fits {memory} bytes of workgroup memory"))
@@ -112,7 +119,21 @@ impl Plan {
     /// Without its widths.
     pub fn plain(engine: Engine<Dyn>, pass: Pass, subgroups: u32, (rows, block): (u32, u32), staging: Staging) -> Self {
         let ([terms, slice, staged], holds_own, shares, resident_groups) = ([[0; 2]; 3], false, false, 1);
-        Self { engine, pass, subgroups, rows, block, terms, slice, staged, staging, holds_own, shares, resident_groups }
+        Self {
+            engine,
+            pass,
+            subgroups,
+            rows,
+            block,
+            terms,
+            slice,
+            staged,
+            staging,
+            holds_own,
+            shares,
+            is_cramped: false,
+            resident_groups,
+        }
     }
 
     fn for_widths(self, widths: [usize; 2], slices: usize) -> Self {

@@ -253,15 +253,20 @@ impl Team {
             when(self.has_work(first), || {
                 let products = products();
                 let notes = stage.notes.iter().map(|notes| of_columns(notes.skip(place), &products[0])).collect();
-                self.add(stage, place, &weigh(&Step { head: other.query_head, first, products, notes }));
+                self.add(
+                    stage,
+                    place,
+                    length - first,
+                    &weigh(&Step { head: other.query_head, first, products, notes }),
+                );
             });
         };
-        let fetch_all = |first| {
-            self.fetch(stage, other, first, 0.into());
-            self.keep_notes(stage, self.load_notes(other, first), 0.into());
+        let fetch_all = |first, place| {
+            self.fetch(stage, other, first, place);
+            self.keep_notes(stage, self.load_notes(other, first), place);
         };
         if staging == Staging::Ahead {
-            fetch_all(start);
+            fetch_all(start, 0.into());
             let turn = Var::new(0u32);
             for_range(start, end, block, |first: Size| {
                 await_fetches(0);
@@ -284,12 +289,15 @@ impl Team {
             });
         } else {
             for_range(start, end, block, |first: Size| {
-                let pieced = (staging == Staging::InPieces).then(|| self.products_in_pieces(stage, other, first));
+                // A zero that changes, for all that a compiler knows, keeps it from holding every address in a register.
+                let place = if self.plan.is_cramped { (first / length).cast() } else { 0.into() };
+                let pieced =
+                    (staging == Staging::InPieces).then(|| self.products_in_pieces(stage, other, first, place));
                 barrier();
-                fetch_all(first);
+                fetch_all(first, place);
                 await_fetches(0);
                 barrier();
-                work(first, 0.into(), &|| pieced.clone().unwrap_or_else(|| self.products(stage, 0.into())));
+                work(first, place, &|| pieced.clone().unwrap_or_else(|| self.products(stage, place)));
             });
         }
         await_fetches(0);
@@ -340,11 +348,11 @@ impl Team {
     fn products(&self, stage: &Stage, place: Value<u32>) -> Vec<Elements<Dyn>> {
         let Plan { engine, pass, rows, block, terms, shares, .. } = self.plan;
         let product = |(i, other): (usize, &Tile<Dyn>)| {
-            let grains = || stage.held.get(i).cloned().unwrap_or_else(|| self.grains(stage.own[i], terms[i]));
             let (sums, of_other) =
                 (engine.zeros(rows, block), |term: Value<u32>| other.part(place, term, block, GRAIN));
             if shares {
-                sums.take_shared_product(&grains(), other.part(place, 0, block, terms[i]).transposed(), false);
+                let grains = self.grains(stage.own[i], terms[i]);
+                sums.take_shared_product(&grains, other.part(place, 0, block, terms[i]).transposed(), false);
                 return sums.elements();
             }
             let add = |term: Value<u32>| self.add_grain(&sums, stage.own[i], of_other(term), term);
@@ -352,6 +360,12 @@ impl Team {
             match stage.held.get(i) {
                 Some(held) => starts.zip(held).for_each(|(term, left)| self.add_terms(&sums, left, of_other(term))),
                 None if engine.is_native() => starts.for_each(add),
+                None if self.plan.is_cramped => self.add_in_steps(
+                    &sums,
+                    stage.own[i],
+                    other.part(place, 0, block, terms[i]),
+                    [0.into(), self.own[i].size[1]],
+                ),
                 None => for_range(0u32, terms[i], GRAIN, add),
             }
             sums.elements()
@@ -359,16 +373,27 @@ impl Team {
         stage.others.iter().flatten().take(pass.products()).enumerate().map(product).collect()
     }
 
-    fn products_in_pieces(&self, stage: &Stage, other: &Other<'_>, first: Size) -> Vec<Elements<Dyn>> {
+    fn products_in_pieces(
+        &self,
+        stage: &Stage,
+        other: &Other<'_>,
+        first: Size,
+        place: Value<u32>,
+    ) -> Vec<Elements<Dyn>> {
+        let tiles = [0, 1].map(|i| stage.own[i].part(place, 0, stage.own[i].size()[0], GRAIN));
         let product = |(own, other): (&Matrix, Matrix)| {
             let sums = self.plan.engine.zeros(self.plan.rows, self.plan.block);
             for_range(0usize, own.size[1], GRAIN, |term: Size| {
                 barrier();
-                own.below(self.top).right_of(term).fetch_into(stage.own[0], self.aligned);
-                other.below(first).right_of(term).fetch_into(stage.own[1], self.aligned);
+                own.below(self.top + place).right_of(term).fetch_into(tiles[0], self.aligned);
+                other.below(first).right_of(term).fetch_into(tiles[1], self.aligned);
                 await_fetches(0);
                 barrier();
-                self.add_grain(&sums, stage.own[0], stage.own[1], 0.into());
+                if self.plan.is_cramped {
+                    self.add_in_steps(&sums, tiles[0], tiles[1], [term, own.size[1].min(term + GRAIN)]);
+                } else {
+                    self.add_grain(&sums, tiles[0], tiles[1], 0.into());
+                }
             });
             sums.elements()
         };
@@ -384,6 +409,17 @@ impl Team {
         }
     }
 
+    /// Adds the products of some columns of the subgroup's rows and the block's, in a loop of unknown length. The tiles
+    /// hold all the columns, or the grain that these lie in.
+    fn add_in_steps(&self, sums: &Sums<Dyn>, own: Tile<Dyn>, other: Tile<Dyn>, [start, end]: [Size; 2]) {
+        let (Plan { rows, block, staging, .. }, terms) = (self.plan, self.terms_at_once());
+        for_range(start.cast::<u32>(), end.cast::<u32>(), terms, |term: Value<u32>| {
+            let term = if staging == Staging::InPieces { term % GRAIN } else { term };
+            let left = own.part(subgroup::id() * rows, term, rows, terms).left();
+            self.add_terms(sums, &left, other.part(0, term, block, terms));
+        });
+    }
+
     fn add_terms(&self, sums: &Sums<Dyn>, left: &Left<Dyn>, other: Tile<Dyn>) {
         for first in (0..self.plan.block).step_by(GRAIN as usize) {
             let right = other.part(first, 0, GRAIN, other.size()[1]).transposed().right();
@@ -391,9 +427,10 @@ impl Team {
         }
     }
 
-    fn add(&self, stage: &Stage, place: Value<u32>, weights: &[Elements<Dyn>]) {
-        let Plan { engine, pass, rows, block, slice, staged, .. } = self.plan;
-        let terms = self.terms_at_once().max(engine.shape()[1]);
+    /// The other side has `rest` rows from the block's first on.
+    fn add(&self, stage: &Stage, place: Value<u32>, rest: Size, weights: &[Elements<Dyn>]) {
+        let Plan { pass, rows, block, slice, staged, .. } = self.plan;
+        let terms = self.terms_at_once();
         for ((sums, weights), &i) in self.sums.iter().zip(weights).zip(pass.summed()) {
             let Some(tile) = stage.others[i] else { continue };
             let left_edge = if staged[i] > slice[i] { self.slice.cast::<u32>() * slice[i] } else { 0.into() };
@@ -403,9 +440,12 @@ impl Team {
                 continue;
             }
             for term in (0..block).step_by(terms as usize) {
-                let left = weights.slice_columns(term..term + terms).to_left();
+                let left = weights.columns_to_left(term..term + terms);
                 for first in (0..slice[i]).step_by(GRAIN as usize) {
-                    sums.part(0, first, rows, GRAIN).add_product(&left, &tile.part(term, first, terms, GRAIN).right());
+                    let right = tile.part(term, first, terms, GRAIN);
+                    let add = || sums.part(0, first, rows, GRAIN).add_product(&left, &right.right());
+                    let is_real = || rest.gt(term) & self.others[i].first.size[1].gt(first);
+                    if self.plan.is_cramped { when(is_real(), add) } else { add() }
                 }
             }
         }

@@ -2,12 +2,14 @@
 
 use gpu_core::internal::{Any, AnyArray};
 use gpu_ir::internal::in_loop;
-use gpu_ir::{Value, barrier, local_id, subgroup, when, workgroup_size};
+use gpu_ir::{Value, barrier, local_id, subgroup, target, when, workgroup_size};
 
 use super::{State, tree};
 
 /// The most states that an invocation reads from workgroup memory between two barriers.
 const MAX_WAYS: u32 = 16;
+/// The registers that those may take on a device that has few, unless they are only four.
+const FEW_REGISTERS: u32 = 16;
 
 /// A way to cut the workgroup into teams of equal size, which work side by side.
 ///
@@ -57,12 +59,13 @@ impl Team {
             let other = state.map_values(&mut |value| subgroup::shuffle_xor(value, distance));
             combine(state, other)
         });
-        self.rounds().fold(in_subgroup, |state, (span, ways)| tree(&self.share(&state, span, ways), &combine))
+        self.rounds(&in_subgroup)
+            .fold(in_subgroup, |state, (span, ways)| tree(&self.share(&state, span, ways), &combine))
     }
 
     /// Combines the members' states in the order of their ranks. `combine` takes the earlier one first.
     pub fn scan<S: State>(self, state: S, identity: S, combine: impl Fn(S, S) -> S) -> Scan<S> {
-        self.rounds().fold(self.scan_lanes(state, &identity, &combine), |scan, (span, ways)| {
+        self.rounds(&state).fold(self.scan_lanes(state, &identity, &combine), |scan, (span, ways)| {
             let (parts, own_part) = (self.share(&scan.total, span, ways), local_id() / span % ways);
             let (mut earlier_parts, mut total) = (identity.clone(), parts[0].clone());
             for (number, part) in (0u32..).zip(parts).skip(1) {
@@ -102,9 +105,12 @@ impl Team {
     }
 
     /// The steps beyond the subgroup: each joins `ways` runs of `span` local ids.
-    fn rounds(self) -> impl Iterator<Item = (u32, u32)> {
-        let spans = std::iter::successors(Some(subgroup::size().max(self.spacing)), |span| Some(span * MAX_WAYS));
-        spans.take_while(move |&span| span < self.span()).map(move |span| (span, (self.span() / span).min(MAX_WAYS)))
+    fn rounds<S: State>(self, state: &S) -> impl Iterator<Item = (u32, u32)> + use<S> {
+        let registers: u32 = state.values().iter().map(|value| value.ty().bytes().div_ceil(4)).sum();
+        let fitting = FEW_REGISTERS / registers.next_power_of_two();
+        let ways = if target().has_few_registers() { fitting.clamp(4, MAX_WAYS) } else { MAX_WAYS };
+        let spans = std::iter::successors(Some(subgroup::size().max(self.spacing)), move |span| Some(span * ways));
+        spans.take_while(move |&span| span < self.span()).map(move |span| (span, (self.span() / span).min(ways)))
     }
 
     /// The states of `ways` neighbouring runs of `span` local ids, within each of which the team already agrees.

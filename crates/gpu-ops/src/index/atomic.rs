@@ -1,10 +1,10 @@
 //! Scattering in any order, by atomics on the destination or on its lines in workgroup memory.
 
 use gpu_core::DType::{self, F16, F64};
-use gpu_core::Result;
 use gpu_core::internal::{
     Any, CheckIndices, Const, Grid, IndexChecker, Launch, Out, RawOperand, RawTensor, map_raw_into,
 };
+use gpu_core::{Result, Target};
 use gpu_ir::{Value, Var, for_range, when};
 
 use super::bands::{CACHE_LINE, bands};
@@ -48,8 +48,9 @@ pub(super) fn copies_destination(job: Job<'_>, dtype: DType) -> bool {
 fn apply(job: Job<'_>, from: Option<&RawTensor>, out: &RawTensor) -> Result<()> {
     let (start, working) = (from.unwrap_or(out), working_type(job, out.dtype()));
     let keeps_residuals = keeps_residuals(job, out.dtype());
-    let can_stage = working.register() == out.dtype().register()
-        && (working.size() < 8 || out.runtime().target().workgroup_atomics64);
+    // Intel's GPUs, which have the few registers, take a lock for each 64-bit atomic in workgroup memory.
+    let has_atomics = |target: &Target| working.size() < 8 || target.workgroup_atomics64 && !target.has_few_registers();
+    let can_stage = working.register() == out.dtype().register() && has_atomics(out.runtime().target());
     if let Some(stage) = Stage::new(start, Some(out), job.index, job.dim, keeps_residuals).filter(|_| can_stage) {
         return launch(job, out, None, Some(stage));
     }

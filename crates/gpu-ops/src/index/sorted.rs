@@ -15,6 +15,7 @@ use super::guard::Guard;
 use super::job::Job;
 use super::runs::{Run, Runs, aligned_width, batch, full_width};
 use super::update::Update;
+use crate::Reduce;
 use crate::collective::{State, StateVar};
 use crate::lines::transposed;
 use crate::sort::{bits_for, sort_keys};
@@ -145,8 +146,10 @@ impl List {
         let parts: Vec<_> = self.values.iter().map(|part| &part.tensor).collect();
         // The later lists are short, and so bound by the wait for each batch.
         let widest_in_long_batches = if self.counts.is_some() { 4 } else { 1 };
-        let batch =
-            batch(runtime, (if row.width() > widest_in_long_batches { 4 } else { 8 }) / self.values.len() as u32);
+        let wanted = (if row.width() > widest_in_long_batches { 4 } else { 8 }) / self.values.len() as u32;
+        // Each entry of a batch has its own copy of the code that finishes a destination, here with long divisions.
+        let divides = update.reduce() == Some(Reduce::Mean) && !out.tensor.dtype().is_float();
+        let batch = batch(runtime, if divides { 1 } else { wanted });
         let arguments = (
             (&row, Divisor(lanes), length, entries, Const((update, batch))),
             (&self.keys, parts, values.starts(), self.positions.as_ref(), self.counts.as_ref()),

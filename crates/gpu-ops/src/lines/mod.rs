@@ -10,7 +10,6 @@ mod tile;
 
 use std::cmp::Reverse;
 
-use gpu_core::Target;
 use gpu_core::internal::{Argument, Binder, Const, Dims, Divisor, Grid, RawTensor, Tracer, Walk, knob};
 
 pub(crate) use self::tile::{Step, Tile, each_with, transposed};
@@ -82,7 +81,7 @@ impl Layout {
         let divides = |width: u32| walk.shape()[inner].is_multiple_of(width as usize);
         let fits = |width| (divides(width) || (!across && inner == 0)) && access(leader, width) == Access::Vector;
         // Each line that an invocation holds costs it registers.
-        let most_lines = if operands[0].runtime().target().registers > Target::MINIMAL.registers { 4 } else { 2 };
+        let most_lines = if operands[0].runtime().target().has_few_registers() { 2 } else { 4 };
         let most = if across { most_lines } else { 16 };
         let mut width = operands.iter().map(|operand| 16 / operand.dtype().size() as u32).fold(most, u32::min);
         while width > 1 && !fits(width) {

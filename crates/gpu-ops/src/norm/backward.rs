@@ -29,7 +29,8 @@ impl Backward<'_> {
         let weight = self.weight.map(|weight| weight.expand(x.shape())).transpose()?;
         let by_x = x.new_uninitialized(x.dtype(), x.shape())?;
         let operands: Vec<_> = [x, grad, &by_x].into_iter().chain(&weight).collect();
-        let by_affine = match lines_in_registers(&operands, kind.dim(), LINE_BYTES) {
+        let elements = elements_in_registers(x) >> u32::from(by_affine && x.runtime().target().has_few_registers());
+        let by_affine = match lines_in_registers(&operands, kind.dim(), elements, LINE_BYTES) {
             Some(lines) => self.in_one_read(&lines, weight.as_ref(), &by_x, by_affine)?,
             None => self.in_two_reads(weight.as_ref(), &by_x, by_affine)?,
         };

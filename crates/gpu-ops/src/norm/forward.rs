@@ -9,7 +9,7 @@ use super::moments::{Held, Moments, Standardizer};
 use super::running::{Running, RunningUpdate};
 use super::{Affine, Norm, lines_in_chunks, lines_in_registers, new_parts};
 use crate::collective::{State, StateVar, Team, tree};
-use crate::lines::{Step, Tile};
+use crate::lines::{Step, Tile, elements_in_registers};
 
 /// The most bytes of a line, in registers, that a workgroup holds.
 const LINE_BYTES: u32 = 64 << 10;
@@ -33,7 +33,7 @@ impl Norm {
         let present = affine.map(|part| part.is_some());
         let affine: Vec<_> = affine.iter().flatten().map(|part| part.expand(x.shape())).collect::<Result<_>>()?;
         let operands: Vec<_> = [x, &out].into_iter().chain(&affine).collect();
-        if let Some(lines) = lines_in_registers(&operands, dim, LINE_BYTES) {
+        if let Some(lines) = lines_in_registers(&operands, dim, elements_in_registers(x), LINE_BYTES) {
             let arguments = (&lines, x, Out(&out), &affine, Const(present), number(x.shape()[dim] as f64), finish);
             let launch = Launch::new(x.runtime(), "norm", lines.grid(), arguments, |arguments| {
                 let (tile, x, out, affine, present, count, finish) = arguments;

@@ -98,12 +98,11 @@ fn require_features(name: &str, vector: &RawTensor, x: &RawTensor) -> Result<()>
 }
 
 /// The smallest teams that hold a whole line each, if it has at most `bytes` in registers and can be read well.
-fn lines_in_registers(operands: &[&RawTensor], dim: usize, bytes: u32) -> Option<Lines> {
+fn lines_in_registers(operands: &[&RawTensor], dim: usize, elements: u32, bytes: u32) -> Option<Lines> {
     let (x, target) = (operands[0], operands[0].runtime().target());
     if x.strides()[dim] > 1 && x.len() > FEW_ELEMENTS {
         return None;
     }
-    let elements = elements_in_registers(x);
     // Joining a team's sums can take 40 bytes of workgroup memory for each invocation.
     let largest = target.max_workgroup_size.min(target.workgroup_memory / 40);
     let largest = largest.min(bytes / x.dtype().register().bytes() / elements);

@@ -10,7 +10,7 @@
 use gpu_core::internal::{Any, AnyArray, Const, Launch, Out, RawTensor, knob};
 use gpu_core::{DType, DeviceKind, Result};
 use gpu_ir::internal::{Type, hint_resident_groups};
-use gpu_ir::{Value, Var, break_if, for_range, local_id, repeat, when};
+use gpu_ir::{Value, Var, break_if, for_range, local_id, repeat, target, when};
 
 use super::step::{Plan, ScannedStep};
 use crate::collective::{State, StateVar, Team};
@@ -30,11 +30,12 @@ pub(super) fn rows(x: &RawTensor, out: &RawTensor, dims: &[usize]) -> Option<Lin
     let is_gpu = matches!(x.runtime().info().kind, DeviceKind::DiscreteGpu | DeviceKind::IntegratedGpu);
     let wanted = knob("scan_look_back").map_or(is_gpu, |wanted| wanted != 0);
     // Waiting workgroups load nothing, so the speed follows the share of the registers that hold elements.
-    let spare = x.runtime().target().registers.min(128) - WORKING_REGISTERS;
+    let target = x.runtime().target();
+    let spare = (target.registers.min(128) - WORKING_REGISTERS) >> u32::from(target.has_few_registers());
     // Sums of 64 bits need more working registers, and so does a compiler that is not told of the resident workgroups.
     let elements = match out.dtype().register().bytes() {
         8 => spare / 3,
-        _ if x.runtime().target().workgroup_memory < 64 << 10 => spare * 5 / 6,
+        _ if target.workgroup_memory < 64 << 10 => spare * 5 / 6,
         _ => spare,
     };
     let lines = Lines::new(&[x, out], dims, x.runtime().workgroup_size(), elements);
@@ -98,34 +99,46 @@ impl Tree {
     fn look_back(&self, step: Value<usize>, total: &[Any]) -> (Vec<Any>, Value<usize>) {
         let (zero, bits) = (self.plan.identity(), self.fan_out.ilog2());
         let add = |a, b| self.plan.reducer.merge(a, b);
-        when(local_id().eq(0), || self.publish(0, step, total));
+        when(local_id().eq(0), || self.publish(0.into(), step, total));
         // For each level: the sibling that this invocation fetches, whether it is an earlier one, and a first poll.
-        let first_poll = |level| {
-            let ancestor = step >> (bits * level);
+        let first_poll = |level: Value<u32>| {
+            let ancestor = step >> (level * bits);
             let sibling = ancestor / self.fan_out * self.fan_out + local_id();
             (sibling, sibling.lt(ancestor), self.poll(level, sibling.min(ancestor)))
         };
-        let polls: Vec<_> = (0..self.levels).map(first_poll).collect();
-        let (mut before, mut missing) = (zero.clone(), step);
-        for (level, (sibling, is_earlier, words)) in (0..).zip(polls) {
+        let so_far = StateVar::new((zero.clone(), step));
+        let climb = |level: Value<u32>, (sibling, is_earlier, words): (Value<usize>, Value<bool>, Vec<Any>)| {
+            let (before, missing) = so_far.get();
             let (sum, is_published) = self.decode(&self.wait_for(level, sibling, is_earlier, words));
-            let last_step_under = ((sibling + 1) << (bits * level)) - 1;
+            let last_step_under = ((sibling + 1) << (level * bits)) - 1;
             let own =
                 (sum.only_where(is_earlier, &zero), (is_earlier & !is_published).select(last_step_under, missing));
-            let (siblings, earliest) = Team::workgroup().reduce(own, |a, b| (add(a.0, b.0), a.1.min(b.1)));
-            (before, missing) = (add(siblings, before), earliest);
-            if level + 1 < self.levels {
-                let parent = step >> (bits * (level + 1));
-                let ends_parent = ((step + 1) >> (bits * (level + 1))).ne(parent);
-                when(ends_parent & missing.eq(step) & local_id().eq(0), || {
-                    self.publish(level + 1, parent, &add(before.clone(), total.to_vec()))
-                });
-            }
+            let (siblings, missing) = Team::workgroup().reduce(own, |a, b| (add(a.0, b.0), a.1.min(b.1)));
+            let (before, above) = (add(siblings, before), level + 1);
+            let parent = step >> (above * bits);
+            let ends_parent = above.lt(self.levels) & ((step + 1) >> (above * bits)).ne(parent);
+            when(ends_parent & missing.eq(step) & local_id().eq(0), || {
+                self.publish(above, parent, &add(before.clone(), total.to_vec()))
+            });
+            so_far.set((before, missing));
+        };
+        if target().has_few_registers() {
+            for_range(0u32, self.levels, 1, |level: Value<u32>| climb(level, first_poll(level)));
+        } else {
+            // All levels' polls are in flight together.
+            let polls: Vec<_> = (0..self.levels).map(|level| first_poll(level.into())).collect();
+            (0u32..).zip(polls).for_each(|(level, poll)| climb(level.into(), poll));
         }
-        (before, missing)
+        so_far.get()
     }
 
-    fn wait_for(&self, level: u32, node: Value<usize>, is_needed: Value<bool>, first_poll: Vec<Any>) -> Vec<Any> {
+    fn wait_for(
+        &self,
+        level: Value<u32>,
+        node: Value<usize>,
+        is_needed: Value<bool>,
+        first_poll: Vec<Any>,
+    ) -> Vec<Any> {
         let words = StateVar::new(first_poll);
         for_range(0u32, POLLS, 1, |_: Value<u32>| {
             break_if(!is_needed | self.decode(&words.get()).1);
@@ -134,11 +147,11 @@ impl Tree {
         words.get()
     }
 
-    fn poll(&self, level: u32, node: Value<usize>) -> Vec<Any> {
+    fn poll(&self, level: Value<u32>, node: Value<usize>) -> Vec<Any> {
         self.places(level, node).map(|place| self.words.atomic_load(place)).collect()
     }
 
-    fn publish(&self, level: u32, node: Value<usize>, state: &[Any]) {
+    fn publish(&self, level: Value<u32>, node: Value<usize>, state: &[Any]) {
         let mark = Any::number(self.words.ty(), 1u64 << self.half_word());
         let (sum, marks) = match *state {
             [sum, scaled] => (sum.is_finite().select(sum, scaled), sum.is_finite().select(mark, mark * 3)),
@@ -165,7 +178,7 @@ impl Tree {
         (if state.len() > 1 { wide() } else { state }, is_published)
     }
 
-    fn places(&self, level: u32, node: Value<usize>) -> impl Iterator<Item = Value<usize>> {
+    fn places(&self, level: Value<u32>, node: Value<usize>) -> impl Iterator<Item = Value<usize>> {
         let count = words_per_node(self.plan.ty, self.words.ty());
         let first = (self.first_node + self.steps * level + node) * count;
         (0..count).map(move |word| first + word)

@@ -6,7 +6,7 @@ mod step;
 mod typed;
 
 use gpu_core::internal::{AnyArray, Const, Launch, Out, RawTensor};
-use gpu_core::{DType, Result, Target, Value};
+use gpu_core::{DType, Result, Value};
 
 pub(crate) use self::rule::products_of_others;
 use self::step::{Plan, ScannedStep};
@@ -61,7 +61,7 @@ fn scan(x: &RawTensor, dim: isize, reducer: Reducer, dtype: DType, exclusive: bo
 fn run(plan: Plan, inputs: &[&RawTensor], outputs: &[&RawTensor], dims: &[usize]) -> Result<()> {
     let (x, out, Plan { reducer, .. }) = (inputs[0], outputs[0], plan);
     let (runtime, dtype) = (x.runtime(), out.dtype());
-    let states = if runtime.target().registers > Target::MINIMAL.registers { 4 } else { 2 };
+    let states = if runtime.target().has_few_registers() { 2 } else { 4 };
     let elements = if plan.in_stretch().identity().len() == 1 { elements_in_registers(out) } else { states };
     let lines = Lines::new(&[inputs, outputs].concat(), dims, reducer.workgroup_size(runtime, dtype), elements);
     let lines = lines.cut_for(runtime.info().compute_units);

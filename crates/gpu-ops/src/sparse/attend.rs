@@ -12,9 +12,6 @@ use super::rule::Rule;
 use super::terms::Terms;
 use super::{Fold, Pattern};
 
-/// The most gradients that the fused backward kernel has registers for.
-const MAX_FUSED: usize = 3;
-
 /// `[rows, width]`, in four passes over the entries, of which two read all the features.
 pub(super) fn composed(scores: &Formula, messages: &Formula, heads: usize) -> Result<RawTensor> {
     let weights = scores.pattern.weights(&scores.exact().sum("score_edges", Side::Entry, heads)?)?;
@@ -93,7 +90,8 @@ impl Formula {
         }
         let (grad, mut wanted) = (Side::Row.of(back.grad()), back.wanted().to_vec());
         let of_rows = |&input: &usize| wanted[input] && self.operands[input].side.shares_pass(Side::Row);
-        let of_rows: Vec<_> = (0..wanted.len()).filter(of_rows).take(MAX_FUSED).collect();
+        let room = if weights.runtime().target().has_few_registers() { 2 } else { 3 };
+        let of_rows: Vec<_> = (0..wanted.len()).filter(of_rows).take(room).collect();
         let (by_weight, found) = match self.row_gradients(&of_rows, &grad, weights) {
             // Together they are past a kernel's limit of buffers or arguments.
             Err(error) if error.kind() == ErrorKind::Unsupported => self.row_gradients(&[], &grad, weights)?,

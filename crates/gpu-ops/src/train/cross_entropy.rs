@@ -76,6 +76,8 @@ impl CrossEntropy {
         let (target, is_small) = (runtime.target(), logits.len() <= FEW_LOGITS);
         // Joining the rows' and the workgroup's sums can take 48 bytes of workgroup memory for each invocation.
         let largest = 1 << target.max_workgroup_size.min(target.workgroup_memory / 48).ilog2();
+        // The largest workgroup leaves too few registers for f64.
+        let largest = if dtype == DType::F64 { largest.min(512) } else { largest };
         let lines =
             Lines::one_by_one(&[logits], &[1], if is_small { largest } else { runtime.workgroup_size() }, ELEMENTS);
         let grid = lines.grid_of(if is_small { 1 } else { runtime.info().compute_units as usize * GROUPS_PER_UNIT });

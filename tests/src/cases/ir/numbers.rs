@@ -101,6 +101,7 @@ integer_operations!(i32_operations: i32, u32_operations: u32, i64_operations: i6
 fn bool_operations(device: &Device) -> Result<()> {
     let rows: Vec<_> = (0..8).map(|bits| [1, 2, 4].map(|bit| bits & bit != 0)).collect();
     let checks: &[Check<bool>] = &checks![[a, b, c]
+        (a | a).select(b, c) => if a { b } else { c },
         !a => !a,
         a & b => a & b,
         a | b => a | b,

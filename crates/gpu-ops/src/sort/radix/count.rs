@@ -2,9 +2,10 @@
 
 use gpu_core::internal::{AnyArray, Grid, Launch, Out, RawTensor};
 use gpu_core::{DType, Result};
-use gpu_ir::{Array, barrier, for_range, group_id};
+use gpu_ir::{Array, Value, Var, barrier, for_range, group_id, when};
 
 use super::{Pass, Tiles};
+use crate::collective::Team;
 use crate::scan::cumsum;
 
 /// A tile's first key with a digit goes to the sum of two numbers.
@@ -42,4 +43,21 @@ fn count_block((tiles, totals, in_block): (Tiles, AnyArray, AnyArray)) {
         barrier();
     });
     tiles.for_own_digit(|digit| totals.store(tiles.block_slot(row, block, digit), counts.load(digit).erase()));
+}
+
+impl Tiles {
+    /// Where a tile's first key with this invocation's digit goes, without [`Places`].
+    pub(super) fn count_row(&self, row: Value<usize>, own: Value<usize>) -> Value<u32> {
+        let (counts, earlier, total) = (Array::<u32>::workgroup(self.shape.digits()), Var::new(0u32), Var::new(0u32));
+        self.for_own_digit(|digit| counts.store(digit, 0));
+        for_range(0usize, self.per_row.size, 1, |tile: Value<usize>| {
+            let keys = self.load_keys(row, &self.positions(tile));
+            when(tile.eq(own), || earlier.set(total.get()));
+            barrier();
+            keys.into_iter().for_each(|key| _ = counts.atomic_add(self.digit(key), 1));
+            barrier();
+            self.for_own_digit(|digit| total.set(counts.load(digit)));
+        });
+        Team::workgroup().scan(total.get(), 0.into(), |a, b| a + b).before + earlier.get()
+    }
 }

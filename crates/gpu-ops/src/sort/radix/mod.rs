@@ -1,7 +1,8 @@
 //! A stable radix sort of long rows, from the lowest digit up.
 //!
 //! Each pass counts the digits of every tile, turns the counts into places by a running sum, and scatters. That reads
-//! the keys twice, but no workgroup ever waits for another.
+//! the keys twice, but no workgroup ever waits for another. In a few short rows, launches take longer than counting, so
+//! each workgroup counts its whole row as it scatters.
 
 mod count;
 mod scatter;
@@ -17,6 +18,9 @@ use crate::collective::StateVar;
 
 /// Tiles that are counted together, at most. Only their total goes through the running sum.
 const MAX_BLOCK_TILES: usize = 8;
+
+/// The most keys of a row that each of its workgroups counts.
+const SHORT_ROW: usize = 1 << 14;
 
 /// What travels with the keys.
 #[derive(Clone, Copy)]
@@ -34,14 +38,19 @@ pub(super) fn sort_rows(x: &RawTensor, order: Order, payload: Payload<'_>) -> Re
         Payload::Positions(dtype) => (None, DType::U32, dtype),
         Payload::Tensor(tensor) => (Some(tensor.clone()), tensor.dtype(), tensor.dtype()),
     };
-    let tile = TileShape::new(x.runtime(), order.key_dtype().size() as u32 + carried_dtype.size().max(4) as u32);
+    let (runtime, entry_bytes) = (x.runtime(), (order.key_dtype().size() + carried_dtype.size().max(4)) as u32);
+    let (small, [rows, len]) = (TileShape::new(runtime, entry_bytes, false), [0, 1].map(|dim| x.shape()[dim]));
+    let is_one_wave = rows * len.div_ceil(small.len() as usize) <= runtime.info().compute_units as usize;
+    let is_short = len <= SHORT_ROW && is_one_wave && knob("sort_block_tiles").is_none();
+    let tile = if is_short { small } else { TileShape::new(runtime, entry_bytes, true) };
     let mut keys = x.clone();
     for shift in (0..order.bits).step_by(tile.digit_bits as usize) {
         let is_last = shift + tile.digit_bits >= order.bits;
         let pass = Pass { tile, keys: &keys, order: (shift == 0).then_some(order), shift };
         let dtypes = if is_last { (x.dtype(), final_dtype) } else { (order.key_dtype(), carried_dtype) };
         let outputs = (x.new_uninitialized(dtypes.0, x.shape())?, x.new_uninitialized(dtypes.1, x.shape())?);
-        pass.scatter(&pass.count()?, carried.as_ref(), &outputs, is_last.then_some((order, x)))?;
+        let places = (!is_short).then(|| pass.count()).transpose()?;
+        pass.scatter(places.as_ref(), carried.as_ref(), &outputs, is_last.then_some((order, x)))?;
         (keys, carried) = (outputs.0, Some(outputs.1));
     }
     Ok((keys, carried.expect("an order has at least one bit")))

@@ -13,25 +13,30 @@ impl Pass<'_> {
     /// Without a `payload`, positions become it. The last pass has the `original` elements, and writes elements again.
     pub(super) fn scatter(
         &self,
-        places: &Places,
+        places: Option<&Places>,
         payload: Option<&RawTensor>,
         outputs: &(RawTensor, RawTensor),
         original: Option<(Order, &RawTensor)>,
     ) -> Result<()> {
         let grid = Grid { groups: self.rows() * self.tiles(), size: self.tile.workgroup };
-        let (places, outputs) = ((&places.of_block, &places.in_block), (Out(&outputs.0), Out(&outputs.1)));
+        let (places, outputs) = (places.map(|it| (&it.of_block, &it.in_block)), (Out(&outputs.0), Out(&outputs.1)));
         // Not knowing that the two are the same, a compiler computes positions and digits again instead of spilling them.
         let (early, late) = (self, self);
         let arguments = (early, late, places, payload, outputs, original);
         let launch = Launch::new(self.keys.runtime(), "radix_scatter", grid, arguments, |arguments| {
-            let (early, tiles, (of_block, in_block), payload, (keys_out, payload_out), original) = arguments;
+            let (early, tiles, places, payload, (keys_out, payload_out), original) = arguments;
             hint_resident_groups(tiles.shape.resident);
             let (row, tile) = tiles.per_row.div_rem(group_id());
             let (positions, block) = (tiles.positions(tile), tiles.per_block.div_rem(tile).0);
             let keys = early.load_keys(row, &early.positions(early.per_row.div_rem(group_id()).1));
             let digit = local_id() % tiles.shape.digits();
-            let of_block = of_block.load(tiles.block_slot(row, block, digit));
-            let first_place = of_block + in_block.load(tiles.tile_slot(row, tile, digit));
+            let first_place = match places {
+                Some((of_block, in_block)) => {
+                    of_block.load(tiles.block_slot(row, block, digit))
+                        + in_block.load(tiles.tile_slot(row, tile, digit))
+                }
+                None => tiles.count_row(row, tile).erase(),
+            };
 
             let load_payload = || match payload {
                 Some(payload) => tiles.load(payload, row, &positions),

@@ -24,9 +24,10 @@ pub(super) struct TileShape {
 
 impl TileShape {
     /// For entries of this many bytes: a key and its payload.
-    pub fn new(runtime: &Runtime, entry_bytes: u32) -> Self {
+    pub fn new(runtime: &Runtime, entry_bytes: u32, may_be_large: bool) -> Self {
         let target = runtime.target();
-        let is_wide = target.subgroup_size >= 32 && target.max_workgroup_size >= 512 && target.registers >= 128;
+        let is_wide =
+            may_be_large && target.subgroup_size >= 32 && target.max_workgroup_size >= 512 && target.registers >= 128;
         let (workgroup, held_bytes, alignment, resident, loads_early) = match target.workgroup_memory >> 10 {
             64.. if is_wide => (512, 128, SECTOR, 2, true),
             // Only one such workgroup fits, and longer runs gain it more than gaps would.
