@@ -14,6 +14,9 @@ use serde_json::json;
 
 const UNTIMED_CALLS: usize = 3;
 const TIMED_CALLS: usize = 15;
+/// For a moment after gigabytes are given back to the driver, a copy takes longer. The peers get the same pause.
+const SETTLING: Duration = Duration::from_millis(300);
+const UNSETTLING_BYTES: u64 = 2 << 30;
 
 /// Times the workloads, each after a check of its result.
 #[derive(Parser)]
@@ -99,7 +102,11 @@ fn main() -> Result<ExitCode> {
                 }
             }
             drop(job);
+            let cached = bench.device.memory_usage().cached;
             bench.device.release_cached_memory()?;
+            if cached >= UNSETTLING_BYTES {
+                std::thread::sleep(SETTLING);
+            }
         }
     }
     ensure!(!report["device"].is_null(), "none of the backends is present");

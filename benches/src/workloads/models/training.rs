@@ -76,7 +76,7 @@ impl<M: Model> Training<M> {
             // The loss bends sharply where a few nodes have most of the edges, so shorter distances may be needed.
             let mut seen = Vec::new();
             let agrees = |seen: &f32| (seen / slope - 1.0).abs() < SLOPE_TOLERANCE;
-            for distance in [distance, distance / 4.0, distance / 16.0] {
+            for distance in [1.0, 4.0, 16.0, 64.0].map(|shorter| distance / shorter) {
                 if !seen.iter().any(agrees) {
                     seen.push((loss_at(distance)? - loss_at(-distance)?) / (2.0 * distance));
                 }

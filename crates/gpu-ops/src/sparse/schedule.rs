@@ -17,6 +17,9 @@ use crate::scan::cumsum;
 /// With fewer entries than this a launch lasts as long as its longest piece, so pieces are short.
 const MANY_ENTRIES: usize = 1 << 21;
 const SHORT_PIECE: usize = 32;
+/// With fewer than this, even those leave most of a device idle.
+const FEW_ENTRIES: usize = 1 << 16;
+const TINY_PIECE: usize = 16;
 const LONG_PIECE: usize = 128;
 /// Of partial results.
 const LATER_PIECE: usize = 256;
@@ -49,7 +52,11 @@ pub(super) struct Schedule {
 
 impl Schedule {
     pub fn new(indptr: &RawTensor, entries: usize, planning: Planning) -> Result<Self> {
-        let usual = if entries < MANY_ENTRIES { SHORT_PIECE } else { LONG_PIECE };
+        let usual = match entries {
+            ..FEW_ENTRIES => TINY_PIECE,
+            FEW_ENTRIES..MANY_ENTRIES => SHORT_PIECE,
+            _ => LONG_PIECE,
+        };
         let lengths = |later| [usual, later].map(|usual| knob("sparse_piece").unwrap_or(usual) as u32);
         if let Planning::Quick { longest } = planning {
             // A replay would change the pattern, and not what has been worked out from it and kept.
