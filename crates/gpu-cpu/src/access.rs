@@ -15,7 +15,7 @@ use gpu_ir::code::Unit;
 use crate::machine::{Fault, Machine};
 use crate::mask::BLOCK;
 use crate::registers::{Registers, Slot};
-use crate::streams::prefetch;
+use crate::streams::{Ahead, Backlog, prefetch};
 use crate::vectors::{Vector, lane_numbers};
 
 /// A smaller buffer is likely in the cache.
@@ -247,26 +247,32 @@ impl<'a, E, const N: usize> Window<'a, E, N> {
         self.start.wrapping_add(self.index(block, lane) as usize)
     }
 
-    /// The bytes from these surveyed blocks to what the next access to the buffer will need, if that is worth a guess.
+    /// The bytes from these surveyed blocks to what will be needed of the buffer, if that is worth a guess.
     #[inline(always)]
-    pub fn next_stride(&self, machine: &Machine<'_>, blocks: Range<usize>, pattern: Pattern) -> Option<usize> {
-        let Space::Buffer { buffer, .. } = self.access.space else { return None };
+    pub fn ahead(&self, machine: &Machine<'_>, blocks: Range<usize>, pattern: Pattern) -> Ahead {
+        let Space::Buffer { buffer, .. } = self.access.space else { return Ahead::default() };
         let is_large = self.len * size_of::<E>() as u64 >= WORTH_PREFETCHING;
         if !is_large || matches!(pattern, Pattern::Same | Pattern::Unchecked) {
-            return None;
+            return Ahead::default();
         }
         let ends = [self.surveyed(blocks.start, 0).addr(), self.surveyed(blocks.end - 1, 0).addr()];
         let mut stream = machine.streams[buffer as usize].get();
-        let stride = stream.advance(machine.group, ends);
+        let ahead = stream.advance(machine.group, ends);
         machine.streams[buffer as usize].set(stream);
-        stride
+        ahead
     }
 
-    /// Fetches a block's worth of vectors from a stride past this block's first.
+    /// Fetches a block's worth of vectors from ahead of this block's first.
     #[inline(always)]
-    pub fn fetch_ahead(&self, block: usize, stride: Option<usize>) {
-        if let Some(stride) = stride {
-            prefetch(self.surveyed(block, 0).addr().wrapping_add(stride), size_of::<[[E; N]; BLOCK]>());
+    pub fn fetch_ahead(&self, block: usize, ahead: Ahead, backlog: &Backlog) {
+        let (first, bytes) = (self.surveyed(block, 0).addr(), size_of::<[[E; N]; BLOCK]>());
+        if let Some(next) = ahead.next {
+            prefetch::<true>(first.wrapping_add(next), bytes);
+        }
+        match ahead.later {
+            Some(later) if bytes == Backlog::RUN => backlog.push(first.wrapping_add(later)),
+            Some(later) => prefetch::<false>(first.wrapping_add(later), bytes),
+            None => {}
         }
     }
 

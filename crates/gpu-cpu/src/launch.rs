@@ -20,7 +20,7 @@ use crate::machine::{Machine, Scratch};
 /// Less work than this is done before a sleeping thread could join in.
 const WORTH_SHARING_NANOS: u64 = 100_000;
 /// How much work a thread claims at once.
-const BATCH_NANOS: u64 = 20_000;
+const BATCH_NANOS: u64 = 40_000;
 /// The most workgroups that it claims at once, since the next ones may be slower than the last.
 const BATCH_GROUPS: u64 = 64;
 

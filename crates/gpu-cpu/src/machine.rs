@@ -13,7 +13,7 @@ use crate::compile::{Input, Program};
 use crate::mask::{BLOCK, MAX_BLOCKS, Mask};
 use crate::races::Races;
 use crate::registers::{Line, Registers, Slot};
-use crate::streams::Stream;
+use crate::streams::{Backlog, Stream};
 use crate::vectors::{Vector, pack, with_simd};
 
 /// What a kernel did wrong. It is boxed so that an [`Outcome`] fits a register.
@@ -72,6 +72,7 @@ pub struct Machine<'a> {
     pub buffers: &'a [Region],
     /// One for each buffer.
     pub streams: &'a [Cell<Stream>],
+    pub backlog: Backlog,
     pub group: u32,
     /// The workgroup and private arrays.
     pub arrays: Region,
@@ -104,7 +105,9 @@ impl<'a> Machine<'a> {
         let (registers, arrays) =
             unsafe { (Registers::new(registers), Region::new(arrays.as_mut_ptr().cast(), program.array_bytes)) };
         let (active, broken, blocks) = (Mask::EMPTY, Mask::EMPTY, program.everyone.end() / BLOCK);
-        let machine = Self { registers, active, blocks, buffers, streams, group: 0, arrays, races, program, broken };
+        let backlog = Backlog::default();
+        let machine =
+            Self { registers, active, blocks, buffers, streams, backlog, group: 0, arrays, races, program, broken };
         machine.set_inputs(arguments);
         Ok(machine)
     }
@@ -130,6 +133,7 @@ impl<'a> Machine<'a> {
             self.races.workgroup_barrier();
         }
         self.registers.set_uniform(program.group_id, group);
+        self.backlog.begin_workgroup();
         (self.group, self.active) = (group, program.everyone);
         with_simd!(program.level, simd => run(simd, self, &program.body))
             .map_err(|Fault(what)| program.failure(format!("in workgroup {group}, {what}")))

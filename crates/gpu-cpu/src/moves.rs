@@ -93,11 +93,11 @@ fn gather<S: Simd, E: Element, const N: usize>(
     let mut checked = machine.active.full(simd);
     for blocks in stretches(checked) {
         let pattern = window.survey(simd, blocks.clone());
-        let stride = window.next_stride(machine, blocks.clone(), pattern);
+        let ahead = window.ahead(machine, blocks.clone(), pattern);
         match pattern {
             Pattern::Consecutive => {
                 for block in blocks {
-                    window.fetch_ahead(block, stride);
+                    window.fetch_ahead(block, ahead, &machine.backlog);
                     read_run(block);
                 }
             }
@@ -110,7 +110,7 @@ fn gather<S: Simd, E: Element, const N: usize>(
             }
             Pattern::Scattered => {
                 for block in blocks {
-                    window.fetch_ahead(block, stride);
+                    window.fetch_ahead(block, ahead, &machine.backlog);
                     if const { size_of::<E>() == 4 && N == 1 && permutes_blocks::<S>() }
                         && let Some(distances) = window.nearby(simd, block)
                     {
@@ -174,13 +174,13 @@ fn scatter<S: Simd, E: Element, const N: usize>(
     let mut checked = machine.active.full(simd);
     for blocks in stretches(checked) {
         let pattern = window.survey(simd, blocks.clone());
-        let stride = window.next_stride(machine, blocks.clone(), pattern);
+        let ahead = window.ahead(machine, blocks.clone(), pattern);
         if pattern == Pattern::Unchecked {
             blocks.for_each(|block| checked &= !(1 << block));
             continue;
         }
         for block in blocks {
-            window.fetch_ahead(block, stride);
+            window.fetch_ahead(block, ahead, &machine.backlog);
             if words_each > 0 && (pattern == Pattern::Consecutive || window.is_consecutive(simd, block)) {
                 let (at, words) = (window.surveyed(block, 0), collect::<S, E, N>(simd, registers, values, block));
                 for (position, &vector) in words[..words_each].iter().enumerate() {

@@ -8,12 +8,16 @@ use memmap2::{Mmap, MmapMut};
 use super::x86::{Assembler, Operand, SCRATCH, Set};
 use super::{Chain, Link, Op};
 use crate::registers::{Line, Registers, Slot};
+use crate::streams::Backlog;
 
 /// Each instruction is repeated for so many vectors, whose latencies then overlap.
 const SIDE_BY_SIDE: usize = 4;
+/// So many take about as long as memory does over an address of the backlog.
+const LINKS_PER_FETCH: usize = 8;
 
-/// Takes the start of the slots, and that moved on by the first block to compute and by the end of the last.
-type Entry = unsafe extern "sysv64" fn(*mut Line, *mut Line, *mut Line);
+/// Takes the start of the slots, and that moved on by the first block to compute and by the end of the last. The
+/// rest is as in [`Backlog::drain`].
+type Entry = unsafe extern "sysv64" fn(*mut Line, *mut Line, *mut Line, *const usize, isize) -> isize;
 
 pub struct Code {
     memory: Mmap,
@@ -40,14 +44,14 @@ impl Code {
 
     /// `blocks` are whole strips, or the one block of uniform values.
     #[inline(always)]
-    pub fn run(&self, number: usize, registers: Registers<'_>, blocks: Range<usize>) {
+    pub fn run(&self, number: usize, registers: Registers<'_>, blocks: Range<usize>, backlog: &Backlog) {
         let (start, entry) = (registers.start(), self.memory[self.entries[number]..].as_ptr());
-        // SAFETY: `assemble` has put a function there, in instructions that the host has. It touches those blocks of
-        // its kernel's slots and nothing else, and the registers have them by the contract of `Registers::new`.
-        unsafe {
+        // SAFETY: `assemble` has put a function there, in instructions that the host has. It reads the backlog and
+        // touches those blocks of its kernel's slots, which the registers have by the contract of `Registers::new`.
+        backlog.drain(|end, waiting| unsafe {
             let entry = std::mem::transmute::<*const u8, Entry>(entry);
-            entry(start, start.wrapping_add(blocks.start), start.wrapping_add(blocks.end));
-        }
+            entry(start, start.wrapping_add(blocks.start), start.wrapping_add(blocks.end), end, waiting)
+        });
     }
 }
 
@@ -57,7 +61,12 @@ fn assemble(assembler: &mut Assembler, chain: &Chain) -> usize {
     let vectors = if is_uniform { size_of::<Line>() / set.vector_bytes() } else { SIDE_BY_SIDE };
     let groups = vec![None; (set.registers() - SCRATCH) / vectors];
     let mut allocator = Allocator { assembler, vectors, is_uniform, groups };
-    chain.links.iter().for_each(|link| allocator.link(link));
+    for links in chain.links.chunks(LINKS_PER_FETCH) {
+        if !is_uniform && 2 * links.len() >= LINKS_PER_FETCH {
+            allocator.assembler.fetch_from_backlog();
+        }
+        links.iter().for_each(|link| allocator.link(link));
+    }
     if !is_uniform {
         assembler.repeat_from(start, vectors * set.vector_bytes());
     }

@@ -154,7 +154,7 @@ impl Chains {
         for blocks in stretches(if is_uniform { 1 } else { strips }) {
             match self {
                 #[cfg(target_arch = "x86_64")]
-                Self::Assembled(code) => code.run(number, machine.registers, blocks),
+                Self::Assembled(code) => code.run(number, machine.registers, blocks, &machine.backlog),
                 Self::Interpreted(chains) => chains[number].run(machine.registers, blocks),
             }
         }

@@ -2,19 +2,24 @@
 
 use gpu_ir::code::{Binary, Compare};
 use iced_x86::Code::*;
-use iced_x86::{Code, Encoder, Instruction, OpKind, Register};
+use iced_x86::{Code, Encoder, Instruction, MemoryOperand, OpKind, Register};
 
 use super::{Kind, Op};
+use crate::registers::Line;
+use crate::streams::Backlog;
 
 /// The first vector registers hold no value between links. Each of the first three may hold a uniform
 /// operand at its position, and is otherwise free.
 pub const SCRATCH: usize = 4;
 const SPARE: Operand = Operand::Register(3);
 
-/// The arguments of an `Entry`. The second advances.
+/// The arguments of an `Entry`. The second advances, and the last counts up to zero.
 const SLOTS: Register = Register::RDI;
 const STRIP: Register = Register::RSI;
 const END: Register = Register::RDX;
+const BACKLOG_END: Register = Register::RCX;
+const WAITING: Register = Register::R8;
+const RESULT: Register = Register::RAX;
 
 /// Predicates of `vcmpps` and `vpcmpd`.
 const EQUAL: u8 = 0;
@@ -91,7 +96,21 @@ impl Assembler {
         instructions.into_iter().for_each(|instruction| self.push(&instruction.expect("the operands fit")));
     }
 
+    /// Fetches from the backlog's next address, or in vain from the one after its last.
+    pub fn fetch_from_backlog(&mut self) {
+        let take = [
+            Instruction::with2(Mov_r64_rm64, RESULT, MemoryOperand::with_base_index_scale(BACKLOG_END, WAITING, 8)),
+            // It adds 1, less the carry that only a zero gives.
+            Instruction::with2(Cmp_rm64_imm8, WAITING, 1),
+            Instruction::with2(Sbb_rm64_imm8, WAITING, -1),
+        ];
+        let lines = (0..Backlog::RUN as i64).step_by(size_of::<Line>());
+        let fetch = lines.map(|at| Instruction::with1(Prefetcht1_m8, MemoryOperand::with_base_displ(RESULT, at)));
+        take.into_iter().chain(fetch).for_each(|instruction| self.push(&instruction.expect("the operands fit")));
+    }
+
     pub fn leave(&mut self) {
+        self.push(&Instruction::with2(Mov_r64_rm64, RESULT, WAITING).expect("the operands fit"));
         self.push(&Instruction::with(VEX_Vzeroupper));
         self.push(&Instruction::with(Retnq));
     }

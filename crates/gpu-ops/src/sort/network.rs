@@ -6,7 +6,9 @@
 use gpu_core::internal::{Any, AnyArray, Const, Grid, Launch, Out, RawTensor, knob};
 use gpu_core::{DType, Result};
 use gpu_ir::internal::Type;
-use gpu_ir::{Array, Value, Var, barrier, break_if, for_range, group_id, local_id, repeat, when, workgroup_size};
+use gpu_ir::{
+    Array, Value, Var, barrier, break_if, for_range, group_id, local_id, repeat, target, when, workgroup_size,
+};
 
 use super::candidates::{Candidates, Entry};
 use super::order::Order;
@@ -151,9 +153,9 @@ impl Board {
 }
 
 /// Where a slot lies in memory, so that no stride of the network makes neighbouring invocations share a bank. It
-/// distributes over `^`.
+/// distributes over `^`. A CPU has no banks, and moves neighbours together.
 fn bank(slot: Value<u32>) -> Value<u32> {
-    slot ^ (slot >> HELD_BITS & 31)
+    if target().lockstep { slot } else { slot ^ (slot >> HELD_BITS & 31) }
 }
 
 fn is_falling(slot: Value<u32>, run_bits: Value<u32>, row_bits: Value<u32>) -> Value<bool> {
@@ -161,7 +163,8 @@ fn is_falling(slot: Value<u32>, run_bits: Value<u32>, row_bits: Value<u32>) -> V
 }
 
 fn precedes(a: Entry, b: Entry) -> Value<bool> {
-    if a.0.ty() == Type::U64 {
+    // On a CPU, 64-bit arithmetic is interpreted.
+    if a.0.ty() == Type::U64 || target().lockstep {
         return a.0.lt(b.0) | (a.0.eq(b.0) & a.1.lt(b.1));
     }
     let joined = |(key, position): Entry| key.cast::<u64>() << 32 | position.cast::<u64>();
