@@ -127,7 +127,10 @@ impl List {
     /// Finishes what single chunks hold, and gives the list of the rest.
     fn fold(&self, update: Update, out: &Rows) -> Result<Option<Self>> {
         let (runtime, values, entries) = (self.keys.runtime(), &self.values[0], self.keys.len());
-        let limit = aligned_width(&values.tensor, values.strides(), full_width(&values.tensor));
+        // Each element of a run and entry of a batch has its own copy of the code that finishes it. Long divisions spill.
+        let divides = update.reduce() == Some(Reduce::Mean) && !out.tensor.dtype().is_float();
+        let limit =
+            if divides { 1 } else { aligned_width(&values.tensor, values.strides(), full_width(&values.tensor)) };
         let row = Runs::new(out.row_shape(), &[values.row_strides(), out.row_strides()])
             .widened(aligned_width(&out.tensor, out.strides(), limit.min(8)), &[&values.tensor, &out.tensor]);
         let lanes = row.count() / row.width() as usize;
@@ -147,8 +150,6 @@ impl List {
         // The later lists are short, and so bound by the wait for each batch.
         let widest_in_long_batches = if self.counts.is_some() { 4 } else { 1 };
         let wanted = (if row.width() > widest_in_long_batches { 4 } else { 8 }) / self.values.len() as u32;
-        // Each entry of a batch has its own copy of the code that finishes a destination, here with long divisions.
-        let divides = update.reduce() == Some(Reduce::Mean) && !out.tensor.dtype().is_float();
         let batch = batch(runtime, if divides { 1 } else { wanted });
         let arguments = (
             (&row, Divisor(lanes), length, entries, Const((update, batch))),
