@@ -88,7 +88,7 @@ fn lints(workspace: &Workspace, tools: &Tools, report: &mut Report, full: bool) 
         let example = "--manifest-path examples/sentences/Cargo.toml";
         report.step("the example `sentences`", || {
             component("fmt", &format!("{example} --check"))?;
-            component("clippy", &format!("{example} --target-dir target/sentences -- -D warnings"))
+            component("clippy", &format!("{example} --locked --target-dir target/sentences -- -D warnings"))
         });
     }
     report.step("docs", || {

@@ -275,7 +275,8 @@ impl Assembler {
     }
 
     fn instruction(&self, code: Code, operands: &[Operand]) -> Instruction {
-        let mut instruction = Instruction::with(code);
+        let mut instruction = Instruction::default();
+        instruction.set_code(code);
         let first_vector = if self.set == Set::Avx512 { Register::ZMM0 } else { Register::YMM0 };
         for (position, &operand) in (0..).zip(operands) {
             match operand {

@@ -98,6 +98,7 @@ macro_rules! integer_operations {
 }
 integer_operations!(i32_operations: i32, u32_operations: u32, i64_operations: i64, u64_operations: u64);
 
+#[expect(clippy::eq_op, reason = "Intel's compiler crashes on a plain `or` of a value with itself")]
 fn bool_operations(device: &Device) -> Result<()> {
     let rows: Vec<_> = (0..8).map(|bits| [1, 2, 4].map(|bit| bits & bit != 0)).collect();
     let checks: &[Check<bool>] = &checks![[a, b, c]
