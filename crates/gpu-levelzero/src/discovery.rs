@@ -249,8 +249,7 @@ impl Properties {
         }
         target.max_workgroup_size = compute.maxTotalGroupSize.min(compute.maxGroupSizeX);
         if target.subgroup_size == 8 {
-            let threads = self.general.numEUsPerSubslice * self.general.numThreadsPerEU;
-            target.max_workgroup_size = target.max_workgroup_size.min(8 << threads.clamp(1, MAX_SUBGROUPS).ilog2());
+            target.max_workgroup_size = target.max_workgroup_size.min(self.largest_narrow_workgroup());
         }
         target.workgroup_memory = compute.maxSharedLocalMemory;
         target.max_buffers = MAX_BUFFERS;
@@ -279,7 +278,14 @@ impl Properties {
     fn subgroup_size(&self) -> Option<u32> {
         let has_ballots = self.extensions.subgroups || self.general.vendorId == INTEL;
         let offered = || self.compute.subGroupSizes.iter().take(self.compute.numSubGroupSizes as usize);
-        SUBGROUP_SIZES.into_iter().find(|size| has_ballots && offered().any(|other| other == size))
+        let has_room = |size: u32| size > 8 || self.largest_narrow_workgroup() >= Target::MINIMAL.max_workgroup_size;
+        SUBGROUP_SIZES.into_iter().find(|&size| has_ballots && has_room(size) && offered().any(|&other| other == size))
+    }
+
+    /// In subgroups of 8, each of which takes a thread of one core.
+    fn largest_narrow_workgroup(&self) -> u32 {
+        let threads = self.general.numEUsPerSubslice.saturating_mul(self.general.numThreadsPerEU);
+        8 << threads.clamp(1, MAX_SUBGROUPS).ilog2()
     }
 }
 
@@ -307,7 +313,8 @@ mod tests {
         let summary = |gpu: &Properties| gpu.info().map(|info| (info.target.subgroup_size, info.max_allocation));
         assert_eq!(summary(&gpu).unwrap(), (1, (4 << 30) - 16));
         gpu.extensions = Extensions { float_atomics: false, relaxed_limits: true, subgroups: true };
-        assert_eq!(summary(&gpu).unwrap(), (8, 16 << 30));
+        // It has too few threads for subgroups of 8.
+        assert_eq!(summary(&gpu).unwrap(), (16, 16 << 30));
     }
 
     #[test]
