@@ -98,5 +98,6 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
 
 /// Writes a line to standard error. Unlike `eprintln!`, it does not panic if that is closed.
 fn report(line: impl std::fmt::Display) {
-    let _ = writeln!(io::stderr(), "{line}");
+    // In one piece: standard error has no buffer, and ranks share it.
+    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
 }

@@ -96,6 +96,21 @@ fn a_closed_pipe_is_no_error() {
     }
 }
 
+/// Ranks share standard error, where the pieces of their lines would mix. A datagram holds one write.
+#[cfg(unix)]
+#[test]
+fn an_error_is_written_in_one_piece() {
+    let (reader, writer) = std::os::unix::net::UnixDatagram::pair().unwrap();
+    let (folder, line) = (Folder::new(), "run neg x=missing.npy --backend cpu");
+    // Neither side may wait for the other: the queue holds few datagrams.
+    reader.set_nonblocking(true).and(writer.set_nonblocking(true)).unwrap();
+    folder.gpuops(line).stderr(std::os::fd::OwnedFd::from(writer)).status().unwrap();
+    let mut first = [0; 4096];
+    let length = reader.recv(&mut first).unwrap();
+    let (first, whole) = (str::from_utf8(&first[..length]).unwrap(), folder.gpuops(line).output().unwrap().stderr);
+    assert!(first.contains("missing.npy") && first.as_bytes() == whole, "{first}");
+}
+
 #[test]
 fn a_matrix_is_dense_and_takes_the_float_type_of_the_others() {
     let folder = Folder::new();

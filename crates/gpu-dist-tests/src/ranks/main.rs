@@ -53,7 +53,8 @@ fn main() -> ExitCode {
     match run(backend, if cases.is_empty() { CASES } else { &cases }) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error}");
+            // Standard output is written by lines, so those of the ranks don't mix.
+            println!("error: {error}");
             ExitCode::FAILURE
         }
     }
