@@ -101,7 +101,7 @@ fn a_closed_pipe_is_no_error() {
 #[test]
 fn an_error_is_written_in_one_piece() {
     let (reader, writer) = std::os::unix::net::UnixDatagram::pair().unwrap();
-    let (folder, line) = (Folder::new(), "run neg x=missing.npy --backend cpu");
+    let (folder, line) = (Folder::new(), "run neg x=missing.npy --backend cpu --output y.npy");
     // Neither side may wait for the other: the queue holds few datagrams.
     reader.set_nonblocking(true).and(writer.set_nonblocking(true)).unwrap();
     folder.gpuops(line).stderr(std::os::fd::OwnedFd::from(writer)).status().unwrap();
