@@ -27,6 +27,20 @@ const KNOBS: [&str; 3] = ["lines_chunk_steps", "sparse_piece", "topk_always_grou
 const MOST_CRATES: usize = 30;
 const UNWANTED_CRATES: [&str; 2] = ["naga", "ash"];
 const LONGEST_COLD_BUILD: Duration = Duration::from_secs(90);
+/// Such a program: a graph convolution. The README's has layers, which bring the file readers.
+const CUDA_ALONE: &str = r#"use gpu_ops::prelude::*;
+
+fn main() -> Result<()> {
+    let device = Device::<gpu_cuda::Cuda>::open(0)?;
+    let (from, to) = (Tensor::new(&device, &[0i64, 1, 2])?, Tensor::new(&device, &[1i64, 0, 0])?);
+    let x = Tensor::new(&device, &[[1.0f32, 2.0], [3.0, 4.0], [5.0, 6.0]])?;
+    let h = Csr::from_edges(&from, &to, 3)?.spmm(&x.matmul(&Tensor::ones(&device, &[2, 1])?)?)?;
+    let y = map(&h, |h| (h - 4.0).relu())?;
+    println!("{y}");
+    assert_eq!(y.to_vec()?, [14.0, 0.0, 0.0]);
+    Ok(())
+}
+"#;
 
 pub fn run(workspace: &Workspace) -> Result<ExitCode> {
     let folder = tempfile::tempdir()?;
@@ -141,8 +155,7 @@ impl<'a> User<'a> {
     /// The dependencies' versions are the newest, as a new user's are.
     fn time_cold_build(&self) -> Result<Outcome> {
         let manifest = format!("[dependencies]\ngpu-ops = {VERSION:?}\ngpu-cuda = {VERSION:?}\n");
-        let program = self.program.replace("gpu_auto::Auto", "gpu_cuda::Cuda");
-        let project = self.new_project("cuda-alone", &manifest, &program)?;
+        let project = self.new_project("cuda-alone", &manifest, CUDA_ALONE)?;
         passes(self.cargo_with_packages(&project, "fetch"))?;
         let count = count_crates(|tree| self.cargo_with_packages(&project, tree))?;
 
