@@ -22,21 +22,26 @@ const MOST_OFFERS: usize = 64;
 
 /// `[.., m, k]` by `[.., k, n]`, with the same batch dims. The epilogue's inputs have the result's shape.
 pub(super) fn multiply(a: &RawTensor, b: &RawTensor, epilogue: &Epilogue) -> Result<RawTensor> {
-    let ((batch, [m, _]), (_, [_, n])) = (split_matrix(a.shape()), split_matrix(b.shape()));
+    let ((batch, [m, k]), (_, [_, n])) = (split_matrix(a.shape()), split_matrix(b.shape()));
     let (shape, sum_type) = ([batch, &[m, n]].concat(), sum_type(a.dtype()));
     if a.is_empty() || b.is_empty() {
         return epilogue.apply(RawTensor::zeros(a.runtime(), sum_type, &shape)?);
     }
     let fused = epilogue.closure().map(|_| epilogue);
     if knob("matmul_tile").is_none() {
-        if (m == 1 || n == 1 || m * n <= TINY) && a.rank() < MAX_RANK {
+        let is_thin = (m == 1 || n == 1 || m * n <= TINY) && a.rank() < MAX_RANK;
+        // A CPU's reductions are slower than its memory. Its products would first copy 16-bit operands.
+        let suits_host = a.runtime().target().lockstep && a.dtype() == sum_type && m * n > TINY && k > TINY;
+        if !is_thin || suits_host {
+            let out = a.new_uninitialized(epilogue.dtype, &shape)?;
+            if on_matrix_units(a, b, &out, fused, a.runtime().matmul_precision())? {
+                return Ok(out);
+            }
+        }
+        if is_thin {
             let unfinished = if fused.is_some() { sum_type } else { epilogue.dtype };
             let terms = Source::mapped(&[&a.unsqueeze(-1)?, &b.unsqueeze(-3)?], unfinished, |x| x[0] * x[1])?;
             return epilogue.apply(terms.reduce(Reducer::Sum, -2)?);
-        }
-        let out = a.new_uninitialized(epilogue.dtype, &shape)?;
-        if on_matrix_units(a, b, &out, fused, a.runtime().matmul_precision())? {
-            return Ok(out);
         }
     }
     add_up(a, b, Term::Product, epilogue)

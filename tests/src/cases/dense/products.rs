@@ -85,8 +85,12 @@ fn empty_sizes(device: &Device) -> Result<()> {
 /// Equal terms round the same way each time, so one chain of these would be off by a thousandth.
 fn long_sums_keep_their_accuracy(device: &Device) -> Result<()> {
     let k = 200_000;
-    let (a, b) = (Tensor::full(device, &[8, k], 0.1f32)?, Tensor::full(device, &[k, 8], 1.0f32)?);
-    expect_close(&Host::read(a.matmul(&b)?.raw())?, &Host::reference(F32, &[8, 8], [k as f64 * 0.1; 64]))
+    for [m, n] in [[8, 8], [33, 1], [1, 33]] {
+        let (a, b) = (Tensor::full(device, &[m, k], 0.1f32)?, Tensor::full(device, &[k, n], 1.0f32)?);
+        let want = Host::reference(F32, &[m, n], vec![k as f64 * 0.1; m * n]);
+        expect_close(&Host::read(a.matmul(&b)?.raw())?, &want).with_context(|| format!("{m} by {n}"))?;
+    }
+    Ok(())
 }
 
 fn infinities_and_nan_stay_in_their_rows(device: &Device) -> Result<()> {
