@@ -46,8 +46,11 @@ impl Ready {
     fn run(&self, _turn: &MutexGuard<'_, ()>) -> Result<()> {
         match &self.task {
             Task::Kernel(program) => launch(program, self.groups, self.regions.clone(), &self.arguments),
-            // SAFETY: only `matmul::queue` launches this task, and nothing else runs during the turn.
-            Task::Product(dtype) => unsafe { matmul::multiply(*dtype, &self.regions, &self.arguments) },
+            Task::Product(dtype) => {
+                // SAFETY: only `matmul::queue` launches this task, and nothing else runs during the turn.
+                unsafe { matmul::multiply(*dtype, &self.regions, &self.arguments) };
+                Ok(())
+            }
         }
     }
 }

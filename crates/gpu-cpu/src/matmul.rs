@@ -2,12 +2,12 @@
 //! strides alone, so the results are the same for any number of threads.
 
 use std::ops::AddAssign;
-use std::sync::{LazyLock, mpsc};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
 
 use gpu_core::internal::{Product, RawTensor};
-use gpu_core::{DType, Error, ErrorKind, Float, Result};
-use rayon::prelude::*;
-use rayon::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};
+use gpu_core::{DType, Float, Result};
 
 use crate::HOST;
 use crate::access::Region;
@@ -27,13 +27,6 @@ const SPAN: usize = 256;
 const WORTH_SHARING: usize = 1 << 21;
 /// Each multiplication with a vector waits for memory, as long as so many others take.
 const VECTOR_COST: usize = 8;
-
-/// Threads that run none of the user's tasks. In the user's pool, a thread that waits for its blocks could pick up a
-/// task that needs the device, which it holds; or all the threads could be waiting for the device.
-static WORKERS: LazyLock<Result<ThreadPool, ThreadPoolBuildError>> = LazyLock::new(|| {
-    let builder = ThreadPoolBuilder::new().thread_name(|number| format!("gpu-cpu matmul {number}"));
-    builder.num_threads(HOST.compute_units as usize).build()
-});
 
 /// Launches [`multiply`], on copies in `f32` where the operands have 16 bits.
 ///
@@ -59,125 +52,178 @@ pub unsafe fn queue(product: &Product<'_>) -> Result<()> {
 
 /// # Safety
 /// The memory and the arguments are those of [`queue`], and nothing else uses the memory meanwhile.
-pub unsafe fn multiply(dtype: DType, memory: &[Region], arguments: &[u64]) -> Result<()> {
-    let fours = |number: usize| std::array::from_fn(|place| arguments[4 * number + place] as usize);
-    let (sizes, tensors) = (fours(0), [0, 1, 2].map(|number| (memory[number], fours(number + 1))));
+pub unsafe fn multiply(dtype: DType, memory: &[Region], arguments: &[u64]) {
+    let threads = HOST.compute_units as usize;
     // SAFETY: the caller's conditions are the same.
     unsafe {
         match dtype {
-            DType::F64 => multiply_as::<f64>(sizes, tensors),
-            _ => multiply_as::<f32>(sizes, tensors),
+            DType::F64 => Block::<f64>::whole(memory, arguments).multiply_on(threads),
+            _ => Block::<f32>::whole(memory, arguments).multiply_on(threads),
         }
     }
 }
 
-/// A tensor's memory, with its offset and its three strides.
-type Batch = (Region, [usize; 4]);
-
-unsafe fn multiply_as<T: Float + AddAssign>([batch, m, k, n]: [usize; 4], tensors: [Batch; 3]) -> Result<()> {
-    let threads = HOST.compute_units as usize;
-    let is_vector = m == 1 || n == 1;
-    let work = [m, k, n, if is_vector { VECTOR_COST } else { 1 }].into_iter().fold(batch, usize::saturating_mul);
-    let is_one_block = batch == 1 && m.max(n) <= SHORT_SIDE && k <= if is_vector { SPAN } else { MOST_TERMS };
-    let is_shared = threads > 1 && work >= WORTH_SHARING && !is_one_block;
-    let shares = if is_shared { (BLOCKS_PER_THREAD * threads).div_ceil(batch) } else { 1 };
-    let multiply_one = move |number| {
-        let [a, b, out] = tensors.map(|tensor| Matrix::<T>::of(tensor, number));
-        // SAFETY: each matrix has these sizes, and each `out` is apart from all else.
-        unsafe { Block { a, b, out, m, k, n, shares, is_shared }.multiply() };
-    };
-    if !is_shared {
-        (0..batch).for_each(multiply_one);
-        return Ok(());
-    }
-    let failure = |error: &dyn std::fmt::Display| Error::new(ErrorKind::Driver, format!("matmul's threads: {error}"));
-    let (done, finished) = mpsc::channel();
-    WORKERS.as_ref().map_err(|error| failure(error))?.spawn(move || {
-        (0..batch).into_par_iter().for_each(multiply_one);
-        _ = done.send(());
-    });
-    finished.recv().map_err(|error| failure(&error))
-}
-
 #[derive(Clone, Copy)]
-struct Matrix<T> {
+struct Matrices<T> {
     first: *mut T,
-    strides: [usize; 2],
+    /// Between matrices, rows and columns.
+    strides: [usize; 3],
 }
 
 // SAFETY: threads only read the operands, and write separate blocks of the result.
-unsafe impl<T> Sync for Matrix<T> {}
+unsafe impl<T> Sync for Matrices<T> {}
+// SAFETY: as above.
+unsafe impl<T> Send for Matrices<T> {}
 
-impl<T> Matrix<T> {
-    fn of((memory, [offset, between, down, across]): Batch, number: usize) -> Self {
-        Self { first: memory.start().cast::<T>().wrapping_add(offset + number * between), strides: [down, across] }
-    }
-
-    fn skip(self, row: usize, column: usize) -> Self {
-        Self { first: self.first.wrapping_add(row * self.strides[0] + column * self.strides[1]), ..self }
+impl<T> Matrices<T> {
+    fn skip(self, matrix: usize, row: usize, column: usize) -> Self {
+        let [between, down, across] = self.strides;
+        Self { first: self.first.wrapping_add(matrix * between + row * down + column * across), ..self }
     }
 }
 
-/// `out = a * b`, for `[m, k]` by `[k, n]`.
+/// `out = a * b`, for `[batch, m, k]` by `[batch, k, n]`. Its unsafe methods need operands that can be read, and a
+/// result that can be written and overlaps nothing that is in use.
 #[derive(Clone, Copy)]
 struct Block<T> {
-    a: Matrix<T>,
-    b: Matrix<T>,
-    out: Matrix<T>,
+    a: Matrices<T>,
+    b: Matrices<T>,
+    out: Matrices<T>,
+    batch: usize,
     m: usize,
     k: usize,
     n: usize,
-    /// About how many blocks to cut the result into.
-    shares: usize,
-    /// Whether this runs among the [`WORKERS`], and so may call on rayon.
-    is_shared: bool,
+}
+
+/// The sums of the later half of a block's terms.
+struct LaterSums<T> {
+    sums: Vec<T>,
+    block: Block<T>,
+}
+
+impl<T: Float + AddAssign> LaterSums<T> {
+    /// # Safety
+    /// Both halves have been multiplied.
+    unsafe fn add(self) {
+        let Block { out, n, .. } = self.block;
+        for (row, sums) in self.sums.chunks(n).enumerate() {
+            // SAFETY: the place is in the result, which the first half has filled.
+            sums.iter().enumerate().for_each(|(column, &sum)| unsafe { *out.skip(0, row, column).first += sum });
+        }
+    }
 }
 
 impl<T: Float + AddAssign> Block<T> {
-    /// # Safety
-    /// The operands can be read and the result written, and it overlaps nothing that is in use.
-    unsafe fn multiply(&self) {
-        let Self { a, b, out, m, k, n, shares, is_shared } = *self;
-        // With a vector, `gemm` takes dot products in many lanes, or else adds each term straight to the result.
-        let (is_vector, takes_dots) = (m == 1 || n == 1, a.strides[1] == 1 && b.strides[0] == 1);
-        let (most_terms, span) = match (is_vector, takes_dots) {
-            (true, true) => (MOST_TERMS, MOST_TERMS),
-            (true, false) => (SPAN, SPAN),
-            (false, _) => (MOST_TERMS, SPAN),
-        };
-        // Half of a long sum waits in a temporary as large as the block. With a vector, threads take whole lines.
-        let cuts = if is_vector { shares > 1 && (takes_dots || k <= SPAN) } else { shares > 1 || k > MOST_TERMS };
-        let cuts = cuts && m.max(n) / 2 * m.min(n) > SMALL_RESULT;
-        let half = Self { shares: shares.div_ceil(2), ..*self };
-        // SAFETY: the halves lie within this block, and write different elements.
-        let both = |first: Self, second: Self| unsafe {
-            if is_shared {
-                rayon::join(|| first.multiply(), || second.multiply())
-            } else {
-                (first.multiply(), second.multiply())
+    fn whole(memory: &[Region], arguments: &[u64]) -> Self {
+        let fours = |number: usize| std::array::from_fn(|place| arguments[4 * number + place] as usize);
+        let [batch, m, k, n] = fours(0);
+        let [a, b, out] = [0, 1, 2].map(|number| {
+            let [offset, strides @ ..] = fours(number + 1);
+            Matrices { first: memory[number].start().cast::<T>().wrapping_add(offset), strides }
+        });
+        Self { a, b, out, batch, m, k, n }
+    }
+
+    fn is_vector(&self) -> bool {
+        self.m == 1 || self.n == 1
+    }
+
+    /// The most terms of a sum that is not halved, and the most that `gemm` is given at once. With a vector it takes
+    /// dot products in many lanes, or else adds each term straight to the result.
+    fn term_limits(&self) -> (usize, usize) {
+        match self.is_vector() {
+            true if self.a.strides[2] == 1 && self.b.strides[1] == 1 => (MOST_TERMS, MOST_TERMS),
+            true => (SPAN, SPAN),
+            false => (MOST_TERMS, SPAN),
+        }
+    }
+
+    fn halves_of_result(self) -> Option<[Self; 2]> {
+        let Self { a, b, out, batch, m, n, .. } = self;
+        if batch > 1 {
+            let [a, b, out] = [a, b, out].map(|matrices| matrices.skip(batch / 2, 0, 0));
+            Some([Self { batch: batch / 2, ..self }, Self { a, b, out, batch: batch - batch / 2, ..self }])
+        } else if m.max(n) <= SHORT_SIDE || m.max(n) / 2 * m.min(n) <= SMALL_RESULT {
+            None
+        } else if m >= n {
+            let [a, out] = [a, out].map(|matrices| matrices.skip(0, m / 2, 0));
+            Some([Self { m: m / 2, ..self }, Self { a, out, m: m - m / 2, ..self }])
+        } else {
+            let [b, out] = [b, out].map(|matrices| matrices.skip(0, 0, n / 2));
+            Some([Self { n: n / 2, ..self }, Self { b, out, n: n - n / 2, ..self }])
+        }
+    }
+
+    /// For one matrix whose sums are too long.
+    fn halves_of_terms(self) -> Option<([Self; 2], LaterSums<T>)> {
+        let Self { a, b, batch, m, k, n, .. } = self;
+        (batch == 1 && k > self.term_limits().0).then(|| {
+            let mut sums = vec![T::from_f64(0.0); m * n];
+            let out = Matrices { first: sums.as_mut_ptr(), strides: [0, n, 1] };
+            let later = Self { a: a.skip(0, 0, k / 2), b: b.skip(0, k / 2, 0), out, k: k - k / 2, ..self };
+            ([Self { k: k / 2, ..self }, later], LaterSums { sums, block: self })
+        })
+    }
+
+    /// Into about `shares` blocks. The later sums are to be added in their order.
+    fn cut(self, shares: usize, blocks: &mut Vec<Self>, later_sums: &mut Vec<LaterSums<T>>) {
+        if shares == 1 {
+            return blocks.push(self);
+        }
+        let by_result = || self.halves_of_result().map(|halves| (halves, None));
+        let by_terms = || self.halves_of_terms().map(|(halves, later)| (halves, Some(later)));
+        // Where a vector's terms are whole lines of the matrix, their halves are read in order.
+        let terms_first = self.term_limits().0 == SPAN;
+        let cut = if terms_first { by_terms().or_else(by_result) } else { by_result().or_else(by_terms) };
+        let Some((halves, later)) = cut else { return blocks.push(self) };
+        halves.into_iter().for_each(|half| half.cut(shares.div_ceil(2), blocks, later_sums));
+        later_sums.extend(later);
+    }
+
+    /// As in a [launch](crate::launch), the caller takes blocks itself, and never waits inside rayon.
+    unsafe fn multiply_on(self, threads: usize) {
+        let cost = if self.is_vector() { VECTOR_COST } else { 1 };
+        let work = [self.batch, self.m, self.k, self.n].into_iter().fold(cost, usize::saturating_mul);
+        if threads == 1 || work < WORTH_SHARING {
+            // SAFETY: the caller's conditions are the same.
+            return unsafe { self.multiply() };
+        }
+        let (mut blocks, mut later_sums) = (Vec::new(), Vec::new());
+        self.cut(BLOCKS_PER_THREAD * threads, &mut blocks, &mut later_sums);
+        let (count, shared) = (blocks.len(), Arc::new((blocks, AtomicUsize::new(0))));
+        let (done, finished) = mpsc::channel();
+        let take_blocks = move || {
+            while let Some(block) = shared.0.get(shared.1.fetch_add(1, Relaxed)) {
+                // SAFETY: each block is taken once and writes elements of its own, and the caller waits for them all.
+                unsafe { block.multiply() };
+                _ = done.send(());
             }
         };
-        if cuts && m > SHORT_SIDE && m >= n {
-            let rest = Self { a: a.skip(m / 2, 0), out: out.skip(m / 2, 0), m: m - m / 2, ..half };
-            both(Self { m: m / 2, ..half }, rest);
-        } else if cuts && n > SHORT_SIDE {
-            let rest = Self { b: b.skip(0, n / 2), out: out.skip(0, n / 2), n: n - n / 2, ..half };
-            both(Self { n: n / 2, ..half }, rest);
-        } else if k > most_terms {
-            let mut later = vec![T::from_f64(0.0); m * n];
-            let apart = Matrix { first: later.as_mut_ptr(), strides: [n, 1] };
-            let half = if is_vector { half } else { *self };
-            let rest = Self { a: a.skip(0, k / 2), b: b.skip(k / 2, 0), out: apart, k: k - k / 2, ..half };
-            both(Self { k: k / 2, ..half }, rest);
-            // SAFETY: the place is in the result, which the first half has filled.
-            later.into_iter().enumerate().for_each(|(at, sum)| unsafe { *out.skip(at / n, at % n).first += sum });
-        } else {
-            let [[a0, a1], [b0, b1], [c0, c1]] = [a, b, out].map(|matrix| matrix.strides.map(usize::cast_signed));
-            let (c, one, alone) = (out.first, T::from_f64(1.0), gemm::Parallelism::None);
-            for start in (0..k).step_by(span) {
-                let (a, b, k, adds) = (a.skip(0, start).first, b.skip(start, 0).first, span.min(k - start), start > 0);
-                // SAFETY: the caller's conditions are the same, and the result is read only after it was written.
-                unsafe {
+        (1..count.min(threads)).for_each(|_| rayon::spawn(take_blocks.clone()));
+        take_blocks();
+        finished.iter().take(count).for_each(drop);
+        // SAFETY: every block has been multiplied, and a half's own later sums come before those of its whole.
+        later_sums.into_iter().for_each(|later| unsafe { later.add() });
+    }
+
+    unsafe fn multiply(self) {
+        let Self { a, b, out, batch, m, k, n } = self;
+        let (most_terms, span) = self.term_limits();
+        // SAFETY: the halves lie within this block, and `gemm` reads the result only after it was written.
+        unsafe {
+            // Half of a long sum waits in a temporary as large as the block.
+            let is_large = batch > 1 || k > most_terms && !self.is_vector();
+            if is_large && let Some(halves) = self.halves_of_result() {
+                halves.into_iter().for_each(|half| half.multiply());
+            } else if let Some((halves, later)) = self.halves_of_terms() {
+                halves.into_iter().for_each(|half| half.multiply());
+                later.add();
+            } else {
+                let [[_, a0, a1], [_, b0, b1], [_, c0, c1]] = [a, b, out].map(|it| it.strides.map(usize::cast_signed));
+                let (c, one, alone) = (out.first, T::from_f64(1.0), gemm::Parallelism::None);
+                for start in (0..k).step_by(span) {
+                    let (a, b) = (a.skip(0, 0, start).first, b.skip(0, start, 0).first);
+                    let (k, adds) = (span.min(k - start), start > 0);
                     gemm::gemm(m, n, k, c, c1, c0, adds, a, a1, a0, b, b1, b0, one, one, false, false, false, alone);
                 }
             }
@@ -190,21 +236,22 @@ mod tests {
     use super::*;
 
     /// `a` and `b` have these strides, and read the same values from the start.
-    fn product(values: &[f32], [m, k, n]: [usize; 3], strides: [[usize; 2]; 2], shares: usize) -> Vec<f32> {
+    fn product(values: &[f32], [m, k, n]: [usize; 3], strides: [[usize; 2]; 2], threads: usize) -> Vec<f32> {
         let mut sums = vec![f32::NAN; m * n];
-        let [a, b] = strides.map(|strides| Matrix { first: values.as_ptr().cast_mut(), strides });
-        let out = Matrix { first: sums.as_mut_ptr(), strides: [n, 1] };
+        let [a, b] =
+            strides.map(|[down, across]| Matrices { first: values.as_ptr().cast_mut(), strides: [0, down, across] });
+        let out = Matrices { first: sums.as_mut_ptr(), strides: [0, n, 1] };
         assert!(values.len() >= 2 * k * m.max(n));
         // SAFETY: no stride here more than doubles an operand, which is only read.
-        unsafe { Block { a, b, out, m, k, n, shares, is_shared: shares > 1 }.multiply() };
+        unsafe { Block { a, b, out, batch: 1, m, k, n }.multiply_on(threads) };
         sums
     }
 
     #[test]
     fn every_layout_is_right_and_has_the_same_bits_on_any_threads() {
-        let values: Vec<_> = (0..3_000_000).map(|at| (f64::from(at) * 0.7).sin() as f32).collect();
-        let vectors = [[1, 700, 531], [1027, 700, 1], [1, 9000, 41], [41, 9000, 1], [1, 33, 1100]];
-        let matrices = [[257, 300, 2], [2, 300, 513], [300, 2, 270], [270, 257, 70], [3, 9000, 17]];
+        let values: Vec<_> = (0..2_200_000).map(|at| (f64::from(at) * 0.7).sin() as f32).collect();
+        let vectors = [[1, 700, 531], [1027, 700, 1], [1, 9000, 41], [41, 9000, 1], [1, 250, 1100]];
+        let matrices = [[257, 4100, 2], [2, 2100, 513], [1100, 2, 1000], [270, 257, 70], [13, 20_000, 17]];
         for sizes @ [m, k, n] in vectors.into_iter().chain(matrices) {
             let layouts = |rows: usize, columns: usize| [[columns, 1], [1, rows], [2 * columns, 2], [0, 1], [1, 0]];
             for strides @ [a, b] in layouts(m, k).into_iter().flat_map(|a| layouts(k, n).map(|b| [a, b])) {
