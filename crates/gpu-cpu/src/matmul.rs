@@ -1,7 +1,7 @@
 //! Matrix products by `gemm`, in blocks that are spread over the threads. How sums are cut depends on the sizes and
 //! strides alone, so the results are the same for any number of threads.
 
-use std::ops::AddAssign;
+use std::ops::{AddAssign, Mul};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
@@ -27,6 +27,8 @@ const SPAN: usize = 256;
 const WORTH_SHARING: usize = 1 << 21;
 /// Each multiplication with a vector waits for memory, as long as so many others take.
 const VECTOR_COST: usize = 8;
+/// No sum overflows in units of this, 2⁶⁴.
+const HEADROOM: f64 = (1u128 << 64) as f64;
 
 /// Launches [`multiply`], on copies in `f32` where the operands have 16 bits.
 ///
@@ -57,8 +59,8 @@ pub unsafe fn multiply(dtype: DType, memory: &[Region], arguments: &[u64]) {
     // SAFETY: the caller's conditions are the same.
     unsafe {
         match dtype {
-            DType::F64 => Block::<f64>::whole(memory, arguments).multiply_on(threads),
-            _ => Block::<f32>::whole(memory, arguments).multiply_on(threads),
+            DType::F64 => Block::<f64>::whole(memory, arguments).multiply_in_range(threads),
+            _ => Block::<f32>::whole(memory, arguments).multiply_in_range(threads),
         }
     }
 }
@@ -113,7 +115,7 @@ impl<T: Float + AddAssign> LaterSums<T> {
     }
 }
 
-impl<T: Float + AddAssign> Block<T> {
+impl<T: Float + AddAssign + Mul<Output = T>> Block<T> {
     fn whole(memory: &[Region], arguments: &[u64]) -> Self {
         let fours = |number: usize| std::array::from_fn(|place| arguments[4 * number + place] as usize);
         let [batch, m, k, n] = fours(0);
@@ -180,13 +182,64 @@ impl<T: Float + AddAssign> Block<T> {
         later_sums.extend(later);
     }
 
-    /// As in a [launch](crate::launch), the caller takes blocks itself, and never waits inside rayon.
-    unsafe fn multiply_on(self, threads: usize) {
+    /// Sums that are not finite may have overflowed on the way, and are taken from a second product, of scaled factors.
+    /// The result is contiguous.
+    unsafe fn multiply_in_range(self, threads: usize) {
+        // SAFETY: the caller's conditions are the same.
+        if unsafe { self.multiply_on(threads) } {
+            return;
+        }
+        let Self { m, k, n, .. } = self;
+        for matrix in 0..self.batch {
+            let [a, b, out] = [self.a, self.b, self.out].map(|matrices| matrices.skip(matrix, 0, 0));
+            let (smaller, rows, columns) = if m <= n { (a, m, k) } else { (b, k, n) };
+            // SAFETY: the place is in the operand.
+            let element = |at: usize| unsafe { *smaller.skip(0, at / columns, at % columns).first };
+            let mut copy: Vec<T> = (0..rows * columns).map(|at| element(at) * T::from_f64(HEADROOM.recip())).collect();
+            let mut scaled = vec![T::from_f64(0.0); m * n];
+            let [copied, into] = [(&mut copy, columns), (&mut scaled, n)]
+                .map(|(values, pitch)| Matrices { first: values.as_mut_ptr(), strides: [0, pitch, 1] });
+            let (a, b) = if m <= n { (copied, b) } else { (a, copied) };
+            // SAFETY: the two vectors have the sizes of what they stand for, and the matrix of the result is filled.
+            let sums = unsafe {
+                Self { a, b, out: into, batch: 1, ..self }.multiply_on(threads);
+                std::slice::from_raw_parts_mut(out.first, m * n)
+            };
+            // Scaling may take an infinity's other factor to 0, so a NaN is no better than the first sum.
+            for (sum, scaled) in sums.iter_mut().zip(scaled) {
+                if !sum.to_f64().is_finite() && !scaled.to_f64().is_nan() {
+                    *sum = scaled * T::from_f64(HEADROOM);
+                }
+            }
+        }
+    }
+
+    /// Of a result that is filled, and whose rows are contiguous.
+    unsafe fn is_finite(self) -> bool {
+        let (zero, mut lanes) = (T::from_f64(0.0), [T::from_f64(0.0); 16]);
+        let (rows, length) = if self.out.strides[1] == self.n { (1, self.m * self.n) } else { (self.m, self.n) };
+        for at in 0..self.batch * rows {
+            // SAFETY: the row is in the result.
+            let row = unsafe { std::slice::from_raw_parts(self.out.skip(at / rows, at % rows, 0).first, length) };
+            let (runs, rest) = row.as_chunks::<16>();
+            let mut add = |run: &[T]| lanes.iter_mut().zip(run).for_each(|(lane, &sum)| *lane += sum * zero);
+            runs.iter().for_each(|run| add(run));
+            add(rest);
+        }
+        lanes.iter().all(|lane| lane.to_f64() == 0.0)
+    }
+
+    /// Tells whether all the sums are finite. As in a [launch](crate::launch), the caller takes blocks itself, and never
+    /// waits inside rayon.
+    unsafe fn multiply_on(self, threads: usize) -> bool {
         let cost = if self.is_vector() { VECTOR_COST } else { 1 };
         let work = [self.batch, self.m, self.k, self.n].into_iter().fold(cost, usize::saturating_mul);
         if threads == 1 || work < WORTH_SHARING {
             // SAFETY: the caller's conditions are the same.
-            return unsafe { self.multiply() };
+            return unsafe {
+                self.multiply();
+                self.is_finite()
+            };
         }
         let (mut blocks, mut later_sums) = (Vec::new(), Vec::new());
         self.cut(BLOCKS_PER_THREAD * threads, &mut blocks, &mut later_sums);
@@ -195,15 +248,20 @@ impl<T: Float + AddAssign> Block<T> {
         let take_blocks = move || {
             while let Some(block) = shared.0.get(shared.1.fetch_add(1, Relaxed)) {
                 // SAFETY: each block is taken once and writes elements of its own, and the caller waits for them all.
-                unsafe { block.multiply() };
-                _ = done.send(());
+                _ = done.send(unsafe {
+                    block.multiply();
+                    block.is_finite()
+                });
             }
         };
         (1..count.min(threads)).for_each(|_| rayon::spawn(take_blocks.clone()));
         take_blocks();
-        finished.iter().take(count).for_each(drop);
+        let (finite_blocks, is_whole) = (finished.iter().take(count).filter(|&is| is).count(), later_sums.is_empty());
         // SAFETY: every block has been multiplied, and a half's own later sums come before those of its whole.
-        later_sums.into_iter().for_each(|later| unsafe { later.add() });
+        unsafe {
+            later_sums.into_iter().for_each(|later| later.add());
+            if is_whole { finite_blocks == count } else { self.is_finite() }
+        }
     }
 
     unsafe fn multiply(self) {

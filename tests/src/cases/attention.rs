@@ -17,6 +17,7 @@ cases![
     masks_broadcast_and_may_hide_all,
     a_bias_has_a_gradient,
     scores_may_be_huge,
+    values_may_be_huge,
     other_ranks_and_empty_inputs,
     heads_split_and_join_as_views,
     bad_inputs_are_refused;
@@ -219,6 +220,17 @@ fn scores_may_be_huge(device: &Device) -> Result<()> {
     call.check_result(device)?;
     call.inputs[0].data[3] = f64::NAN;
     call.check_result(device)
+}
+
+fn values_may_be_huge(device: &Device) -> Result<()> {
+    let calls = [(F32, 8, 0), (Bf16, 64, 0), (Bf16, 128, 1)];
+    for (dtype, width, tall) in calls.into_iter().take(if is_fast(device) { 3 } else { 2 }) {
+        let mut call = Call::new(dtype, [1, 1], [70, 150], [width; 2]).causal();
+        let values = &call.inputs[2];
+        call.inputs[2] = Host::new(dtype, &values.shape, values.data.iter().map(|x| 2e38 + x.tanh() * 1e38));
+        with_knobs(&[("attention_tall", tall)], &|| call.check_result(device))?;
+    }
+    Ok(())
 }
 
 fn other_ranks_and_empty_inputs(device: &Device) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::iter::successors;
 
 use gpu_core::internal::{RawTensor, knob};
-use gpu_core::{Error, ErrorKind, Result, Target};
+use gpu_core::{DType, Error, ErrorKind, Result, Target};
 use gpu_ir::internal::Dyn;
 use gpu_ir::matrix::{Engine, SHARERS};
 
@@ -80,6 +80,8 @@ pub(super) struct Plan {
     pub is_cramped: bool,
     /// The workgroups that a compute unit's registers must hold.
     pub resident_groups: u32,
+    /// Whether a forward pass can meet values whose sums leave the range. Each subgroup then votes in workgroup memory.
+    pub may_overflow: bool,
 }
 
 impl Plan {
@@ -95,6 +97,7 @@ impl Plan {
         let memory = knob("attention_memory").map_or(target.workgroup_memory, |bytes| bytes as u32);
         let widths = [&problem.k, &problem.v].map(|x| x.shape()[3]);
         let widest = pass.summed().iter().map(|&position| widths[position]).max().unwrap_or(0);
+        let may_overflow = pass == Pass::Forward && q.dtype() != DType::F16;
         let choices = choices(problem, pass, engine, memory);
         let doubled = |&slices: &usize| (slices < widest).then_some(2 * slices);
         let best = successors(Some(widest.div_ceil(WIDEST_WHOLE_ROW)), doubled).find_map(|slices| {
@@ -108,7 +111,8 @@ impl Plan {
                     && plan.bytes(q) <= *bytes
                     && (slices == 1 || may_slice)
             };
-            let mut sized = choices.iter().map(|&(plan, bytes)| (plan.for_widths(widths, slices), bytes));
+            let mut sized =
+                choices.iter().map(|&(plan, bytes)| (Self { may_overflow, ..plan }.for_widths(widths, slices), bytes));
             sized.find(fits).map(|(plan, _)| (Self { is_cramped, ..plan }, slices))
         });
         best.ok_or_else(|| {
@@ -133,6 +137,7 @@ impl Plan {
             shares,
             is_cramped: false,
             resident_groups,
+            may_overflow: false,
         }
     }
 
@@ -196,6 +201,6 @@ impl Plan {
         let [rows, columns] = self.common_tile();
         (if self.holds_own { tile(rows, columns) } else { own + others })
             + notes
-            + self.subgroups * self.engine.scratch_bytes()
+            + self.subgroups * (self.engine.scratch_bytes() + 4 * u32::from(self.may_overflow))
     }
 }

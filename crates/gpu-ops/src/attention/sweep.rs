@@ -200,10 +200,11 @@ impl Team {
     }
 
     /// Writes the results, each as a function of a sum and the position of its row among the lane's.
-    pub fn store(&self, result: usize, finish: impl Fn(Any, usize) -> Any) {
+    pub fn store(&self, result: usize, finish: impl Fn(Any, usize) -> Any) -> Elements<Dyn> {
         let left = self.slice * self.plan.slice[self.plan.pass.summed()[result]];
         let elements = self.sums[result].elements().map(|sum, row, _| finish(sum, row));
         self.results[result].below(self.first_row).right_of(left).store(&elements, self.aligned);
+        elements
     }
 
     /// Declares the memory, and brings the own rows.

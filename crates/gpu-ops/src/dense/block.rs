@@ -5,6 +5,7 @@ use gpu_core::internal::{Any, AnyArray, Argument, Binder, Const, Divisor, Grid, 
 use gpu_ir::internal::{Dyn, hint_product, hint_resident_groups};
 use gpu_ir::{Value, Var, group_id, local_id, when};
 
+use super::overflow::mended;
 use super::panel::{Access, Panel};
 use super::tile::{Plan, Sharing, Tile};
 use super::{shuffled, split_matrix, staged};
@@ -135,6 +136,16 @@ impl Block {
         sums.variables.iter().map(|row| row.iter().map(|sum| sum.get()).collect()).collect()
     }
 
+    /// Sums of products, with none overflowed on the way.
+    pub fn mended(&self, sums: &[Vec<Any>]) -> Vec<Vec<Any>> {
+        let columns = self.tile.each[1];
+        let lines = |at: Value<u32>| {
+            [0, 1].map(|side| self.panels[side].line(self.place_of(side, [at / columns, at % columns][side])))
+        };
+        let sums = mended(&sums.concat(), self.terms, self.panels[0].array, lines);
+        sums.chunks(columns as usize).map(<[_]>::to_vec).collect()
+    }
+
     /// The terms of the first step, after which whole steps remain.
     pub fn odd_terms(&self) -> Value<usize> {
         (self.terms - 1) % self.tile.depth + 1
@@ -142,9 +153,12 @@ impl Block {
 
     /// The places in the tile of the invocation's rows (side 0) or columns (side 1).
     pub fn places(&self, side: usize) -> Vec<Value<u32>> {
+        (0..self.tile.each[side]).map(|line| self.place_of(side, line.into())).collect()
+    }
+
+    fn place_of(&self, side: usize, line: Value<u32>) -> Value<u32> {
         let (run, invocations) = (self.runs[side], self.tile.invocations[side]);
-        let first = self.place[side] * run;
-        (0..self.tile.each[side]).map(|line| first + (line / run * run * invocations + line % run)).collect()
+        self.place[side] * run + (line / run * (run * invocations) + line % run)
     }
 
     /// The same in the matrix, which some may lie beyond.

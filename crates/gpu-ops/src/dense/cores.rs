@@ -1,16 +1,17 @@
 //! The product on any vendor's tensor cores. A workgroup copies a step of each operand to workgroup memory as it
 //! lies, while it multiplies an earlier one, and each subgroup keeps a block of the tile's sums.
 
-use gpu_core::internal::{AnyArray, Const, Divisor, Finisher, Grid, Launch, Out, Product, RawTensor};
+use gpu_core::internal::{Any, AnyArray, Const, Divisor, Finisher, Grid, Launch, Out, Product, RawTensor};
 use gpu_core::{DType, Result};
 use gpu_ir::internal::{Dyn, hint_product, hint_resident_groups};
-use gpu_ir::matrix::{FactorsVar, Fetch, Left, Right, Sums, Tile, await_fetches};
+use gpu_ir::matrix::{Elements, FactorsVar, Fetch, Left, Right, Sums, Tile, await_fetches};
 use gpu_ir::{Value, Var, barrier, break_if, group_id, repeat, subgroup, when};
 
 use super::cores_plan::{Cut, Tiling, engine_for};
 use super::operand::Operand;
+use super::overflow::{Line, mended, pick};
+use super::parts::Parts;
 use super::{Epilogue, sum_type};
-use crate::reduce::{Reducer, Source};
 
 /// Tiles are taken column by column in bands of so many rows of them, so that those in flight share operands in cache.
 const BAND: u32 = 16;
@@ -28,7 +29,8 @@ pub(super) fn multiply(product: &Product<'_>) -> Result<bool> {
     }
     let parts = out.new_uninitialized(sum_type(product.a.dtype()), &[&[cut.parts], &**out.shape()].concat())?;
     launch(product, &operands, cut, &parts, &plain)?;
-    product.finish(&Source::from(&parts).reduce(Reducer::Sum, 0)?).map(|()| true)
+    let parts = Parts { factors: [product.a, product.b], span: cut.span, sums: &parts };
+    parts.add_into(out, product.epilogue.unwrap_or(&plain), parts.sums.dtype()).map(|()| true)
 }
 
 fn launch(
@@ -75,7 +77,7 @@ fn launch(
 
         let output =
             Output { matrix: out.skip(layer * m * n), size: [m, n], epilogue: epilogue.for_matrix(matrix), width };
-        output.store(tiling, &sums, [corner[0] + own[0], corner[1] + own[1]]);
+        output.store(&pipeline, &sums, [corner[0] + own[0], corner[1] + own[1]]);
     });
     // SAFETY: the operands' rows are whole, aligned chunks, and only those within their sizes are read. Runs are
     // aligned, and within the result, whose shape the epilogue's inputs have.
@@ -126,6 +128,19 @@ impl Pipeline {
         let [a, b] =
             [0, 1].map(|side| self.stage(side, stage).part(self.sides[side].own, number * terms, each[side], terms));
         (a.left(), b.transposed().right())
+    }
+
+    /// A lane's sums, row by row, of the subgroup's rows from `top`, with none overflowed on the way.
+    fn mended(&self, elements: &Elements<Dyn>, top: u32) -> Vec<Any> {
+        let places = [elements.rows(), elements.columns()];
+        let columns = places[1].len() as u32;
+        mended(&elements.values().concat(), self.terms, self.sides[0].source, |at| {
+            [0, 1].map(|side| {
+                let Side { source, strides, lines, own, .. } = self.sides[side];
+                let line = own + pick(&places[side], [at / columns, at % columns][side]) + [top, 0][side];
+                Line { start: source.skip((lines - 1).min(line) * strides[0]), stride: strides[1] }
+            })
+        })
     }
 
     /// With one stage, and the next step on its way in registers.
@@ -186,12 +201,14 @@ struct Output {
 
 impl Output {
     /// Past the edges the epilogue takes the last elements again, so that its loads need not wait for a branch.
-    fn store(&self, tiling: Tiling, sums: &Sums<Dyn>, corner: [Value<usize>; 2]) {
+    fn store(&self, pipeline: &Pipeline, sums: &Sums<Dyn>, corner: [Value<usize>; 2]) {
+        let tiling = pipeline.tiling;
         let ([m, n], width, height) = (self.size, self.width, tiling.engine.shape()[0]);
         for top in (0..tiling.each[0]).step_by(height as usize) {
             let (elements, mut runs) = (sums.part(top, 0, height, tiling.each[1]).elements(), Vec::new());
             let columns: Vec<_> = elements.columns().into_iter().step_by(width as usize).collect();
-            for (row, values) in elements.rows().into_iter().zip(elements.values()) {
+            let values = pipeline.mended(&elements, top);
+            for (row, values) in elements.rows().into_iter().zip(values.chunks(elements.columns().len())) {
                 let row = corner[0] + row + top;
                 for (&column, run) in columns.iter().zip(values.chunks(width as usize)) {
                     let column = corner[1] + column;

@@ -90,14 +90,14 @@ fn pull(points: &RawTensor, others: &RawTensor, weights: &RawTensor) -> Result<R
     let sums = sum_type(points.dtype());
     if points.shape()[1] <= FEW_DIMS || others.is_empty() {
         let inputs = [&points.unsqueeze(1)?, others, &weights.unsqueeze(2)?];
-        return Source::mapped(&inputs, sums, |x| (x[0] - x[1]) * x[2] * 2)?.reduce(Reducer::Sum, 1);
+        return Source::mapped(&inputs, sums, |x| (x[0] - x[1]) * x[2] * 2)?.sum(1);
     }
     // Measuring from the middle of the data keeps the digits of points that lie far from the origin.
     let middle =
         Source::mapped(&[&others.detach()], sums, |x| x[0].is_finite().select(x[0], 0))?.reduce(Reducer::Mean, 0)?;
     let centred = |points: &RawTensor| map_one(&[points, &middle], sums, |x| x[0] - x[1]);
     let weights = weights.to_dtype(sums)?;
-    let totals = Source::from(&weights).reduce(Reducer::Sum, 1)?.unsqueeze(1)?;
+    let totals = Source::from(&weights).sum(1)?.unsqueeze(1)?;
     let step = Epilogue::new(sums, &[&centred(points)?, &totals], sums, |sum, x| x[0].fma(x[1], -sum) * 2)?;
     matmul_then(&weights, &centred(others)?, step)
 }

@@ -8,7 +8,9 @@ mod gradient;
 mod hopper;
 mod knn;
 mod operand;
+mod overflow;
 mod panel;
+mod parts;
 mod product;
 mod shuffled;
 mod staged;
@@ -22,7 +24,6 @@ use gpu_core::{DType, Result, require};
 pub(crate) use self::knn::knn;
 pub(crate) use self::table::OPS;
 pub use self::typed::{Distances, Matmul, ProductInputs};
-use crate::reduce::{Reducer, Source};
 use crate::types::{FLOATS, require_type};
 
 /// The product by NumPy's rules.
@@ -43,12 +44,12 @@ pub(crate) fn linear(x: &RawTensor, weight: &RawTensor, bias: Option<&RawTensor>
 
 /// The inner product of two vectors.
 fn dot(a: &RawTensor, b: &RawTensor) -> Result<RawTensor> {
-    let (dtype, left, right) = (a.dtype(), a.shape(), b.shape());
+    let (left, right) = (a.shape(), b.shape());
     require!(
         a.rank() == 1 && left == right,
         "the shapes are {left:?} and {right:?}, and must be two vectors of one length"
     );
-    Source::mapped(&[a, b], dtype.accumulator(), |x| x[0] * x[1])?.reduce(Reducer::Sum, 0)?.to_dtype(dtype)
+    matmul(a, b)
 }
 
 /// `alpha * a * b + beta * c`, which leaves out a term whose factor is 0, so that its NaNs do not spread.

@@ -3,6 +3,8 @@
 use gpu_core::internal::{Any, AnyArray, RawTensor};
 use gpu_ir::Value;
 
+use super::overflow::Line;
+
 /// The most elements of a vector access.
 const WIDEST: u32 = 4;
 
@@ -36,7 +38,7 @@ impl Access {
 #[derive(Clone, Copy)]
 pub(super) struct Panel {
     /// At the workgroup's first term of the matrix's first line.
-    array: AnyArray,
+    pub array: AnyArray,
     line_stride: Value<usize>,
     term_stride: Value<usize>,
     /// The workgroup's first line.
@@ -63,6 +65,12 @@ impl Panel {
 
     pub fn zero(self) -> Any {
         Any::number(self.array.ty(), 0)
+    }
+
+    /// One of the workgroup's lines, or past the matrix's edge the last.
+    pub fn line(self, place: Value<u32>) -> Line {
+        let start = self.array.skip((self.first + place).min(self.lines - 1) * self.line_stride);
+        Line { start, stride: self.term_stride }
     }
 
     /// Reads at a line and a term of each step. Past the matrix's edge it reads the last lines again, whose sums are

@@ -5,9 +5,10 @@ use gpu_core::internal::{Const, Launch, Out, Product, RawTensor, Walk, knob};
 use gpu_core::{DType, MAX_RANK, Precision, Result};
 
 use super::block::{Factors, Term, store_width};
+use super::parts::Parts;
 use super::tile::Plan;
 use super::{Epilogue, cores, hopper, split_matrix, sum_type};
-use crate::reduce::{Reducer, Source};
+use crate::reduce::{Source, sums_of_products};
 
 /// The most terms that are added one after another, which bounds the growth of their rounding errors.
 pub(super) const LONGEST_SPAN: usize = 4096;
@@ -40,8 +41,9 @@ pub(super) fn multiply(a: &RawTensor, b: &RawTensor, epilogue: &Epilogue) -> Res
         }
         if is_thin {
             let unfinished = if fused.is_some() { sum_type } else { epilogue.dtype };
-            let terms = Source::mapped(&[&a.unsqueeze(-1)?, &b.unsqueeze(-3)?], unfinished, |x| x[0] * x[1])?;
-            return epilogue.apply(terms.reduce(Reducer::Sum, -2)?);
+            let each_term = [batch, &[m, k, n]].concat();
+            let (a, b) = (a.unsqueeze(-1)?.expand(&each_term)?, b.unsqueeze(-3)?.expand(&each_term)?);
+            return epilogue.apply(sums_of_products([&a, &b], batch.len() + 1, unfinished)?.reshape(&shape)?);
         }
     }
     add_up(a, b, Term::Product, epilogue)
@@ -62,7 +64,21 @@ pub(super) fn add_up(a: &RawTensor, b: &RawTensor, term: Term, epilogue: &Epilog
     let sums = (stretch..k).step_by(stretch).try_fold(part(0, &Epilogue::store(sum_type))?, |sums, start| {
         part(start, &Epilogue::new(sum_type, &[&sums], sum_type, |sum, earlier| sum + earlier[0])?)
     })?;
-    epilogue.apply(sums)
+    finish(Parts { factors: [a, b], span: k, sums: &sums }, &shape, term, epilogue)
+}
+
+fn finish(parts: Parts<'_>, shape: &[usize], term: Term, epilogue: &Epilogue) -> Result<RawTensor> {
+    match term {
+        Term::Product => {
+            let out = parts.sums.new_uninitialized(epilogue.dtype, shape)?;
+            parts.add_into(&out, epilogue, parts.sums.dtype()).map(|()| out)
+        }
+        // Squares overflow only where their sum does.
+        Term::SquaredDifference => {
+            let (len, all) = (shape.iter().product(), parts.sums.len());
+            epilogue.apply(Source::from(&parts.sums.reshape(&[all / len, len])?).sum(0)?.reshape(shape)?)
+        }
+    }
 }
 
 fn affordable_splits(shape: &[usize], sum_type: DType) -> usize {
@@ -135,6 +151,7 @@ fn by_tiles(a: &RawTensor, b: &RawTensor, term: Term, epilogue: &Epilogue) -> Re
         let launch =
             Launch::new(a.runtime(), "matmul", factors.grid, arguments, |(block, out, step, (term, width))| {
                 let sums = block.add_up(term);
+                let sums = if matches!(term, Term::Product) { block.mended(&sums) } else { sums };
                 let (step, [m, n]) = (step.for_matrix(block.matrix), block.panels.map(|panel| panel.lines));
                 block.for_each_run(&sums, width, |row, column, run| {
                     out.store_many(
@@ -150,6 +167,6 @@ fn by_tiles(a: &RawTensor, b: &RawTensor, term: Term, epilogue: &Epilogue) -> Re
     if plan.splits == 1 {
         return run(epilogue, epilogue.dtype)?.reshape(&shape);
     }
-    let partial_sums = run(&Epilogue::store(sum_type), sum_type)?;
-    epilogue.apply(Source::from(&partial_sums).reduce(Reducer::Sum, 0)?.reshape(&shape)?)
+    let sums = &run(&Epilogue::store(sum_type), sum_type)?;
+    finish(Parts { factors: [a, b], span: plan.span, sums }, &shape, term, epilogue)
 }

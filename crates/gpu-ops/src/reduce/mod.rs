@@ -16,7 +16,7 @@ use gpu_ir::internal::Fragment;
 pub use self::over::{Keep, Over};
 pub(crate) use self::pass::{Pass, Reads};
 pub(crate) use self::range::Unit;
-pub(crate) use self::range::{HEADROOM, below_overflow};
+pub(crate) use self::range::{HEADROOM, below_overflow, unless_overflowed};
 pub(crate) use self::reducer::{Extreme, Reducer};
 pub(crate) use self::softmax::{SoftmaxOutput, softmax};
 pub(crate) use self::table::OPS;
@@ -25,6 +25,12 @@ pub use self::typed::{BoolReductions, LazyMap, Reductions, Softmax, lazy_map};
 /// The type of the sums and products of a type: [`Element::Total`](gpu_core::Element::Total) as a value.
 pub(crate) fn total_dtype(dtype: DType) -> DType {
     if dtype.is_float() { dtype } else { DType::I64 }
+}
+
+/// The sums along a dim, which stays, of the products of two untracked tensors of floats with one shape, not empty.
+pub(crate) fn sums_of_products(factors: [&RawTensor; 2], dim: usize, dtype: DType) -> Result<RawTensor> {
+    let pass = Pass { reducer: Reducer::WideSum, inputs: &factors, reads: Reads::Factors, dtype };
+    Ok(pass.run_to_end(&[dim], Some(Any::number(dtype.register(), 1)))?.remove(0))
 }
 
 /// The elements to reduce: a tensor's, or those that a closure makes of several.
@@ -81,7 +87,7 @@ impl Source {
         if dims.is_empty() && self.closure.is_none() {
             return self.inputs[0].reshape(shape);
         }
-        self.reduce(Reducer::Sum, Over::kept(&dims))?.reshape(shape)
+        self.reduce(Reducer::sum_of(self.dtype.register()), Over::kept(&dims))?.reshape(shape)
     }
 
     /// The same elements, converted as they are read.

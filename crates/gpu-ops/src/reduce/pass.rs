@@ -2,9 +2,10 @@
 
 use gpu_core::internal::{Again, Any, AnyArray, Closure, Const, Launch, Offsets, Out, RawTensor, fusible_reduction};
 use gpu_core::{DType, Result};
-use gpu_ir::Value;
 use gpu_ir::internal::Fragment;
+use gpu_ir::{Value, choose};
 
+use super::HEADROOM;
 use super::reducer::{Batch, Reducer};
 use crate::collective::{State, StateVar, tree};
 use crate::lines::{Lines, Step, Tile, transposed};
@@ -17,6 +18,8 @@ const BYTES_IN_FLIGHT: usize = 64;
 pub(crate) enum Reads<'a> {
     /// Elements: those of its one input, or a closure's results over several.
     Elements(Option<&'a Fragment>),
+    /// Two floats whose product is the term of a [`Reducer::WideSum`], and may itself overflow.
+    Factors,
     /// The states that the pass before it wrote.
     States,
 }
@@ -68,18 +71,19 @@ impl Pass<'_> {
 
     fn launch(self, lines: &Lines, outputs: &[&RawTensor], divisor: Option<Any>) -> Result<()> {
         let Self { reducer, inputs, reads, dtype } = self;
-        let (closure, reads_states) =
-            if let Reads::Elements(closure) = reads { (closure, false) } else { (None, true) };
+        let closure = if let Reads::Elements(closure) = reads { closure } else { None };
+        let (reads_states, reads_factors) = (matches!(reads, Reads::States), matches!(reads, Reads::Factors));
         let indices = if matches!(reducer, Reducer::IndexOf(_)) && !reads_states { lines.indices() } else { None };
-        let reading = (lines, inputs, closure, indices, Const((reducer, reads_states, dtype.register())));
+        let reading =
+            (lines, inputs, closure, indices, Const((reducer, [reads_states, reads_factors], dtype.register())));
         let writing = (outputs.iter().copied().map(Out).collect::<Vec<_>>(), lines.slots(), divisor);
         let launch =
             Launch::new(inputs[0].runtime(), "reduce", lines.grid(), (reading, writing), |(reading, writing)| {
-                let (tile, inputs, closure, indices, (reducer, reads_states, ty)) = reading;
+                let (tile, inputs, closure, indices, (reducer, [reads_states, reads_factors], ty)) = reading;
                 let index_type = if reads_states { DType::I64.register() } else { tile.chunk.ty() };
                 let identity = reducer.identity(ty, index_type);
                 let kernel = Kernel { tile, inputs, closure, indices, reducer, identity };
-                kernel.write(&kernel.reduce_chunk(reads_states), writing);
+                kernel.write(&kernel.reduce_chunk(reads_states, reads_factors), writing);
             });
         // SAFETY: a tile stays within the operands of its lines, and its slots within tensors of the chunks' shape.
         unsafe { launch.run_unchecked() }
@@ -99,14 +103,17 @@ struct Kernel {
 type States = Vec<Vec<Any>>;
 
 impl Kernel {
-    fn reduce_chunk(&self, reads_states: bool) -> States {
+    fn reduce_chunk(&self, reads_states: bool, reads_factors: bool) -> States {
         let merge = |a: States, b: States| a.into_iter().zip(b).map(|(a, b)| self.reducer.merge(a, b)).collect();
         let origins =
             (matches!(self.reducer, Reducer::Var | Reducer::Std) && !reads_states).then(|| self.first_elements());
         let states = StateVar::new(vec![self.identity.clone(); self.tile.lines()]);
         self.tile.for_each_step(|step| {
-            let new =
-                if reads_states { self.read_states(&step) } else { self.read_elements(&step, origins.as_deref()) };
+            let new = match (reads_states, reads_factors) {
+                (true, _) => self.read_states(&step),
+                (_, true) => self.read_factors(&step),
+                _ => self.read_elements(&step, origins.as_deref()),
+            };
             states.set(merge(states.get(), new));
         });
         self.tile.team().reduce(states.get(), merge)
@@ -119,6 +126,18 @@ impl Kernel {
             tree(&padded.collect::<Vec<_>>(), &|a, b| self.reducer.merge(a, b))
         };
         self.tile.load_all(&self.inputs, step).into_iter().map(merge_line).collect()
+    }
+
+    fn read_factors(&self, step: &Step) -> States {
+        let sum_line = |pairs: Vec<Vec<Any>>| {
+            let sum = |term: fn(&Vec<Any>) -> Any| {
+                tree(&step.padded(&Vec::from_iter(pairs.iter().map(term)), self.identity[0]), &|a, b| a + b)
+            };
+            let plain = sum(|x| x[0] * x[1]);
+            let scaled = || sum(|x| x[0] * HEADROOM.recip() * x[1]);
+            vec![plain, choose(!plain.is_finite(), scaled, plain * HEADROOM.recip())]
+        };
+        self.tile.load_all(&self.inputs, step).into_iter().map(sum_line).collect()
     }
 
     fn read_elements(&self, step: &Step, origins: Option<&[Any]>) -> States {

@@ -15,6 +15,12 @@ fn layout(ty: Type) -> (u32, i32) {
 /// No sum of floats that are divided by this, 2⁶⁴, overflows.
 pub(crate) const HEADROOM: f64 = (1u128 << 64) as f64;
 
+/// A sum, or where that is not finite, what the same in units of [`HEADROOM`] gives. The latter can be NaN for an
+/// infinite sum, since scaling may take an infinity's other factor to 0.
+pub(crate) fn unless_overflowed(sum: Any, scaled: Any) -> Any {
+    (sum.is_finite() | scaled.is_nan()).select(sum, scaled * HEADROOM)
+}
+
 /// The power of two that is `2^bits` times below the first one past a float type's range.
 pub(crate) fn below_overflow(ty: Type, bits: i32) -> Any {
     Any::number(ty, 2f64.powi(layout(ty).1 + 1 - bits))

@@ -5,7 +5,7 @@ use gpu_core::internal::{Any, Runtime};
 use gpu_ir::Value;
 use gpu_ir::internal::Type;
 
-use super::range::{HEADROOM, Unit, product};
+use super::range::{HEADROOM, Unit, product, unless_overflowed};
 use crate::collective::{State, tree};
 use crate::lines::Step;
 
@@ -204,7 +204,7 @@ impl Reducer {
     pub(crate) fn finish(self, state: &[Any], divisor: Any) -> Any {
         let divisor = divisor.cast_to(state[0].ty());
         match self {
-            Self::WideSum => state[0].is_finite().select(state[0], state[1] * HEADROOM),
+            Self::WideSum => unless_overflowed(state[0], state[1]),
             Self::Mean if state[0].ty().is_float() => {
                 let fits = state[0].is_finite();
                 fits.select(state[0], state[1]) / divisor * fits.select(divisor.like(1), HEADROOM)

@@ -10,7 +10,7 @@ use super::messages::Messages;
 use super::rule::Rule;
 use super::terms::Terms;
 use super::{Fold, Pattern, Side, require_shape};
-use crate::reduce::{Reducer, Source};
+use crate::reduce::Source;
 
 /// What [`Csr::gat_backward`](super::Csr::gat_backward) gives: the gradient by each input, in its shape.
 #[derive(Clone, Debug)]
@@ -65,7 +65,7 @@ impl Formula {
 
 /// The sum along a dim of the product of two broadcast tensors, not yet rounded to their type.
 pub(super) fn dot(a: &RawTensor, b: &RawTensor, dim: isize) -> Result<RawTensor> {
-    Source::mapped(&[a, b], a.dtype().accumulator(), product)?.reduce(Reducer::Sum, dim)
+    Source::mapped(&[a, b], a.dtype().accumulator(), product)?.sum(dim)
 }
 
 impl Pattern {

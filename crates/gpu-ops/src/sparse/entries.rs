@@ -8,6 +8,7 @@ use gpu_ir::{Value, Var, exit_if, for_range, global_id, when};
 use super::operand::Side;
 use super::terms::{TermReader, Terms};
 use crate::collective::{Team, tree};
+use crate::reduce::{HEADROOM, unless_overflowed};
 
 /// The most invocations that share a sum over features.
 const MAX_TEAM: usize = 8;
@@ -63,10 +64,15 @@ impl Terms<'_> {
                     (exists, terms.load_entry(&terms.load_row(row, feature), &positions, feature))
                 };
                 let loaded: Vec<_> = (0..in_flight).map(load).collect();
-                let sums = loaded.iter().map(|(exists, run)| exists.select(add_up(&terms.evaluate(run).concat()), 0));
-                sum.add(add_up(&sums.collect::<Vec<_>>()));
+                let runs: Vec<_> = loaded.iter().map(|(exists, run)| (*exists, terms.evaluate(run).concat())).collect();
+                let add_runs = |of_run: fn(&[Any]) -> Any| {
+                    add_up(&Vec::from_iter(runs.iter().map(|(exists, run)| exists.select(of_run(run), 0))))
+                };
+                let scaled = |run: &[Any]| run.iter().fold(run[0].like(0), |sum, x| x.fma(HEADROOM.recip(), sum));
+                sum.add(add_runs(add_up), add_runs(scaled));
             });
-            let total = team.reduce(sum.total.get(), |a, b| a + b);
+            let (total, scaled) = team.reduce((sum.total.get(), sum.scaled.get()), |a, b| (a.0 + b.0, a.1 + b.1));
+            let total = unless_overflowed(total, scaled);
             when(position.lt(count) & team.rank().eq(0), || match places {
                 Some(places) => out.store(heads.size * places.assume::<u32>().load(entry) + head, total),
                 None => out.streaming().store(position, total),
@@ -93,10 +99,11 @@ impl Terms<'_> {
             let sums: Vec<_> = (0..terms.vector).map(|_| CompensatedSum::new(out)).collect();
             for_range(lane * terms.vector, width, lanes.size * terms.vector, |feature: Value<usize>| {
                 let results = terms.evaluate(&terms.load_entry(&terms.load_row(row, feature), &positions, feature));
-                sums.iter().zip(results.concat()).for_each(|(sum, term)| sum.add(term));
+                sums.iter().zip(results.concat()).for_each(|(sum, term)| sum.add(term, term * HEADROOM.recip()));
             });
             let place = places.map_or(global_id(), |places| lanes.size * places.assume::<u32>().load(entry) + lane);
-            out.store_many(place * terms.vector, &Vec::from_iter(sums.iter().map(|sum| sum.total.get())));
+            let totals = sums.iter().map(|sum| unless_overflowed(sum.total.get(), sum.scaled.get()));
+            out.store_many(place * terms.vector, &Vec::from_iter(totals));
         });
         // SAFETY: entries and features are in range, and `Terms` has checked its operands against the pattern.
         unsafe { launch.run_unchecked()? };
@@ -118,15 +125,18 @@ fn add_up(values: &[Any]) -> Any {
 struct CompensatedSum {
     total: Var<Dyn>,
     excess: Var<Dyn>,
+    /// The plain sum, in units of [`HEADROOM`].
+    scaled: Var<Dyn>,
 }
 
 impl CompensatedSum {
     fn new(out: AnyArray) -> Self {
         let zero = || Var::new(Any::number(out.ty(), 0));
-        Self { total: zero(), excess: zero() }
+        Self { total: zero(), excess: zero(), scaled: zero() }
     }
 
-    fn add(&self, value: Any) {
+    fn add(&self, value: Any, scaled: Any) {
+        self.scaled.update(|sum| sum + scaled);
         let (before, value) = (self.total.get(), value - self.excess.get());
         let after = before + value;
         self.excess.set(after.is_finite().select((after - before) - value, 0));

@@ -54,8 +54,7 @@ pub(super) fn gat_score(src: &RawTensor, dst: &RawTensor, a: &RawTensor, slope: 
     require_shape("dst", dst, &[Some(edges), Some(features)], "edges, features")?;
     require_shape("a", a, &[Some(2 * features)], "2 * features")?;
     let inputs = [src, &a.slice(0, 0, features, 1)?, dst, &a.slice(0, features, 2 * features, 1)?];
-    let sums =
-        Source::mapped(&inputs, dtype.accumulator(), |v| v[0].fma(v[1], v[2] * v[3]))?.reduce(Reducer::Sum, 1)?;
+    let sums = Source::mapped(&inputs, dtype.accumulator(), |v| v[0].fma(v[1], v[2] * v[3]))?.sum(1)?;
     map_one(&[&sums], dtype, |v| v[0].leaky_relu(slope))
 }
 

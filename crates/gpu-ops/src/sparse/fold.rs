@@ -4,12 +4,14 @@ use gpu_core::internal::Any;
 use gpu_ir::Value;
 use gpu_ir::internal::Type;
 
-use crate::reduce::Extreme;
+use crate::reduce::{Extreme, HEADROOM, unless_overflowed};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Fold {
     /// Of so many terms, each by itself.
     Sums(usize),
+    /// What the kernels make of `Sums` of floats, so that they do not overflow on the way.
+    WideSums(usize),
     /// Of so many terms, as many others and a last one: the sum of each of the first, less its other's times the last's.
     Centered(usize),
     Mean,
@@ -24,8 +26,8 @@ pub(crate) enum Fold {
 
 /// The running result of one invocation: a list of parts that combine independently.
 ///
-/// A part of `Mean` is the sum, and the same in units of [`LARGE`]. One of `Softmax` is the maximum, and the sum of the
-/// weights `exp(score - maximum)`. `Attention` adds the weighted means of the values.
+/// A part of `WideSums` is [`widened`], and one of `Mean` is the sum, and the same in units of [`LARGE`]. One of `Softmax`
+/// is the maximum, and the sum of the weights `exp(score - maximum)`. `Attention` adds the weighted means of the values.
 pub(super) type Partial = Vec<Vec<Any>>;
 
 /// More than a row has entries, so that no sum overflows in units of it.
@@ -43,6 +45,7 @@ impl Fold {
     fn layout(self, vector: u32) -> (usize, usize) {
         match self {
             Self::Sums(terms) => (vector as usize, terms),
+            Self::WideSums(terms) => (vector as usize, 2 * terms),
             Self::Centered(terms) => (vector as usize, 2 * terms + 1),
             Self::Mean | Self::Softmax => (vector as usize, 2),
             Self::Attention => (1, 2 + vector as usize),
@@ -58,7 +61,7 @@ impl Fold {
     pub(super) fn identity(self, ty: Type, vector: u32) -> Partial {
         let zero = Any::number(ty, 0);
         let first = match self {
-            Self::Sums(_) | Self::Centered(_) | Self::Mean => zero,
+            Self::Sums(_) | Self::WideSums(_) | Self::Centered(_) | Self::Mean => zero,
             Self::Min => Extreme::Least.worst(ty),
             Self::Max | Self::Softmax | Self::Attention => Extreme::Greatest.worst(ty),
         };
@@ -66,7 +69,7 @@ impl Fold {
         vec![(0..len).map(|place| if place == 0 { first } else { zero }).collect(); parts]
     }
 
-    /// The partial result of one entry, from its terms for each feature.
+    /// The partial result of one entry, from its terms for each feature. That of `WideSums` is not yet [`widened`].
     pub(super) fn start(self, terms: Vec<Vec<Any>>) -> Partial {
         let scored = |score: Any| vec![score, score.like(1.0)];
         match self {
@@ -79,7 +82,9 @@ impl Fold {
 
     pub(super) fn combine(self, a: Partial, b: Partial) -> Partial {
         let combine = |(a, b): (&Vec<Any>, &Vec<Any>)| match self {
-            Self::Sums(_) | Self::Centered(_) | Self::Mean => a.iter().zip(b).map(|(&a, &b)| a + b).collect(),
+            Self::Sums(_) | Self::WideSums(_) | Self::Centered(_) | Self::Mean => {
+                a.iter().zip(b).map(|(&a, &b)| a + b).collect()
+            }
             Self::Min => vec![a[0].minimum(b[0])],
             Self::Max => vec![a[0].maximum(b[0])],
             Self::Softmax => combine_sums(a, b),
@@ -93,6 +98,9 @@ impl Fold {
         let each = |result: &dyn Fn(&[Any]) -> Any| partial.iter().map(|part| result(part)).collect::<Vec<_>>();
         match self {
             Self::Sums(terms) => (0..terms).map(|term| each(&|part| part[term])).collect(),
+            Self::WideSums(terms) => {
+                (0..terms).map(|term| each(&|part| unless_overflowed(part[term], part[terms + term]))).collect()
+            }
             Self::Centered(terms) => {
                 (0..terms).map(|term| each(&|part| part[term] - part[terms + term] * part[2 * terms])).collect()
             }
@@ -105,6 +113,13 @@ impl Fold {
             Self::Attention => vec![partial[0][2..].iter().map(|&mean| if_defined(&partial[0], mean)).collect()],
         }
     }
+}
+
+/// Each part's sums, and then the same in units of [`HEADROOM`].
+pub(super) fn widened(sums: Partial) -> Partial {
+    sums.iter()
+        .map(|part| part.iter().copied().chain(part.iter().map(|&sum| sum * HEADROOM.recip())).collect())
+        .collect()
 }
 
 fn mean(sums: &[Any], count: Any) -> Any {

@@ -16,6 +16,10 @@ const BAND_LANES: usize = 8;
 impl Terms<'_> {
     /// Each of the fold's outputs, as one of `dtypes`, which have the terms' register type.
     pub fn fold(&self, name: &str, fold: Fold, dtypes: &[DType]) -> Result<Vec<RawTensor>> {
+        let fold = match fold {
+            Fold::Sums(terms) if dtypes[0].is_float() => Fold::WideSums(terms),
+            _ => fold,
+        };
         self.fold_from(name, fold, dtypes, |stage, pieces| match &self.formula.pattern.schedule().tiles {
             Some(tiles) if tiles.suit(self) => tiles.fold(name, stage, self),
             _ => fold_entries(name, stage, pieces, self),

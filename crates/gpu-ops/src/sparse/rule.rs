@@ -155,7 +155,7 @@ impl FoldRule {
                 Self { rule: Rule::new(&formula.with(shares, |term, share| term * share)?, wanted)?, extreme: None }
             }
             Fold::Min | Fold::Max => Self { rule: Rule::keeping_all(formula), extreme: Some(fold) },
-            Fold::Centered(_) | Fold::Softmax | Fold::Attention => {
+            Fold::WideSums(_) | Fold::Centered(_) | Fold::Softmax | Fold::Attention => {
                 unreachable!("the ops that use {fold:?} have rules of their own")
             }
         })

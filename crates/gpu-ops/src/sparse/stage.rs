@@ -1,10 +1,10 @@
 //! What the kernels of a fold share: combining the entries of a piece, and storing its result.
 
 use gpu_core::Target;
-use gpu_core::internal::{AnyArray, Argument, Binder, Const, Out, RawTensor, Tracer};
+use gpu_core::internal::{Any, AnyArray, Argument, Binder, Const, Out, RawTensor, Tracer};
 use gpu_ir::{Array, Value, branch, for_range, when};
 
-use super::fold::{Fold, Partial, combine_sums, sums_to_means};
+use super::fold::{Fold, Partial, combine_sums, sums_to_means, widened};
 use super::piece::Piece;
 use crate::collective::{State, StateVar, Team, tree};
 
@@ -82,14 +82,25 @@ impl Folder {
     pub fn fold(&self, piece: Piece, load: impl Fn(&[Value<u32>]) -> Vec<Partial>) -> Partial {
         let Plan { fold, ways, in_flight, of_partials, .. } = self.plan;
         let combine = |a, b| fold.combine(a, b);
-        let own = if fold == Fold::Attention && !of_partials {
-            // Sums are quicker than means, which are needed only where the sums overflow.
-            let sums = self.fold_own(piece, in_flight, &load, |a, b| vec![combine_sums(&a[0], &b[0])]).remove(0);
-            let (own, all) = (StateVar::new(vec![sums_to_means(&sums)]), tree(&sums[2..], &|a, b| a + b));
-            when(!all.is_finite(), || own.set(self.fold_own(piece, 1, &load, combine)));
+        // Plain sums are quicker than the forms that cannot overflow, which are needed only where they do.
+        let unless_overflow = |quick: Partial, sums: &[Any], load: &dyn Fn(&[Value<u32>]) -> Vec<Partial>| {
+            let (own, all) = (StateVar::new(quick), tree(sums, &|a, b| a + b));
+            when(!all.is_finite(), || own.set(self.fold_own(piece, 1, self.identity(), load, combine)));
             own.get()
-        } else {
-            self.fold_own(piece, in_flight, &load, combine)
+        };
+        let own = match fold {
+            Fold::Attention if !of_partials => {
+                let add = |a: Partial, b: Partial| vec![combine_sums(&a[0], &b[0])];
+                let sums = self.fold_own(piece, in_flight, self.identity(), &load, add).remove(0);
+                unless_overflow(vec![sums_to_means(&sums)], &sums[2..], &load)
+            }
+            Fold::WideSums(terms) if !of_partials => {
+                let zeros = Fold::Sums(terms).identity(self.partials.ty(), self.plan.vector);
+                let sums = self.fold_own(piece, in_flight, zeros, &load, combine);
+                let load = |entries: &[Value<u32>]| load(entries).into_iter().map(widened).collect();
+                unless_overflow(widened(sums.clone()), &sums.concat(), &load)
+            }
+            _ => self.fold_own(piece, in_flight, self.identity(), &load, combine),
         };
         Team::of(ways).reduce(own, combine)
     }
@@ -99,10 +110,11 @@ impl Folder {
         &self,
         piece: Piece,
         in_flight: u32,
+        identity: Partial,
         load: impl Fn(&[Value<u32>]) -> Vec<Partial>,
         combine: impl Fn(Partial, Partial) -> Partial,
     ) -> Partial {
-        let (ways, total) = (self.plan.ways, StateVar::new(self.identity()));
+        let (ways, total) = (self.plan.ways, StateVar::new(identity));
         for_range(piece.start + Team::of(ways).rank(), piece.end, ways * in_flight, |first: Value<u32>| {
             // Past the end an entry is read again, which hits the cache and keeps branches from between the loads.
             let exists: Vec<_> = (0..in_flight).map(|step| (first + step * ways).lt(piece.end)).collect();

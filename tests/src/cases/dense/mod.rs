@@ -2,13 +2,14 @@
 
 mod distances;
 mod products;
+mod range;
 mod tiles;
 
 use gpu_core::internal::{broadcast_shapes, with_knob};
 
 use crate::support::*;
 
-pub const FILES: &[&[Case]] = &[products::CASES, tiles::CASES, distances::CASES];
+pub const FILES: &[&[Case]] = &[products::CASES, range::CASES, tiles::CASES, distances::CASES];
 
 /// The reference for `[.., m, k]` by `[.., k, n]`.
 fn product(a: &Host, b: &Host) -> Result<Host> {

@@ -17,9 +17,11 @@ cases![
     a_graph_without_edges_gives_zeros,
     a_long_row_among_empty_ones_sums_accurately,
     means_of_huge_and_of_tiny_terms_are_right,
+    sums_do_not_overflow_on_the_way,
     row_times_width_does_not_wrap,
     samples_dot_products,
     long_dot_products_stay_accurate,
+    dot_products_do_not_overflow_on_the_way,
 ];
 
 fn multiplies_in_every_type(device: &Device) -> Result<()> {
@@ -190,6 +192,22 @@ fn means_of_huge_and_of_tiny_terms_are_right(device: &Device) -> Result<()> {
     Ok(())
 }
 
+fn sums_do_not_overflow_on_the_way(device: &Device) -> Result<()> {
+    let column = [2f64.powi(127), -(2f64.powi(127)), 2f64.powi(-120), f64::INFINITY];
+    let long = [vec![0; 40], vec![1; 39]].concat();
+    let rows = [vec![0, 0, 1], long, vec![2; 77], vec![1, 1, 3], vec![0, 0], vec![0, 0, 0, 0, 1, 1, 1, 1]];
+    let degrees = rows.each_ref().map(Vec::len);
+    let graph = Graph { indices: rows.concat(), ..Graph::with_degrees(&mut Rng::with_seed(9), &degrees, 4) };
+    for (op, shape) in [("spmv", &[4][..]), ("spmm", &[4, 3]), ("spmm", &[4, 32])] {
+        let x = Host::from_fn(F32, shape, |at| column[at[0]]);
+        let want = graph.spmm(None, &x, "sum");
+        let want = Host::new(F32, &want.shape, want.data);
+        let check = || expect_equal(&graph.run(device, op, &[("x", &x)], &[])?[0], &want);
+        check().and_then(|()| with_short_pieces(check)).with_context(|| format!("x of {shape:?}"))?;
+    }
+    Ok(())
+}
+
 /// The last row of `x` lies past element 2³². Where the device has no room for that, all its rows are one.
 fn row_times_width_does_not_wrap(device: &Device) -> Result<()> {
     let (cols, width, number) = ((1 << 25) + 2, 128, f16::from_f32);
@@ -226,6 +244,15 @@ fn samples_dot_products(device: &Device) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn dot_products_do_not_overflow_on_the_way(device: &Device) -> Result<()> {
+    let edge = Graph { indptr: vec![0, 1], indices: vec![0], cols: 1 };
+    [3, 4, 301].into_iter().try_for_each(|width| {
+        let sign = |at: usize| if at <= width / 2 { 1.0 } else { -1.0 };
+        let a = Host::from_fn(F32, &[1, width], |at| sign(at[1]) * 2f64.powi(if width == 4 { 126 } else { 127 }));
+        expect_dots(device, &edge, &a, &Host::from_fn(F32, &[1, width], |_| 1.5))
+    })
 }
 
 fn long_dot_products_stay_accurate(device: &Device) -> Result<()> {

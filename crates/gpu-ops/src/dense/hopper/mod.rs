@@ -9,17 +9,18 @@ mod roles;
 mod schedule;
 mod variant;
 
-use gpu_core::internal::{Const, Divisor, Grid, Launch, Out, Product, RawTensor};
+use gpu_core::internal::{Const, Grid, Launch, Out, Product, RawTensor};
 use gpu_core::{DType, Result};
 use gpu_ir::pipeline::Map;
-use gpu_ir::{Value, Var, exit_if, for_range, global_id};
 
 use self::output::Output;
 use self::plan::Cut;
+use self::roles::Factor;
 use self::schedule::Schedule;
 use self::variant::{Arithmetic, LINE, Variant};
 use super::Epilogue;
 use super::operand::Operand;
+use super::parts::Parts;
 
 /// Past these, an epilogue would make the kernel slow to compile, or give it too many arguments.
 const MOST_WEIGHT: usize = 128;
@@ -43,7 +44,9 @@ pub(super) fn multiply(product: &Product<'_>) -> Result<bool> {
     }
     let parts = product.out.new_uninitialized(DType::F32, &[cut.parts * batches, m, n])?;
     launch(&Product { epilogue: None, ..*product }, &operands, arithmetic, cut, &parts)?;
-    add_parts(&parts, product).map(|()| true)
+    let (span, plain) = (cut.part_steps * arithmetic.line() as usize, Epilogue::store(product.out.dtype()));
+    let parts = Parts { factors: [product.a, product.b], span, sums: &parts };
+    parts.add_into(product.out, product.epilogue.unwrap_or(&plain), DType::F64).map(|()| true)
 }
 
 fn can_fuse(epilogue: &Epilogue, product: &Product<'_>) -> bool {
@@ -99,49 +102,15 @@ fn launch(
         (operands, output, (batches, cut.down, cut.across, cut.steps, cut.part_steps, cut.jobs), Const(variant));
     let launch = Launch::new(out.runtime(), "matmul_pipeline", grid, arguments, |arguments| {
         let ((a, b), (out, (sizes @ (n, m, _), strides), epilogue), counts, variant) = arguments;
-        let maps = [(a, 0), (b, 1)].map(|((tensor, (sizes, strides)), side)| {
-            Map::new(
-                tensor,
-                sizes.into(),
-                strides.into(),
-                variant.box_lines(side),
-                variant.arithmetic == Arithmetic::Tf32,
-            )
+        let factors = [(a, 0), (b, 1)].map(|((tensor, (sizes, strides)), side)| {
+            let (sizes, strides, rounds) = (sizes.into(), strides.into(), variant.arithmetic == Arithmetic::Tf32);
+            Factor { map: Map::new(tensor, sizes, strides, variant.box_lines(side), rounds), tensor, sizes, strides }
         });
         let map = variant.aligned_output.then(|| Map::new(out, sizes.into(), strides.into(), output::ROWS, false));
         let schedule = Schedule::new(variant, counts.into(), [a, b].map(|(_, ((_, _, batches), _))| batches));
-        roles::run(variant, maps, &schedule, &Output::new(variant, out, map, [m, n], epilogue));
+        roles::run(variant, factors, &schedule, &Output::new(variant, out, map, [m, n], epilogue));
     });
-    // SAFETY: the maps are of aligned tensors, to whose sizes the copy engine keeps. The other accesses are within the
-    // result, whose shape the epilogue's inputs have.
-    unsafe { launch.run_unchecked() }
-}
-
-/// Adds up the sums over each part of K, in f64 and in order, so that every run gives the same bits.
-fn add_parts(parts: &RawTensor, product: &Product<'_>) -> Result<()> {
-    let (out, [batches, m, _, n], plain) = (product.out, product.sizes(), Epilogue::store(product.out.dtype()));
-    let (count, epilogue) = (parts.len() / out.len(), product.epilogue.unwrap_or(&plain).fused(&[batches], 1));
-    let output = (Out(out), epilogue, Divisor(m), Divisor(n));
-    let arguments = (parts, output, out.len(), count, Const(count.next_power_of_two().min(16)));
-    let grid = Grid::covering(out.runtime(), out.len());
-    let launch = Launch::new(out.runtime(), "matmul_add_parts", grid, arguments, |arguments| {
-        let (parts, (out, epilogue, m, n), len, count, in_flight) = arguments;
-        let position = global_id();
-        exit_if(position.ge(len));
-        let total = Var::<f64>::new(0.0);
-        for_range(0usize, count, in_flight, |first: Value<usize>| {
-            let term = |part: Value<usize>| {
-                let sum = parts.load(part.min(count - 1) * len + position);
-                part.lt(count).select(sum, 0).cast::<f64>()
-            };
-            total.update(|total| (0..in_flight).fold(total, |total, next| total + term(first + next)));
-        });
-        let (line, column) = n.div_rem(position);
-        let (matrix, row) = m.div_rem(line);
-        let epilogue = epilogue.for_matrix(matrix);
-        out.store(position, epilogue.finish(&[total.get().cast_to(parts.ty())], &epilogue.read(row, column, 1))[0]);
-    });
-    // SAFETY: both tensors are contiguous, and `parts` is `count` times as long as `out`, whose shape the
-    // epilogue's inputs have.
+    // SAFETY: the maps are of aligned tensors, to whose sizes the copy engine keeps. The other accesses are within those
+    // sizes too, or within the result, whose shape the epilogue's inputs have.
     unsafe { launch.run_unchecked() }
 }

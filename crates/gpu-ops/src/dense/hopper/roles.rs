@@ -1,29 +1,40 @@
 //! The kernel. A workgroup stays on its compute unit and takes job after job, with a role for each team of four
 //! subgroups: one loads tiles, two multiply 64 rows each, and for f32 one splits B.
 
-use gpu_core::internal::Any;
+use gpu_core::internal::{Any, AnyArray};
 use gpu_ir::internal::{Dyn, Type, exit, hint_resident_groups};
 use gpu_ir::matrix::split_for_tf32;
 use gpu_ir::pipeline::{self, Map, Slice, await_products, await_stores, multiply, pass_gate};
 use gpu_ir::{Value, Var, local_id, subgroup, when};
 
 use super::layout::Cursor;
-use super::output::Output;
+use super::output::{Output, ROWS};
 use super::ring::{Event, Ring};
 use super::schedule::{Job, Schedule};
 use super::variant::{LINE, LINE_WORDS, MULTIPLIERS, SLICES, TILE_ROWS, Variant};
+use crate::dense::overflow::{Line, mended};
 
 const A_WORDS: u32 = TILE_ROWS * LINE_WORDS;
 
+/// An operand, with the sizes and strides that its map was made of: the innermost first.
+#[derive(Clone, Copy)]
+pub(super) struct Factor {
+    pub map: Map,
+    pub tensor: AnyArray,
+    pub sizes: [Value<usize>; 3],
+    pub strides: [Value<usize>; 2],
+}
+
 struct Roles<'a> {
     variant: Variant,
+    factors: [Factor; 2],
     schedule: &'a Schedule,
     ring: Ring,
     subgroup: Value<u32>,
     lane: Value<u32>,
 }
 
-pub(super) fn run(variant: Variant, maps: [Map; 2], schedule: &Schedule, output: &Output) {
+pub(super) fn run(variant: Variant, factors: [Factor; 2], schedule: &Schedule, output: &Output) {
     hint_resident_groups(1);
     pipeline::set_cluster_size(variant.cluster);
     // The shuffle tells the compiler that a subgroup's lanes agree, so that descriptions stay in uniform registers.
@@ -45,16 +56,16 @@ pub(super) fn run(variant: Variant, maps: [Map; 2], schedule: &Schedule, output:
             exit();
         });
     };
-    let roles = Roles { variant, schedule, ring, subgroup, lane };
+    let roles = Roles { variant, factors, schedule, ring, subgroup, lane };
     role(subgroup.lt(MULTIPLIERS), if variant.splits() { 200 } else { 232 }, &|| roles.multiply(output));
-    role((subgroup / 4).eq(2), 40, &|| when(local_id().eq(32 * MULTIPLIERS), || roles.load(maps)));
+    role((subgroup / 4).eq(2), 40, &|| when(local_id().eq(32 * MULTIPLIERS), || roles.load()));
     if variant.splits() {
         role((subgroup / 4).eq(3), 72, &|| when((subgroup % 4).lt(splitters), || roles.split_b()));
     }
 }
 
 impl Roles<'_> {
-    fn load(&self, maps: [Map; 2]) {
+    fn load(&self) {
         let Self { variant, ring, .. } = *self;
         self.schedule.for_each(|job| {
             job.for_each_step(|step| {
@@ -66,7 +77,7 @@ impl Roles<'_> {
                         let own = self.schedule.rank() % sharers * variant.share(side) + first;
                         let line = job.corner[side] + own;
                         let [inner, outer] = if variant.along_terms[side] { [term, line] } else { [line, term] };
-                        maps[side].load(
+                        self.factors[side].map.load(
                             [inner, outer, job.operands[side]],
                             ring.tiles.skip(tile + own * LINE_WORDS),
                             loaded,
@@ -121,10 +132,26 @@ impl Roles<'_> {
         }
         self.schedule.for_each(|job| {
             let sums = if self.variant.splits() { self.sum_parts(job) } else { self.sum(job) };
-            output.store(job, [self.subgroup, self.lane], &values(&sums));
+            output.store(job, [self.subgroup, self.lane], &self.mended(job, &values(&sums)));
         });
         // Workgroup memory must outlive the copies that read it.
         await_stores(0);
+    }
+
+    /// A lane's sums, in the order of [`Output::store`], with none overflowed on the way.
+    fn mended(&self, job: &Job, sums: &[Any]) -> Vec<Any> {
+        let Self { variant, factors, subgroup, lane, .. } = *self;
+        let [first, end] = [job.first_step, job.end_step].map(|step| step.cast::<usize>() * variant.arithmetic.line());
+        let terms = end.min(factors[0].sizes[usize::from(!variant.along_terms[0])]) - first;
+        mended(sums, terms, factors[0].tensor, |at| {
+            let places = [subgroup * ROWS + lane / 4 + at / 2 % 2 * 8, at / 4 * 8 + lane % 4 * 2 + at % 2];
+            [0, 1].map(|side| {
+                let (Factor { tensor, sizes, strides, .. }, along) = (factors[side], variant.along_terms[side]);
+                let line = (sizes[usize::from(along)] - 1).min(job.corner[side] + places[side]);
+                let (offset, stride) = if along { (line * strides[0], 1.into()) } else { (line, strides[0]) };
+                Line { start: tensor.skip(strides[1] * job.operands[side] + offset + first * stride), stride }
+            })
+        })
     }
 
     fn zeros(&self) -> Vec<Var<Dyn>> {

@@ -32,7 +32,7 @@ pub(super) struct Job {
     /// The output's matrix: parts of K come one after the other, each with all the batches.
     pub matrix: Word,
     pub first_step: Word,
-    end_step: Word,
+    pub end_step: Word,
 }
 
 impl Schedule {
