@@ -4,6 +4,7 @@ use std::ops::{Bound, Range, RangeBounds, RangeFrom, RangeInclusive, RangeTo, Ra
 use std::rc::Rc;
 use std::sync::Arc;
 
+use self::sealed::Position;
 use crate::raw::Dims;
 use crate::{Few, Result, refuse, require};
 
@@ -35,12 +36,18 @@ mod sealed {
         fn wide(self) -> i128;
     }
 
+    #[derive(Clone, Copy)]
+    pub struct Position {
+        pub value: i128,
+        pub has_32_bits: bool,
+    }
+
     pub trait Ints {
         fn wide(&self) -> crate::Few<i128>;
     }
 
     pub trait Positions<I> {
-        fn bounds(&self) -> [Bound<i128>; 2];
+        fn bounds(&self) -> [Bound<Position>; 2];
     }
 }
 
@@ -97,13 +104,13 @@ macro_rules! tuples {
 }
 tuples!(A a, B b, C c, D d, E e, F f, G g, H h);
 
-fn wide_bounds<I: Int>(range: &impl RangeBounds<I>) -> [Bound<i128>; 2] {
-    [range.start_bound(), range.end_bound()].map(|bound| bound.map(|&position| position.wide()))
+fn wide_bounds<I: Int>(range: &impl RangeBounds<I>) -> [Bound<Position>; 2] {
+    [range.start_bound(), range.end_bound()].map(|bound| bound.map(|&position| Position::of(position)))
 }
 
 impl<R: RangeBounds<usize>> Positions<usize> for R {}
 impl<R: RangeBounds<usize>> sealed::Positions<usize> for R {
-    fn bounds(&self) -> [Bound<i128>; 2] {
+    fn bounds(&self) -> [Bound<Position>; 2] {
         wide_bounds(self)
     }
 }
@@ -117,7 +124,7 @@ macro_rules! signed_ranges {
     (@each $ty:ty: $($range:ty),*) => {$(
         impl Positions<$ty> for $range {}
         impl sealed::Positions<$ty> for $range {
-            fn bounds(&self) -> [Bound<i128>; 2] {
+            fn bounds(&self) -> [Bound<Position>; 2] {
                 wide_bounds::<$ty>(self)
             }
         }
@@ -125,8 +132,19 @@ macro_rules! signed_ranges {
 }
 signed_ranges!(isize, i32, i64);
 
+impl Position {
+    fn of<I: Int>(position: I) -> Self {
+        Self { value: position.wide(), has_32_bits: size_of::<I>() == 4 }
+    }
+}
+
 /// A position counted from the start. One past the end is left for the caller to refuse.
-fn from_start(position: i128, size: usize) -> Result<usize> {
+fn from_start(Position { value: position, has_32_bits }: Position, size: usize) -> Result<usize> {
+    // An untyped `5 << 30` is an `i32`, and drops its high bits without a word from the compiler.
+    require!(
+        !has_32_bits || position + (1 << 32) > size as i128,
+        "position {position} is an i32, and in a dim of size {size} may be one that has wrapped: write it as a usize or an i64"
+    );
     let Ok(resolved) = usize::try_from(if position < 0 { position + size as i128 } else { position }) else {
         refuse!("position {position} is out of range for size {size}")
     };
@@ -134,7 +152,7 @@ fn from_start(position: i128, size: usize) -> Result<usize> {
 }
 
 pub(super) fn resolve_position(position: impl Int, size: usize) -> Result<usize> {
-    from_start(position.wide(), size)
+    from_start(Position::of(position), size)
 }
 
 pub(super) fn resolve_range<I>(range: &impl Positions<I>, size: usize) -> Result<Range<usize>> {

@@ -88,9 +88,13 @@ pub(crate) const OPERATORS: &[Op] = &[
     }),
 ];
 
-/// Fused, a product that is out of range can still give a result within it.
+/// A product that is out of range can still give a result within it, and not every device fuses an `fma`.
 fn multiply_add(x: Any, factor: Any, addend: Any) -> Any {
-    if x.ty().is_float() { x.fma(factor, addend) } else { x * factor + addend }
+    if !x.ty().is_float() {
+        return x * factor + addend;
+    }
+    let (whole, half) = (x.fma(factor, addend), x.fma(factor * 0.5, addend * 0.5));
+    (!whole.is_finite() & half.is_finite()).select(half * 2, whole)
 }
 
 fn power(base: Any, exponent: Any) -> Any {

@@ -105,8 +105,7 @@ fn one_input(device: &Device) -> Result<()> {
 
 fn scale_offset_does_not_overflow_on_the_way(device: &Device) -> Result<()> {
     let got = Tensor::new(device, &[2e38f32, 1e38, -2e38])?.scale_offset(2.0, -2e38)?.to_vec()?;
-    let first = if device.runtime().target().fused_fma { 2e38 } else { got[0] };
-    ensure!(got == [first, 0.0, f32::NEG_INFINITY] && first >= 2e38, "got {got:?}");
+    ensure!(got == [2e38, 0.0, f32::NEG_INFINITY], "got {got:?}");
     Ok(())
 }
 
