@@ -50,7 +50,9 @@ fn kernel((team, scorer, statistics): (Team, Scorer, Option<(AnyArray, AnyArray)
         let vote = subgroup::any(overflowed.ne(0));
         when(subgroup::lane().eq(0), || votes.store(subgroup::id(), vote.cast::<u32>()));
         barrier();
-        break_if(tree(&Vec::from_iter((0..subgroups).map(|voter| votes.load(voter))), &|a, b| a | b).eq(0));
+        let votes = tree(&Vec::from_iter((0..subgroups).map(|voter| votes.load(voter))), &|a, b| a | b);
+        // The vote tells the compiler that the lanes agree.
+        break_if(!subgroup::any(votes.ne(0)));
         lifted.set(engine.across_row(overflowed.erase(), |a, b| a | b).assume::<u32>());
         is_last.set(true);
         team.sums[0].set(&team.sums[0].elements().map(|sum, _, _| sum.like(0)));

@@ -5,7 +5,7 @@ use gpu_core::internal::{Any, AnyArray, Argument, Binder, Const, Divisor, Grid, 
 use gpu_ir::internal::{Dyn, hint_product, hint_resident_groups};
 use gpu_ir::{Value, Var, group_id, local_id, when};
 
-use super::overflow::mended;
+use super::overflow::Suspects;
 use super::panel::{Access, Panel};
 use super::tile::{Plan, Sharing, Tile};
 use super::{shuffled, split_matrix, staged};
@@ -136,14 +136,16 @@ impl Block {
         sums.variables.iter().map(|row| row.iter().map(|sum| sum.get()).collect()).collect()
     }
 
-    /// Sums of products, with none overflowed on the way.
-    pub fn mended(&self, sums: &[Vec<Any>]) -> Vec<Vec<Any>> {
-        let columns = self.tile.each[1];
-        let lines = |at: Value<u32>| {
-            [0, 1].map(|side| self.panels[side].line(self.place_of(side, [at / columns, at % columns][side])))
-        };
-        let sums = mended(&sums.concat(), self.terms, self.panels[0].array, lines);
-        sums.chunks(columns as usize).map(<[_]>::to_vec).collect()
+    /// Hands `replace` the row, column and right value of each of the sums that is in the matrix and may have overflowed.
+    pub fn mend(&self, suspects: &Suspects, replace: impl FnOnce(Value<usize>, Value<usize>, Any)) {
+        let (columns, panels) = (self.tile.each[1], self.panels);
+        let line =
+            |side: usize, at: Value<u32>| panels[side].first + self.place_of(side, [at / columns, at % columns][side]);
+        let lines = |at| [0, 1].map(|side| panels[side].line(line(side, at)));
+        suspects.mend(self.terms, lines, |at, sum| {
+            let [row, column] = [0, 1].map(|side| line(side, at));
+            when(row.lt(panels[0].lines) & column.lt(panels[1].lines), || replace(row, column, sum));
+        });
     }
 
     /// The terms of the first step, after which whole steps remain.

@@ -1,15 +1,15 @@
 //! The product on any vendor's tensor cores. A workgroup copies a step of each operand to workgroup memory as it
 //! lies, while it multiplies an earlier one, and each subgroup keeps a block of the tile's sums.
 
-use gpu_core::internal::{Any, AnyArray, Const, Divisor, Finisher, Grid, Launch, Out, Product, RawTensor};
+use gpu_core::internal::{AnyArray, Const, Divisor, Finisher, Grid, Launch, Out, Product, RawTensor};
 use gpu_core::{DType, Result};
 use gpu_ir::internal::{Dyn, hint_product, hint_resident_groups};
-use gpu_ir::matrix::{Elements, FactorsVar, Fetch, Left, Right, Sums, Tile, await_fetches};
+use gpu_ir::matrix::{FactorsVar, Fetch, Left, Right, Sums, Tile, await_fetches};
 use gpu_ir::{Value, Var, barrier, break_if, group_id, repeat, subgroup, when};
 
 use super::cores_plan::{Cut, Tiling, engine_for};
 use super::operand::Operand;
-use super::overflow::{Line, mended, pick};
+use super::overflow::{Line, Suspects, pick};
 use super::parts::Parts;
 use super::{Epilogue, sum_type};
 
@@ -130,16 +130,11 @@ impl Pipeline {
         (a.left(), b.transposed().right())
     }
 
-    /// A lane's sums, row by row, of the subgroup's rows from `top`, with none overflowed on the way.
-    fn mended(&self, elements: &Elements<Dyn>, top: u32) -> Vec<Any> {
-        let places = [elements.rows(), elements.columns()];
-        let columns = places[1].len() as u32;
-        mended(&elements.values().concat(), self.terms, self.sides[0].source, |at| {
-            [0, 1].map(|side| {
-                let Side { source, strides, lines, own, .. } = self.sides[side];
-                let line = own + pick(&places[side], [at / columns, at % columns][side]) + [top, 0][side];
-                Line { start: source.skip((lines - 1).min(line) * strides[0]), stride: strides[1] }
-            })
+    /// The lines of the subgroup's sum at a row and a column, or past the matrix's edges the last ones.
+    fn lines(&self, place: [Value<u32>; 2]) -> [Line; 2] {
+        [0, 1].map(|side| {
+            let Side { source, strides, lines, own, .. } = self.sides[side];
+            Line { start: source.skip((lines - 1).min(own + place[side]) * strides[0]), stride: strides[1] }
         })
     }
 
@@ -202,13 +197,14 @@ struct Output {
 impl Output {
     /// Past the edges the epilogue takes the last elements again, so that its loads need not wait for a branch.
     fn store(&self, pipeline: &Pipeline, sums: &Sums<Dyn>, corner: [Value<usize>; 2]) {
-        let tiling = pipeline.tiling;
+        let (tiling, mut strips) = (pipeline.tiling, Vec::new());
         let ([m, n], width, height) = (self.size, self.width, tiling.engine.shape()[0]);
         for top in (0..tiling.each[0]).step_by(height as usize) {
             let (elements, mut runs) = (sums.part(top, 0, height, tiling.each[1]).elements(), Vec::new());
             let columns: Vec<_> = elements.columns().into_iter().step_by(width as usize).collect();
-            let values = pipeline.mended(&elements, top);
-            for (row, values) in elements.rows().into_iter().zip(values.chunks(elements.columns().len())) {
+            let suspects = Suspects::among(&elements.values().concat(), pipeline.sides[0].source);
+            strips.push((suspects, top, [elements.rows(), elements.columns()]));
+            for (row, values) in elements.rows().into_iter().zip(elements.values()) {
                 let row = corner[0] + row + top;
                 for (&column, run) in columns.iter().zip(values.chunks(width as usize)) {
                     let column = corner[1] + column;
@@ -219,6 +215,23 @@ impl Output {
                 let run = self.epilogue.finish(sums, &inputs);
                 when(row.lt(m) & column.lt(n), || self.matrix.store_many(row * n + column, &run));
             }
+        }
+        for (suspects, top, [rows, columns]) in strips {
+            let count = columns.len() as u32;
+            let place = |at: Value<u32>| [pick(&rows, at / count) + top, pick(&columns, at % count)];
+            suspects.mend(
+                pipeline.terms,
+                |at| pipeline.lines(place(at)),
+                |at, sum| {
+                    let [row, column] = [0, 1].map(|side| corner[side] + place(at)[side]);
+                    when(row.lt(m) & column.lt(n), || {
+                        self.matrix.store(
+                            row * n + column,
+                            self.epilogue.finish(&[sum], &self.epilogue.read(row, column, 1))[0],
+                        );
+                    });
+                },
+            );
         }
     }
 }

@@ -6,8 +6,8 @@ use gpu_core::internal::{Any, AnyArray};
 use gpu_ir::internal::Dyn;
 use gpu_ir::{Value, Var, break_if, for_range, when};
 
-use crate::collective::tree;
-use crate::reduce::{HEADROOM, unless_overflowed};
+use crate::collective::{StateVar, tree};
+use crate::reduce::HEADROOM;
 
 /// The terms that are loaded together.
 const IN_FLIGHT: u32 = 4;
@@ -34,29 +34,43 @@ pub(super) fn scaled_sum(lines: [Line; 2], terms: Value<usize>) -> Any {
     total.get()
 }
 
-/// An invocation's sums of products of `factors`, with none overflowed on the way. `lines` gives those of the sum at a
-/// position in the list.
-pub(super) fn mended(
-    sums: &[Any],
-    terms: Value<usize>,
-    factors: AnyArray,
-    lines: impl FnOnce(Value<u32>) -> [Line; 2],
-) -> Vec<Any> {
-    if factors.format() == DType::F16.format() {
-        return sums.to_vec();
-    }
-    let kept: Vec<Var<Dyn>> = sums.iter().map(|&sum| Var::new(sum)).collect();
-    let values = || Vec::from_iter(kept.iter().map(|sum| sum.get()));
-    when(!tree(sums, &|a, b| a + b).is_finite(), || {
-        for_range(0u32, sums.len() as u32, 1, |position: Value<u32>| {
-            let sum = Var::<Dyn>::new(pick(&values(), position));
-            when(!sum.get().is_finite(), || {
-                sum.update(|sum| unless_overflowed(sum, scaled_sum(lines(position), terms)))
-            });
-            (0u32..).zip(&kept).for_each(|(own, kept)| kept.update(|old| position.eq(own).select(sum.get(), old)));
+/// A bit for each of an invocation's sums that is not finite. A kernel can store the sums before it turns to those, which
+/// leaves its registers to the main loop.
+pub(super) struct Suspects(Vec<Value<u32>>);
+
+impl Suspects {
+    /// Among sums of products of elements of `factors`. Those of f16 cannot overflow.
+    pub fn among(sums: &[Any], factors: AnyArray) -> Self {
+        if factors.format() == DType::F16.format() {
+            return Self(Vec::new());
+        }
+        let words = StateVar::new(vec![Value::from(0u32); sums.len().div_ceil(32)]);
+        let add_bit = |word: Value<u32>, (bit, sum): (u32, &Any)| sum.is_finite().select(word, word | (1u32 << bit));
+        when(!tree(sums, &|a, b| a + b).is_finite(), || {
+            words.set(sums.chunks(32).map(|sums| (0..).zip(sums).fold(0.into(), add_bit)).collect());
         });
-    });
-    values()
+        Self(words.get())
+    }
+
+    /// Adds each up again, from the `lines` of its position among the sums, and hands `replace` those that are no NaN.
+    pub fn mend(
+        &self,
+        terms: Value<usize>,
+        lines: impl FnOnce(Value<u32>) -> [Line; 2],
+        replace: impl FnOnce(Value<u32>, Any),
+    ) {
+        let Self(words) = self;
+        if words.is_empty() {
+            return;
+        }
+        let end = tree(words, &|a, b| a | b).ne(0).select(32 * words.len() as u32, Value::from(0u32));
+        for_range(0u32, end, 1, |position: Value<u32>| {
+            when(((pick(words, position / 32) >> (position % 32)) & 1).ne(0), || {
+                let scaled = scaled_sum(lines(position), terms);
+                when(!scaled.is_nan(), || replace(position, scaled * HEADROOM));
+            });
+        });
+    }
 }
 
 /// The value at a position that is known only on the device. Registers have no addresses.

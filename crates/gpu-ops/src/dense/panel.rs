@@ -67,9 +67,9 @@ impl Panel {
         Any::number(self.array.ty(), 0)
     }
 
-    /// One of the workgroup's lines, or past the matrix's edge the last.
-    pub fn line(self, place: Value<u32>) -> Line {
-        let start = self.array.skip((self.first + place).min(self.lines - 1) * self.line_stride);
+    /// One of the matrix's lines, or past its edge the last.
+    pub fn line(self, line: Value<usize>) -> Line {
+        let start = self.array.skip(line.min(self.lines - 1) * self.line_stride);
         Line { start, stride: self.term_stride }
     }
 

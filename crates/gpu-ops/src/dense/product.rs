@@ -1,10 +1,11 @@
 //! Choosing how a batch of products is computed: by a reduction, by the backend, on tensor cores, or by tiles
 //! of plain multiply-adds.
 
-use gpu_core::internal::{Const, Launch, Out, Product, RawTensor, Walk, knob};
+use gpu_core::internal::{Any, Const, Launch, Out, Product, RawTensor, Walk, knob};
 use gpu_core::{DType, MAX_RANK, Precision, Result};
 
 use super::block::{Factors, Term, store_width};
+use super::overflow::Suspects;
 use super::parts::Parts;
 use super::tile::Plan;
 use super::{Epilogue, cores, hopper, split_matrix, sum_type};
@@ -151,14 +152,15 @@ fn by_tiles(a: &RawTensor, b: &RawTensor, term: Term, epilogue: &Epilogue) -> Re
         let launch =
             Launch::new(a.runtime(), "matmul", factors.grid, arguments, |(block, out, step, (term, width))| {
                 let sums = block.add_up(term);
-                let sums = if matches!(term, Term::Product) { block.mended(&sums) } else { sums };
+                let suspects =
+                    matches!(term, Term::Product).then(|| Suspects::among(&sums.concat(), block.panels[0].array));
                 let (step, [m, n]) = (step.for_matrix(block.matrix), block.panels.map(|panel| panel.lines));
-                block.for_each_run(&sums, width, |row, column, run| {
-                    out.store_many(
-                        (block.layer * m + row) * n + column,
-                        &step.finish(run, &step.read(row, column, run.len() as u32)),
-                    );
-                });
+                let store = |row, column, run: &[Any]| {
+                    let results = step.finish(run, &step.read(row, column, run.len() as u32));
+                    out.store_many((block.layer * m + row) * n + column, &results);
+                };
+                block.for_each_run(&sums, width, store);
+                suspects.inspect(|suspects| block.mend(suspects, |row, column, sum| store(row, column, &[sum])));
             });
         // SAFETY: readers stay within their operands, runs within the result, whose shape the step's inputs have, and
         // `Access`, `store_width` and `fused` allow only aligned vectors.

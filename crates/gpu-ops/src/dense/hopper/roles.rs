@@ -12,7 +12,7 @@ use super::output::{Output, ROWS};
 use super::ring::{Event, Ring};
 use super::schedule::{Job, Schedule};
 use super::variant::{LINE, LINE_WORDS, MULTIPLIERS, SLICES, TILE_ROWS, Variant};
-use crate::dense::overflow::{Line, mended};
+use crate::dense::overflow::{Line, Suspects};
 
 const A_WORDS: u32 = TILE_ROWS * LINE_WORDS;
 
@@ -132,18 +132,19 @@ impl Roles<'_> {
         }
         self.schedule.for_each(|job| {
             let sums = if self.variant.splits() { self.sum_parts(job) } else { self.sum(job) };
-            output.store(job, [self.subgroup, self.lane], &self.mended(job, &values(&sums)));
+            self.mend(job, &sums);
+            output.store(job, [self.subgroup, self.lane], &values(&sums));
         });
         // Workgroup memory must outlive the copies that read it.
         await_stores(0);
     }
 
-    /// A lane's sums, in the order of [`Output::store`], with none overflowed on the way.
-    fn mended(&self, job: &Job, sums: &[Any]) -> Vec<Any> {
+    /// Replaces those that overflowed on the way, before the copy engine stores them. Their order is [`Output`]'s.
+    fn mend(&self, job: &Job, sums: &[Var<Dyn>]) {
         let Self { variant, factors, subgroup, lane, .. } = *self;
         let [first, end] = [job.first_step, job.end_step].map(|step| step.cast::<usize>() * variant.arithmetic.line());
         let terms = end.min(factors[0].sizes[usize::from(!variant.along_terms[0])]) - first;
-        mended(sums, terms, factors[0].tensor, |at| {
+        let lines = |at: Value<u32>| {
             let places = [subgroup * ROWS + lane / 4 + at / 2 % 2 * 8, at / 4 * 8 + lane % 4 * 2 + at % 2];
             [0, 1].map(|side| {
                 let (Factor { tensor, sizes, strides, .. }, along) = (factors[side], variant.along_terms[side]);
@@ -151,7 +152,10 @@ impl Roles<'_> {
                 let (offset, stride) = if along { (line * strides[0], 1.into()) } else { (line, strides[0]) };
                 Line { start: tensor.skip(strides[1] * job.operands[side] + offset + first * stride), stride }
             })
-        })
+        };
+        Suspects::among(&values(sums), factors[0].tensor).mend(terms, lines, |at, right| {
+            (0u32..).zip(sums).for_each(|(own, sum)| sum.update(|sum| at.eq(own).select(right, sum)));
+        });
     }
 
     fn zeros(&self) -> Vec<Var<Dyn>> {
