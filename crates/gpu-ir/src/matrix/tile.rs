@@ -127,6 +127,12 @@ impl<T: FloatKind> Tile<T> {
         self.as_stored(self.cells.size)
     }
 
+    /// The whole array that it lies in, for other uses while no tile of it is needed.
+    #[doc(hidden)]
+    pub fn memory(self) -> Array<Dyn> {
+        self.cells.array
+    }
+
     /// The same memory, with rows as columns.
     #[must_use]
     pub fn transposed(self) -> Self {

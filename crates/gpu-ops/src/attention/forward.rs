@@ -3,7 +3,7 @@
 use gpu_core::Result;
 use gpu_core::internal::{Any, AnyArray, Launch, Out, RawTensor};
 use gpu_ir::internal::{Dyn, Type};
-use gpu_ir::{Array, Value, Var, barrier, break_if, repeat, subgroup, when};
+use gpu_ir::{Value, Var, barrier, break_if, repeat, subgroup, when};
 
 use super::operand::new_like;
 use super::plan::Pass;
@@ -42,17 +42,19 @@ fn kernel((team, scorer, statistics): (Team, Scorer, Option<(AnyArray, AnyArray)
         return;
     }
     // The workgroup goes round a second time if any of its rows has a result that is not finite.
-    let (lifted, votes) = (Var::new(0u32), Array::<u32>::workgroup(subgroups));
-    let is_last = Var::new(false);
+    let (lifted, is_last) = (Var::new(0u32), Var::new(false));
     repeat(|| {
-        let overflowed = attend(&team, &scorer, statistics, lifted.get());
+        let (overflowed, votes) = attend(&team, &scorer, statistics, lifted.get());
         break_if(is_last.get());
         let vote = subgroup::any(overflowed.ne(0));
-        when(subgroup::lane().eq(0), || votes.store(subgroup::id(), vote.cast::<u32>()));
         barrier();
-        let votes = tree(&Vec::from_iter((0..subgroups).map(|voter| votes.load(voter))), &|a, b| a | b);
+        let [no, yes] = [0, 1].map(|number| Any::number(votes.ty(), number));
+        when(subgroup::lane().eq(0), || votes.store(subgroup::id(), vote.select(yes, no)));
+        barrier();
+        let again = tree(&Vec::from_iter((0..subgroups).map(|voter| votes.load(voter).ne(0))), &|a, b| a | b);
         // The vote tells the compiler that the lanes agree.
-        break_if(!subgroup::any(votes.ne(0)));
+        break_if(!subgroup::any(again));
+        barrier();
         lifted.set(engine.across_row(overflowed.erase(), |a, b| a | b).assume::<u32>());
         is_last.set(true);
         team.sums[0].set(&team.sums[0].elements().map(|sum, _, _| sum.like(0)));
@@ -60,14 +62,19 @@ fn kernel((team, scorer, statistics): (Team, Scorer, Option<(AnyArray, AnyArray)
 }
 
 /// `lifted` has a bit for each of the lane's rows whose peak is to be [`LIFT`] higher. The result has one for each that
-/// stored something that is not finite.
-fn attend(team: &Team, scorer: &Scorer, statistics: Option<(AnyArray, AnyArray)>, lifted: Value<u32>) -> Value<u32> {
+/// stored something that is not finite, and the memory of the tiles: the best plans leave no room beside them.
+fn attend(
+    team: &Team,
+    scorer: &Scorer,
+    statistics: Option<(AnyArray, AnyArray)>,
+    lifted: Value<u32>,
+) -> (Value<u32>, AnyArray) {
     let (engine, ty) = (team.plan.engine, scorer.ty());
     let for_each_row = |start: f64| Vec::from_iter(team.rows().iter().map(|_| Var::<Dyn>::new(Any::number(ty, start))));
     // A finite peak keeps a row that has seen no key from giving NaN. Each lane totals its own columns.
     let (peaks, totals) = (for_each_row(if ty == Type::F32 { f32::MIN.into() } else { f64::MIN }), for_each_row(0.0));
     let slack = if engine.is_native() && !engine.splits() && ty == Type::F32 { SLACK } else { 0.0 };
-    team.run(&[], |step| {
+    let memory = team.run(&[], |step| {
         let scores = scorer.scores(team, step);
         let raised = |(row, (old, highest)): (usize, (&Var<Dyn>, Any))| {
             let new = (lifted & (1u32 << row)).ne(0).select(highest + LIFT, highest);
@@ -103,5 +110,5 @@ fn attend(team: &Team, scorer: &Scorer, statistics: Option<(AnyArray, AnyArray)>
     let flag = |(row, results): (usize, &Vec<Any>)| {
         results.iter().fold(Any::number(ty, 0), |zero, result| result.fma(0, zero)).is_nan().cast::<u32>() << row as u32
     };
-    tree(&Vec::from_iter(results.values().iter().enumerate().map(flag)), &|a, b| a | b)
+    (tree(&Vec::from_iter(results.values().iter().enumerate().map(flag)), &|a, b| a | b), memory)
 }

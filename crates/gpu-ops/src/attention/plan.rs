@@ -80,7 +80,7 @@ pub(super) struct Plan {
     pub is_cramped: bool,
     /// The workgroups that a compute unit's registers must hold.
     pub resident_groups: u32,
-    /// Whether a forward pass can meet values whose sums leave the range. Each subgroup then votes in workgroup memory.
+    /// Whether a forward pass can meet values whose sums leave the range.
     pub may_overflow: bool,
 }
 
@@ -111,9 +111,8 @@ impl Plan {
                     && plan.bytes(q) <= *bytes
                     && (slices == 1 || may_slice)
             };
-            let mut sized =
-                choices.iter().map(|&(plan, bytes)| (Self { may_overflow, ..plan }.for_widths(widths, slices), bytes));
-            sized.find(fits).map(|(plan, _)| (Self { is_cramped, ..plan }, slices))
+            let mut sized = choices.iter().map(|&(plan, bytes)| (plan.for_widths(widths, slices), bytes));
+            sized.find(fits).map(|(plan, _)| (Self { is_cramped, may_overflow, ..plan }, slices))
         });
         best.ok_or_else(|| {
             Error::new(ErrorKind::Unsupported, format!("no block fits {memory} bytes of workgroup memory"))
@@ -201,6 +200,6 @@ impl Plan {
         let [rows, columns] = self.common_tile();
         (if self.holds_own { tile(rows, columns) } else { own + others })
             + notes
-            + self.subgroups * (self.engine.scratch_bytes() + 4 * u32::from(self.may_overflow))
+            + self.subgroups * self.engine.scratch_bytes()
     }
 }

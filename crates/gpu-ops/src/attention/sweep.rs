@@ -182,13 +182,15 @@ impl Team {
     }
 
     /// Goes through the blocks. `weigh` gives the weights for each of the sums. `notes` are contiguous tensors with one
-    /// element for each query, for a pass by keys.
-    pub fn run(&self, notes: &[AnyArray], weigh: impl Fn(&Step) -> Vec<Elements<Dyn>>) {
+    /// element for each query, for a pass by keys. Gives workgroup memory that is free after a barrier.
+    pub fn run(&self, notes: &[AnyArray], weigh: impl Fn(&Step) -> Vec<Elements<Dyn>>) -> AnyArray {
         let (plan, stage) = (self.plan, self.stage(notes));
+        let memory = stage.others.iter().flatten().next().expect("every pass sums over the other side").memory();
         let matrices = |head| self.others.map(|heads| heads.at(self.batch, head));
         if plan.pass != Pass::ByKeys {
             let matrices = matrices(self.sharing.div_rem(self.head).0);
-            return self.through(&stage, &Other { query_head: self.head, matrices, notes }, &weigh);
+            self.through(&stage, &Other { query_head: self.head, matrices, notes }, &weigh);
+            return memory;
         }
         let (sharing, length) = (self.sharing.size, self.lengths()[1]);
         for_range(self.head * sharing, (self.head + 1) * sharing, 1, |query_head: Size| {
@@ -197,6 +199,7 @@ impl Team {
             self.through(&stage, &Other { query_head, matrices: matrices(query_head), notes: &notes }, &weigh);
             barrier();
         });
+        memory
     }
 
     /// Writes the results, each as a function of a sum and the position of its row among the lane's.

@@ -172,7 +172,7 @@ impl Formula {
     }
 
     fn row_sums(&self, name: &str, totals: &[Total]) -> Result<Vec<RawTensor>> {
-        self.row_sums_by(totals, |dtypes| Terms::new(self, None)?.fold(name, Fold::Sums(totals.len()), dtypes))
+        self.row_sums_by(totals, |dtypes| Terms::for_sums(self)?.fold(name, Fold::Sums(totals.len()), dtypes))
     }
 
     /// The totals, from a fold that gives `[rows, width]` for each, in the types that it is asked for.

@@ -1,7 +1,7 @@
 //! A formula as the kernels take it.
 
-use gpu_core::Result;
 use gpu_core::internal::{Any, AnyArray, Argument, Binder, Closure, Const, RawTensor, Tracer};
+use gpu_core::{Result, Target};
 use gpu_ir::{Array, Value};
 
 use super::formula::Formula;
@@ -9,6 +9,8 @@ use super::operand::{Matrix, MatrixReader, Side, vector_dividing};
 
 /// The sides on which an entry's position comes from a list.
 const LISTED: [Side; 3] = [Side::Column, Side::Edge, Side::Source];
+/// The sums that an invocation with few registers can hold, each with its scaled twin.
+const CRAMPED_SUMS: usize = 8;
 
 /// A formula with its operands checked, and detached.
 pub(super) struct Terms<'a> {
@@ -32,6 +34,15 @@ impl<'a> Terms<'a> {
             |side| if operands.iter().any(|matrix| matrix.side == side) { pattern.positions(side) } else { Ok(None) };
         let lists = LISTED.into_iter().map(list).collect::<Result<_>>()?;
         Ok(Self { formula, operands, lists, vector })
+    }
+
+    /// For summing each term over the rows. Where registers are few, many terms leave room for fewer features.
+    pub fn for_sums(formula: &'a Formula) -> Result<Self> {
+        let mut terms = Self::new(formula, None)?;
+        if formula.pattern.runtime().target().registers < Target::MINIMAL.registers {
+            terms.vector = terms.vector.min((CRAMPED_SUMS / formula.dtypes.len().next_power_of_two()).max(1) as u32);
+        }
+        Ok(terms)
     }
 
     /// The invocations that it takes to cover the width.
