@@ -44,7 +44,7 @@ fn kernel((team, scorer, statistics): (Team, Scorer, Option<(AnyArray, AnyArray)
     // The workgroup goes round a second time if any of its rows has a result that is not finite.
     let (lifted, is_last) = (Var::new(0u32), Var::new(false));
     repeat(|| {
-        let (overflowed, votes) = attend(&team, &scorer, statistics, lifted.get());
+        let (overflowed, votes) = attend(&team.anew(is_last.get()), &scorer, statistics, lifted.get());
         break_if(is_last.get());
         let vote = subgroup::any(overflowed.ne(0));
         barrier();
@@ -57,7 +57,6 @@ fn kernel((team, scorer, statistics): (Team, Scorer, Option<(AnyArray, AnyArray)
         barrier();
         lifted.set(engine.across_row(overflowed.erase(), |a, b| a | b).assume::<u32>());
         is_last.set(true);
-        team.sums[0].set(&team.sums[0].elements().map(|sum, _, _| sum.like(0)));
     });
 }
 

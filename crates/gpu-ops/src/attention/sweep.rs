@@ -110,7 +110,7 @@ impl Argument for Sweep<'_> {
             own: own(&operands[0]),
             others: [operands[1][0], operands[1][1]],
             results: own(&operands[2]),
-            sums: plan.pass.summed().iter().map(|&i| plan.engine.zeros(plan.rows, plan.slice[i])).collect(),
+            sums: new_sums(plan),
         }
     }
 }
@@ -169,6 +169,15 @@ impl Team {
     /// The lengths of the own side and of the other.
     pub fn lengths(&self) -> [Size; 2] {
         [self.own[0].size[0], self.others[0].first.size[0]]
+    }
+
+    /// The same share with new sums, for one turn of a loop. `varying` is anything that the loop changes.
+    pub fn anew(&self, varying: Value<bool>) -> Self {
+        // A zero that changes, for all that a compiler knows, keeps it from holding the results' addresses in registers.
+        let zero: Size = if self.plan.is_cramped { (varying & self.lengths()[0].eq(0)).cast() } else { 0.into() };
+        let [top, first_row, slice] = [self.top, self.first_row, self.slice].map(|place| place + zero);
+        let (own, results) = (self.own.clone(), self.results.clone());
+        Self { top, first_row, slice, own, results, sums: new_sums(self.plan), ..*self }
     }
 
     /// The lane's own rows, which may lie past the end.
@@ -459,6 +468,10 @@ impl Team {
     fn terms_at_once(&self) -> u32 {
         if self.plan.engine.is_native() { GRAIN } else { self.plan.engine.shape()[2] }
     }
+}
+
+fn new_sums(plan: Plan) -> Vec<Sums<Dyn>> {
+    plan.pass.summed().iter().map(|&i| plan.engine.zeros(plan.rows, plan.slice[i])).collect()
 }
 
 /// The elements of an array at each of the lane's columns.

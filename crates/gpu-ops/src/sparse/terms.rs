@@ -1,7 +1,7 @@
 //! A formula as the kernels take it.
 
+use gpu_core::Result;
 use gpu_core::internal::{Any, AnyArray, Argument, Binder, Closure, Const, RawTensor, Tracer};
-use gpu_core::{Result, Target};
 use gpu_ir::{Array, Value};
 
 use super::formula::Formula;
@@ -39,7 +39,7 @@ impl<'a> Terms<'a> {
     /// For summing each term over the rows. Where registers are few, many terms leave room for fewer features.
     pub fn for_sums(formula: &'a Formula) -> Result<Self> {
         let mut terms = Self::new(formula, None)?;
-        if formula.pattern.runtime().target().registers < Target::MINIMAL.registers {
+        if formula.pattern.runtime().target().has_few_registers() {
             terms.vector = terms.vector.min((CRAMPED_SUMS / formula.dtypes.len().next_power_of_two()).max(1) as u32);
         }
         Ok(terms)
