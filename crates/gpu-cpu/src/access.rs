@@ -204,21 +204,18 @@ impl<'a, E, const N: usize> Window<'a, E, N> {
     /// How the vectors lie in some blocks whose lanes are all active.
     #[inline(always)]
     pub fn survey<S: Simd>(&self, simd: S, blocks: Range<usize>) -> Pattern {
-        let [mut gaps, mut unlike, mut bits, mut highest] = [Vector::splat(simd, 0); 4];
-        let steps = lane_numbers(simd) * N as u32;
+        if self.is_consecutive(simd, blocks.start) && self.are_valid_runs(simd, blocks.clone()) {
+            return Pattern::Consecutive;
+        }
+        let [mut unlike, mut bits, mut highest] = [Vector::splat(simd, 0); 3];
         for block in blocks {
             let indices = self.registers.vector(simd, self.access.index, block);
-            let first = self.registers.cells::<u32>(self.access.index, block)[0].get();
-            gaps |= (indices - steps) ^ first;
-            unlike |= indices ^ first;
+            unlike |= indices ^ self.registers.cells::<u32>(self.access.index, block)[0].get();
             bits |= indices;
             highest = highest.max(indices);
         }
-        // A run of indices that wraps around has one of the last `N` numbers, which is past any limit.
         if highest.simd_ge(self.plain_limit).any_true() || (bits & (N as u32 - 1)).simd_ne(0).any_true() {
             Pattern::Unchecked
-        } else if gaps.simd_eq(0).all_true() {
-            Pattern::Consecutive
         } else if unlike.simd_eq(0).all_true() {
             Pattern::Same
         } else {
@@ -226,7 +223,21 @@ impl<'a, E, const N: usize> Window<'a, E, N> {
         }
     }
 
-    /// Whether the vectors of a surveyed block follow each other.
+    /// Whether each block's vectors follow each other and are valid, which its first index then tells.
+    #[inline(always)]
+    fn are_valid_runs<S: Simd>(&self, simd: S, blocks: Range<usize>) -> bool {
+        let (steps, mut gaps, mut bits, mut highest) = (lane_numbers(simd) * N as u32, Vector::splat(simd, 0), 0, 0);
+        for block in blocks {
+            let indices = self.registers.vector(simd, self.access.index, block);
+            gaps |= (indices - steps) ^ self.registers.cells::<u32>(self.access.index, block)[0].get();
+            let first = self.index(block, 0);
+            (bits, highest) = (bits | first, first.max(highest));
+        }
+        let end = u64::from(highest) + (BLOCK * N) as u64;
+        gaps.simd_eq(0).all_true() && bits.is_multiple_of(N as u32) && end <= self.plain_limit.into()
+    }
+
+    /// Whether a block's indices are those of vectors that follow each other, if they don't wrap around.
     #[inline(always)]
     pub fn is_consecutive<S: Simd>(&self, simd: S, block: usize) -> bool {
         let expected = lane_numbers(simd) * N as u32 + self.index(block, 0);

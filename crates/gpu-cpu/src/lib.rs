@@ -23,6 +23,7 @@ mod matmul;
 mod moves;
 mod order;
 mod products;
+mod quads;
 mod races;
 mod registers;
 mod streams;

@@ -9,6 +9,7 @@ use fearless_simd::{Level, u32x4, u64x8};
 use crate::access::{Access, Element, Pattern, Window};
 use crate::machine::{Machine, Operation, Outcome};
 use crate::mask::{BLOCK, ones, stretches};
+use crate::quads::{deinterleave_quads, interleave_quads};
 use crate::registers::{Registers, Slot};
 use crate::vectors::{Vector, permutes_blocks, pick, read_shared, vectorised, write_shared, write_shared_quad};
 
@@ -228,12 +229,11 @@ fn deal<S: Simd, E, const N: usize>([a, b, c, d]: Words<S>, registers: Registers
         }
         return;
     }
-    let (low, high) = (a.deinterleave(b), c.deinterleave(d));
-    let (even, odd) = (low.0.deinterleave(high.0), low.1.deinterleave(high.1));
+    let pairs = a.deinterleave(b);
     let parts = match N {
         1 => [a; 4],
-        2 => [low.0, low.1, a, a],
-        _ => [even.0, odd.0, even.1, odd.1],
+        2 => [pairs.0, pairs.1, a, a],
+        _ => deinterleave_quads([a, b, c, d]),
     };
     for part in 0..N {
         registers.strip(slots[part], 0).set(block, parts[part]);
@@ -260,12 +260,10 @@ fn collect<S: Simd, E, const N: usize>(simd: S, registers: Registers<'_>, slots:
     for part in 0..N {
         parts[part] = registers.vector(simd, slots[part], block);
     }
-    let [a, b, c, d] = parts;
-    let (pairs, even, odd) = (a.interleave(b), a.interleave(c), b.interleave(d));
-    let (low, high) = (even.0.interleave(odd.0), even.1.interleave(odd.1));
+    let pairs = parts[0].interleave(parts[1]);
     match N {
         1 => parts,
-        2 => [pairs.0, pairs.1, a, a],
-        _ => [low.0, low.1, high.0, high.1],
+        2 => [pairs.0, pairs.1, parts[2], parts[3]],
+        _ => interleave_quads(parts),
     }
 }

@@ -54,6 +54,8 @@ fn stray_accesses_are_errors() {
     assert_fails(&device, "out of bounds", |out| out.store(0, out.load(local_id() - 1)));
     assert_fails(&device, "out of bounds", |out| _ = out.atomic_add(global_id() * 2, 1));
     assert_fails(&device, "misaligned", |out| out.store(0, out.load_many(local_id(), 4)[0]));
+    assert_fails(&device, "misaligned", |out| out.store(0, out.load_many(local_id() % 16 * 4 + 2, 4)[0]));
+    assert_fails(&device, "out of bounds", |out| out.store(0, out.load_many(local_id() % 16 * 4 + 68, 4)[0]));
     assert_fails(&device, "workgroup array 0", |_| written().store(local_id() + 1, 1));
     assert_fails(&device, "private array 0", |_| Array::<u32>::private(4).store(local_id() % 5, 1));
     let guarded = run(&device, |out| when(global_id().lt(3), || out.store(global_id() + 125, 1)));
