@@ -69,7 +69,8 @@ fn an_untyped_position_that_may_have_wrapped_is_refused() -> Result<()> {
     let (huge, large) = (of_size(6 << 30)?, of_size(3 << 30)?);
     ensure!(is_refused(huge.slice(0, ..5 << 30), "i32") && is_refused(huge.select(0, 4 << 30), "i32"));
     ensure!(is_refused(large.slice(0, 2 << 30..), "i32"));
-    ensure!(huge.slice(0, ..5usize << 30)?.len() == 5 << 30 && large.slice(0, ..-10)?.len() == (3 << 30) - 10);
+    let (start, end) = (10, -10);
+    ensure!(huge.slice(0, ..5usize << 30)?.len() == 5 << 30 && large.slice(0, start..end)?.len() == (3 << 30) - 20);
     Ok(())
 }
 
