@@ -1,7 +1,7 @@
 //! What becomes of a product's sums on their way to memory.
 
 use gpu_ir::Value;
-use gpu_ir::internal::Fragment;
+use gpu_ir::internal::{Fragment, keep_bits_steady};
 
 use crate::internal::{Any, AnyArray};
 use crate::launch::{Argument, Binder, Closure, Const, Offsets, Tracer, Walk};
@@ -121,6 +121,7 @@ impl Argument for FusedEpilogue<'_> {
     }
 
     fn trace(&self, tracer: &mut Tracer) -> Finisher {
+        keep_bits_steady();
         let (inputs, batches, layouts, closure) = self.0.trace(tracer);
         Finisher { inputs, batches, layouts, closure }
     }

@@ -114,6 +114,7 @@ static HOST: LazyLock<DeviceInfo> = LazyLock::new(|| {
     target.fused_fma = true;
     target.exact_division = true;
     target.subnormals = true;
+    target.steady_f32 = true;
     target.byte_access = true;
     target.half_access = true;
     target.f16_conversion = true;

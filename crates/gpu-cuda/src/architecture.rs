@@ -32,6 +32,7 @@ pub fn target(sm: u32) -> Target {
     target.exact_division = true;
     target.branching_division = true;
     target.subnormals = true;
+    target.steady_f32 = true;
     target.byte_access = true;
     target.half_access = true;
     target.f16_conversion = true;

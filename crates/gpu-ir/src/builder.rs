@@ -9,6 +9,7 @@ use crate::code::{Expression, Instruction, Kernel, MAX_ARGUMENTS, Memory, Operan
 use crate::fragment::Trace;
 use crate::kind::Dyn;
 use crate::node::{Node, Source};
+use crate::passes::with_steady_bits;
 use crate::{Array, Target};
 
 /// Far past what any driver compiles in a reasonable time.
@@ -61,6 +62,7 @@ pub(crate) struct Builder {
     pub kernel: Kernel,
     pub target: Target,
     pub checked: bool,
+    pub has_steady_bits: bool,
     pub owner: u32,
     /// The register that last held each computation, where results are reused.
     pub results: Option<HashMap<(Type, Expression), Register>>,
@@ -187,6 +189,7 @@ impl Builder {
             },
             target: options.target.clone(),
             checked: options.checked,
+            has_steady_bits: false,
             owner: new_owner(),
             // No driver optimises what a CPU runs.
             results: options.target.lockstep.then(HashMap::new),
@@ -327,7 +330,7 @@ impl Builder {
         }
         check_limits(&self.kernel, &self.target)?;
         check_atomic_arrays(&self.kernel)?;
-        Ok(self.kernel)
+        Ok(if self.has_steady_bits { with_steady_bits(&self.kernel, self.target.steady_f32) } else { self.kernel })
     }
 }
 

@@ -74,6 +74,11 @@ pub fn allow_rough_division() {
     });
 }
 
+/// Makes the kernel's NaNs and zeros the same however it is compiled, for an op that a recording may fuse with others.
+pub fn keep_bits_steady() {
+    with_builder(|builder| builder.has_steady_bits = true);
+}
+
 /// From here on, arithmetic that repeats what is still in scope gives the earlier result. This is for generated code,
 /// which repeats more than drivers find.
 pub fn reuse_results() {

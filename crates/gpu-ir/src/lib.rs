@@ -53,7 +53,9 @@ pub mod internal {
     pub use crate::code::Type;
     pub use crate::control::{exit, hoisted, in_loop, leave_loop};
     pub use crate::fragment::{Backward, Fragment, Gradient, Read};
-    pub use crate::grid::{allow_rough_division, argument, hint_product, hint_resident_groups, reuse_results};
+    pub use crate::grid::{
+        allow_rough_division, argument, hint_product, hint_resident_groups, keep_bits_steady, reuse_results,
+    };
     pub use crate::key::KeyWriter;
     pub use crate::kind::{Dyn, Format};
     pub use crate::math::coarse::rounded_to;

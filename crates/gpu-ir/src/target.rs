@@ -37,6 +37,9 @@ pub struct Target {
     pub branching_division: bool,
     /// Subnormal floats are kept. Otherwise they may flush to zero.
     pub subnormals: bool,
+    /// Which NaN or zero an operation in f32 gives does not depend on the code around it.
+    #[doc(hidden)]
+    pub steady_f32: bool,
     /// Loads and stores of single bytes.
     #[doc(hidden)]
     pub byte_access: bool,
@@ -95,6 +98,7 @@ impl Target {
         exact_division: false,
         branching_division: false,
         subnormals: false,
+        steady_f32: false,
         byte_access: false,
         half_access: false,
         f16_conversion: false,

@@ -363,6 +363,8 @@ impl Report {
             self.int64() && all([self.features.shader_float64, floats.shader_signed_zero_inf_nan_preserve_float64]);
         // Vulkan lets `fma` round twice and has no way to ask. NVIDIA's hardware has only the fused kind.
         target.fused_fma = floats.driver_id == vk::DriverId::NVIDIA_PROPRIETARY;
+        // It also has one NaN for every result in f32, and takes -0 to be less than 0.
+        target.steady_f32 = target.fused_fma;
         target.byte_access = all([features12.storage_buffer8_bit_access]);
         target.half_access = all([self.features11.storage_buffer16_bit_access]);
         target.f16_conversion = self.converts_f16_exactly();

@@ -1,6 +1,7 @@
 //! Runs of neighbours along a walk's innermost dim, which are 16 bytes where the operands' layouts allow.
 
 use gpu_ir::Value;
+use gpu_ir::internal::keep_bits_steady;
 
 use crate::Few;
 use crate::internal::{Any, AnyArray};
@@ -60,6 +61,7 @@ impl Runs {
 
     /// Writes the closure's results for `width` elements of each input.
     pub fn store(&self, outputs: impl Iterator<Item = Start>, closure: &Closure, inputs: &[Vec<Any>], width: u32) {
+        keep_bits_steady();
         let element = |step: usize| closure.call(&inputs.iter().map(|run| run[step]).collect::<Vec<_>>());
         let results: Vec<_> = (0..width as usize).map(element).collect();
         for (operand, (output, stride)) in outputs.enumerate() {

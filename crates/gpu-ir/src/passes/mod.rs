@@ -1,13 +1,15 @@
-//! Rewrites of a finished kernel, for what a device lacks although its [`Target`](crate::Target) does not say so.
+//! Rewrites of a finished kernel, for what a device lacks and the builder cannot make up one step at a time.
 
 mod integers;
 mod padding;
+mod steady;
 
 use std::borrow::Cow;
 
 use crate::code::{Binary, Compare, Expression, Instruction, Kernel, Operand, Register, Type, Variable};
 
 pub use self::integers::without_int64;
+pub(crate) use self::steady::with_steady_bits;
 
 /// The kernel with a whole number of subgroups in its workgroup, if it has subgroup operations.
 pub fn with_full_subgroups(kernel: &Kernel) -> Cow<'_, Kernel> {

@@ -2,7 +2,7 @@
 
 use gpu_core::internal::{Again, Any, AnyArray, Closure, Const, Launch, Offsets, Out, RawTensor, fusible_reduction};
 use gpu_core::{DType, Result};
-use gpu_ir::internal::Fragment;
+use gpu_ir::internal::{Fragment, keep_bits_steady};
 use gpu_ir::{Value, choose};
 
 use super::HEADROOM;
@@ -80,6 +80,7 @@ impl Pass<'_> {
         let launch =
             Launch::new(inputs[0].runtime(), "reduce", lines.grid(), (reading, writing), |(reading, writing)| {
                 let (tile, inputs, closure, indices, (reducer, [reads_states, reads_factors], ty)) = reading;
+                keep_bits_steady();
                 let index_type = if reads_states { DType::I64.register() } else { tile.chunk.ty() };
                 let identity = reducer.identity(ty, index_type);
                 let kernel = Kernel { tile, inputs, closure, indices, reducer, identity };

@@ -1,11 +1,16 @@
 //! Seeded random programs give the same bits and the same errors when replayed as when run.
 
-use gpu_core::internal::{Any, RawTensor, map_raw, map_raw_into};
+use gpu_core::internal::{Any, RawTensor, map_one, map_raw, map_raw_into};
 use gpu_core::{DeviceKind, ErrorKind, Result as Outcome};
+use gpu_ir::{Var, when};
 
 use crate::support::*;
 
-cases![replays_give_the_bits_that_running_gives];
+cases![
+    replays_give_the_bits_that_running_gives,
+    replays_choose_the_same_of_two_nans_or_zeros,
+    a_nan_that_is_only_moved_keeps_its_bits
+];
 
 const OPS: usize = 24;
 /// Every tensor from outside has a multiple of this many rows, which indices stay below.
@@ -103,13 +108,6 @@ impl Program<'_> {
         }
     }
 
-    fn by_name(&self, op: &str, inputs: &[(&str, &RawTensor)], parameters: &[(&str, &str)]) -> Outcome<Vec<RawTensor>> {
-        let tensors: Vec<_> = inputs.iter().map(|(_, tensor)| AnyTensor::from_raw((*tensor).clone())).collect();
-        let inputs: Vec<_> = inputs.iter().map(|&(name, _)| name).zip(&tensors).collect();
-        let results = gpu_ops::registry::find(op)?.run(self.device, &inputs, parameters)?;
-        Ok(results.iter().map(|result| result.raw().clone()).collect())
-    }
-
     fn step(&mut self) -> Outcome<Vec<RawTensor>> {
         let (a, b, f, g) = (self.operand()?, self.operand()?, self.formula(), self.formula());
         let (dtype, dim) = ([F32, F16, Bf16, I32, Bool][self.rng.usize(..5)], ["0", "-1"][self.rng.usize(..2)]);
@@ -124,13 +122,25 @@ impl Program<'_> {
                 let op = ["sum", "sum", "max", "argmax", "var"][self.rng.usize(..5)];
                 let parameters = [("keepdim", "true"), ("dim", dim)];
                 let given = self.rng.usize(1..=2);
-                self.by_name(op, &[("x", &a)], &parameters[..given])
+                by_name(self.device, op, &[("x", &a)], &parameters[..given])
             }
-            17 => self.by_name("index_select", &[("x", &a), ("index", self.index)], &[("dim", "0")]),
-            18 => self.by_name("matmul", &[("a", &a), ("b", &a.transpose(0, -1)?)], &[]),
-            _ => self.by_name("matmul", &[("a", &a), ("b", &b)], &[]),
+            17 => by_name(self.device, "index_select", &[("x", &a), ("index", self.index)], &[("dim", "0")]),
+            18 => by_name(self.device, "matmul", &[("a", &a), ("b", &a.transpose(0, -1)?)], &[]),
+            _ => by_name(self.device, "matmul", &[("a", &a), ("b", &b)], &[]),
         }
     }
+}
+
+fn by_name(
+    device: &Device,
+    op: &str,
+    inputs: &[(&str, &RawTensor)],
+    parameters: &[(&str, &str)],
+) -> Outcome<Vec<RawTensor>> {
+    let tensors: Vec<_> = inputs.iter().map(|(_, tensor)| AnyTensor::from_raw((*tensor).clone())).collect();
+    let inputs: Vec<_> = inputs.iter().map(|&(name, _)| name).zip(&tensors).collect();
+    let results = gpu_ops::registry::find(op)?.run(device, &inputs, parameters)?;
+    Ok(results.iter().map(|result| result.raw().clone()).collect())
 }
 
 fn contents(state: &State, results: &[RawTensor]) -> Vec<Result<Vec<u8>, ErrorKind>> {
@@ -165,4 +175,65 @@ fn replays_give_the_bits_that_running_gives(device: &Device) -> Result<()> {
     let few = if device.info().kind == DeviceKind::Software { 2 } else { 8 };
     let programs = if sample::is_sampled() { few } else { 8 * few };
     (0..programs).try_for_each(|seed| compare(device, seed).with_context(|| format!("program {seed}")))
+}
+
+/// Each is a NaN with a sign and payload of its own, or else each is a zero of either sign.
+fn ties(device: &Device, dtype: DType, shape: &[usize], rng: &mut Rng, are_nans: bool) -> Outcome<RawTensor> {
+    let mut bytes = vec![0; shape.iter().product::<usize>() * dtype.size()];
+    for element in bytes.chunks_mut(dtype.size()) {
+        let last = element.len() - 1;
+        if are_nans {
+            element.fill_with(|| rng.u8(..));
+            (element[last - 1], element[last]) = (element[last - 1] | 0xf8, 0x7f);
+        }
+        element[last] |= rng.u8(..2) << 7;
+    }
+    RawTensor::from_bytes(device.runtime(), dtype, shape, &bytes)
+}
+
+/// IEEE 754 lets a compiler swap the operands, and with them which of the two comes out.
+fn replays_choose_the_same_of_two_nans_or_zeros(device: &Device) -> Result<()> {
+    let all = |x: &[Any]| vec![x[0] + x[1], x[0] * x[1], x[0].fma(x[1], x[1]), x[0].max(x[1]), x[1].min(x[0])];
+    let bytes = |tensors: &[RawTensor]| tensors.iter().map(RawTensor::to_bytes).collect::<Outcome<Vec<_>>>();
+    for dtype in supported(device, &[F32, F64]) {
+        for (are_nans, other) in [(true, [1, 1]), (true, [16, 16]), (false, [1, 1]), (false, [16, 16])] {
+            let mut rng = Rng::with_seed(1);
+            let a = ties(device, dtype, &[16, 16], &mut rng, are_nans)?;
+            let b = ties(device, dtype, &other, &mut rng, are_nans)?;
+            let negated = |x: &RawTensor| map_one(&[x], dtype, |x| -x[0]);
+            let run = || {
+                let pairs = map_raw(&[&negated(&a)?, &b], &[dtype; 5], all)?;
+                let mut results = pairs.iter().map(negated).collect::<Outcome<Vec<_>>>()?;
+                for op in ["sum", "max"] {
+                    let terms = map_one(&[&a, &b], dtype, |x| x[0] * x[1])?;
+                    results.extend(by_name(device, op, &[("x", &terms)], &[("dim", "-1")])?);
+                }
+                let product = by_name(device, "matmul", &[("a", &a), ("b", &a)], &[])?;
+                results.push(map_one(&[&product[0], &b], dtype, |x| x[0] + x[1])?);
+                Ok(results)
+            };
+            let want = bytes(&run()?)?;
+            let (recording, results) = device.record(run)?;
+            recording.replay()?;
+            let wrong = bytes(&results)?.iter().zip(&want).position(|(got, want)| got != want);
+            ensure!(wrong.is_none(), "{dtype} with {other:?}, NaNs: {are_nans}: result {wrong:?} differs");
+        }
+    }
+    Ok(())
+}
+
+fn a_nan_that_is_only_moved_keeps_its_bits(device: &Device) -> Result<()> {
+    for dtype in supported(device, &[F32, F64]) {
+        let nans = ties(device, dtype, &[64], &mut Rng::with_seed(2), true)?;
+        let moved = map_raw(&[&nans], &[dtype; 2], |x| {
+            let (never, square) = (x[0].lt(0), x[0] * x[0]);
+            let variable = Var::new(x[0]);
+            when(never, || variable.set(square));
+            vec![never.select(square, x[0]), variable.get()]
+        })?;
+        for moved in moved {
+            ensure!(moved.to_bytes()? == nans.to_bytes()?, "in {dtype}");
+        }
+    }
+    Ok(())
 }
