@@ -1,7 +1,10 @@
 //! Products of two vectors, and vectors that name a class.
 
-use gpu_core::internal::{Any, RawOperand, RawTensor, Saved, Tracked, common_dtype, map_one};
+use gpu_core::internal::{
+    Any, Grid, Launch, Out, RawOperand, RawTensor, Saved, Tracked, Walk, broadcast_shapes, common_dtype,
+};
 use gpu_core::{DType, Result, require};
+use gpu_ir::{exit_if, global_id};
 
 use crate::index::{Scatter, Update};
 
@@ -9,15 +12,24 @@ pub(super) fn cross(a: &RawTensor, b: &RawTensor) -> Result<RawTensor> {
     let (dtype, shapes) = (common_dtype(a, &[b])?, [a.shape(), b.shape()]);
     let are_triples = shapes.iter().all(|shape| shape.last() == Some(&3));
     require!(are_triples, "the shapes are {:?} and {:?}, and each must end in 3", shapes[0], shapes[1]);
-    // Each component is a view that repeats along the last dim, so one kernel writes the result in order.
-    let component = |(x, axis): (&RawTensor, usize)| x.detach().slice(-1, axis, axis + 1, 1);
-    let mut inputs =
-        [a, b].into_iter().flat_map(|x| [(x, 0), (x, 1), (x, 2)]).map(component).collect::<Result<Vec<_>>>()?;
-    inputs.push(RawTensor::arange(a.runtime(), DType::I32, 3)?);
-    let product = map_one(&inputs.iter().collect::<Vec<_>>(), dtype, |x| {
-        let along = |i: usize, j: usize| x[i] * x[3 + j] - x[j] * x[3 + i];
-        x[6].eq(0).select(along(1, 2), x[6].eq(1).select(along(2, 0), along(0, 1)))
-    })?;
+    let shape = broadcast_shapes(shapes[0], shapes[1])?;
+    let (product, last) = (a.new_uninitialized(dtype, &shape)?, shape.len() - 1);
+    let factors = [a.detach().expand(&shape)?, b.detach().expand(&shape)?];
+    let walk = Walk::new(&shape[..last], factors.iter().map(|x| &x.strides()[..last]));
+    let [first, second] = factors.each_ref().map(|x| (x, x.strides()[last]));
+    let (grid, arguments) =
+        (Grid::covering(a.runtime(), walk.count()), (first, second, &walk, walk.count(), Out(&product)));
+    let launch = Launch::new(a.runtime(), "cross", grid, arguments, |(first, second, offsets, count, product)| {
+        exit_if(global_id().ge(count));
+        let starts = offsets.at(global_id());
+        let [a, b] = [(first, starts[0]), (second, starts[1])]
+            .map(|((x, stride), start)| [0u32, 1, 2].map(|axis| x.load(start + stride * axis)));
+        for (axis, (i, j)) in (0u32..).zip([(1, 2), (2, 0), (0, 1)]) {
+            product.store(global_id() * 3 + axis, a[i] * b[j] - a[j] * b[i]);
+        }
+    });
+    // SAFETY: the walk gives the start of a triple of each factor, and the product has as many triples.
+    unsafe { launch.run_unchecked()? };
     let (left, right) = (Saved::new(a), Saved::new(b));
     Ok(Tracked::new("cross", &[a, b]).one(product, move |back| {
         Ok(vec![back.by(0, || cross(right.get()?, back.grad()))?, back.by(1, || cross(back.grad(), left.get()?))?])

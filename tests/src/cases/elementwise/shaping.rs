@@ -95,6 +95,11 @@ fn cross_products(device: &Device) -> Result<()> {
             |at: &[usize], i: usize, j: usize| a.at(&[at[0], at[1], (at[2] + i) % 3]) * b.at(&[at[1], (at[2] + j) % 3]);
         expect_close(&got, &Host::from_fn(dtype, &[2, 50, 3], |at| term(at, 1, 2) - term(at, 2, 1)))?;
     }
+    let (none, one) = (counting(device, &[0, 3])?, counting(device, &[3])?);
+    ensure!(
+        none.cross(&one)?.shape() == [0, 3]
+            && one.cross(&counting(device, &[2, 3])?)?.to_vec()? == [0, 0, 0, -3, 6, -3]
+    );
     let x = counting(device, &[2, 4])?;
     expect_refusal(x.cross(&x), &["cross", "end in 3"])
 }
