@@ -29,7 +29,11 @@ pub enum Backend {
 const LAVAPIPE: [(u32, bool, Share); 4] = [
     (8, false, Share::Part(0, 4)),
     (4, false, Share::Only("ir::subgroups")),
-    (16, false, Share::Only("ir::subgroups,tensor_cores::tiles_in_several_bands")),
+    (
+        16,
+        false,
+        Share::Only("ir::subgroups,tensor_cores::tiles_in_several_bands,zeros_keep_their_sign,math::functions::round"),
+    ),
     (8, true, Share::Only("ir::numbers,ir::memory")),
 ];
 /// The second's cases are among the first's, so it compiles only the kernels that depend on the width.

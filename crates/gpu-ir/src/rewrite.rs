@@ -55,6 +55,7 @@ fn statement(op: Op, inputs: &[Node], ty: Type) -> Node {
 
 fn unary(op: Unary, x: Any, ty: Type) -> Any {
     let from = x.ty();
+    let native = || Any::new(emit(ty, [x.node], |[x]| Expression::Unary(op, x)));
     match op {
         Unary::Neg if from.is_integer() => x.like(0) - x,
         Unary::Abs if from.is_signed() => x.max(-x),
@@ -62,18 +63,19 @@ fn unary(op: Unary, x: Any, ty: Type) -> Any {
         Unary::CountOnes | Unary::LeadingZeros | Unary::ReverseBits if from != Type::U32 => bit_operation(op, x),
         // Mesa's software driver gets these two wrong in f64.
         Unary::Trunc if from == Type::F64 => x.abs().floor().copysign(x),
-        Unary::Round if from == Type::F64 => round_by_addition(x.abs()).copysign(x),
+        Unary::Round if from == Type::F64 || target().loose_rounding => round_by_addition(x.abs()).copysign(x),
+        Unary::Floor | Unary::Ceil | Unary::Trunc if target().loose_rounding => native().copysign(x),
         Unary::Sqrt => math::roots::sqrt(x),
         Unary::FromF16 if !target().f16_conversion => halves::widen_f16(x.cast()).erase(),
         Unary::ToF16 if !target().f16_conversion => halves::round_to_f16(x.cast()).erase(),
         Unary::ToBf16 if !target().bf16_conversion => halves::round_to_bf16(x.cast()).erase(),
-        _ => Any::new(emit(ty, [x.node], |[x]| Expression::Unary(op, x))),
+        _ => native(),
     }
 }
 
-/// From 2⁵² on, an f64 is whole, so adding that rounds a smaller one.
+/// From 2⁵² on an f64 is whole, and an f32 from 2²³, so adding that rounds a smaller one.
 fn round_by_addition(magnitude: Any) -> Any {
-    let whole = 1u64 << 52;
+    let whole = 1u64 << if magnitude.ty() == Type::F64 { 52 } else { 23 };
     magnitude.lt(whole).select(magnitude + whole - whole, magnitude)
 }
 

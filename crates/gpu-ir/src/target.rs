@@ -35,6 +35,9 @@ pub struct Target {
     /// Division has a branch, past which a compiler cannot interleave the work on several elements.
     #[doc(hidden)]
     pub branching_division: bool,
+    /// Its rounding to whole numbers may lose the sign of a zero, and take halves away from zero.
+    #[doc(hidden)]
+    pub loose_rounding: bool,
     /// Subnormal floats are kept. Otherwise they may flush to zero.
     pub subnormals: bool,
     /// Which NaN or zero an operation in f32 gives does not depend on the code around it.
@@ -97,6 +100,7 @@ impl Target {
         fused_fma: false,
         exact_division: false,
         branching_division: false,
+        loose_rounding: false,
         subnormals: false,
         steady_f32: false,
         byte_access: false,

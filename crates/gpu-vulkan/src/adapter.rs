@@ -365,6 +365,8 @@ impl Report {
         target.fused_fma = floats.driver_id == vk::DriverId::NVIDIA_PROPRIETARY;
         // It also has one NaN for every result in f32, and takes -0 to be less than 0.
         target.steady_f32 = target.fused_fma;
+        // It rounds through integers on a host without SSE4.1, and in vectors wider than the host's.
+        target.loose_rounding = self.is_lavapipe();
         target.byte_access = all([features12.storage_buffer8_bit_access]);
         target.half_access = all([self.features11.storage_buffer16_bit_access]);
         target.f16_conversion = self.converts_f16_exactly();
